@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from nodepools.spec import files
 from nodepools.spec.findings import KeyPath
 
 MAX_BYTES = 2_000_000
@@ -206,20 +207,15 @@ class _Builder:
                     node.value[name], node.keys[name] = source.value[name], source.keys[name]
 
 
-def _bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise Unreadable("unreadable", 1, f"cannot be read: {error.strerror}; check the path") from None
-    if len(data) > MAX_BYTES:
-        raise Unreadable("too-big", 1, f"larger than {MAX_BYTES:,} bytes; split the stack")
-    return data
-
-
 def read(path: Path) -> Document:
     """Raises Unreadable."""
-    return parse(_bytes(path))
+    try:
+        data = files.read_bytes(path, MAX_BYTES)
+    except OSError as error:
+        raise Unreadable("unreadable", 1, f"cannot be read: {error.strerror}; check the path") from None
+    except files.TooLarge as error:
+        raise Unreadable("too-big", 1, f"{error}; split the stack") from None
+    return parse(data)
 
 
 def parse(data: bytes) -> Document:
