@@ -69,6 +69,7 @@ config:
       tags: {environment: prod}
       digitalocean:
         ha: true
+        authorizedIpRanges: [203.0.113.0/24]
         maintenance: {day: sunday, startTime: "02:00"}
       pools:
         system:

@@ -10,6 +10,7 @@ config:
       addons: {metricsServer: true}
       autoscaler: {expander: priority, scaleDownUnneededMinutes: 3}
       digitalocean:
+        authorizedIpRanges: [198.51.100.0/24]
         patchUpgrades: true
         maintenance: {day: saturday, startTime: "03:00"}
       pools:

@@ -123,6 +123,7 @@ def role(settings):
             ],
         ),
         ("aks", "azure: {authorizedIpRanges: [203.0.113.0/24]}", "", [OPEN]),
+        ("doks", "digitalocean: {authorizedIpRanges: [203.0.113.0/24]}", "", [OPEN]),
         (
             "aks",
             "azure: {entraId: {disableLocalAccounts: true, azureRbac: true}}",

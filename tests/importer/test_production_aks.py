@@ -1,5 +1,7 @@
 """The production settings of AKS and DOKS, from Terraform."""
 
+import pytest
+
 from tests.importer.sources import aks_cluster, doks_cluster, resource, run_import, state
 from tests.mocks import ROOT, clusters_of
 
@@ -79,6 +81,16 @@ def test_the_terraform_twin_of_the_example_imports_as_the_example(tmp_path):
         "an address serves one cluster",
     ):
         assert note in result.notes
+
+
+@pytest.mark.parametrize(
+    ("enabled", "settings"), [(True, {"authorizedIpRanges": ["203.0.113.0/24"]}), (False, None)]
+)
+def test_the_firewall_of_doks(tmp_path, enabled, settings):
+    firewall = [{"enabled": enabled, "allowed_addresses": ["203.0.113.0/24"]}]
+    result = run_import(tmp_path, state(doks_cluster(control_plane_firewall=firewall)), "--new")
+    assert only_cluster(result).get("digitalocean") == settings
+    assert "firewall" not in result.notes
 
 
 def test_patch_upgrades_and_the_autoscaler_of_doks(tmp_path):

@@ -27,7 +27,7 @@ AKS = entry(
     azure={"authorizedIpRanges": OFFICE},
 )
 EKS = entry("aws", "us-east-1", "m6i.large", aws={"endpoint": {"publicCidrs": OFFICE}})
-DOKS = entry("digitalocean", "fra1", "s-4vcpu-8gb")
+DOKS = entry("digitalocean", "fra1", "s-4vcpu-8gb", digitalocean={"authorizedIpRanges": OFFICE})
 CLOUDS = pytest.mark.parametrize("cloud", [AKS, EKS, DOKS], ids=["aks", "eks", "doks"])
 
 
@@ -87,6 +87,8 @@ def test_an_adopted_pool_is_judged_too(cloud):
             },
         ),
         ("restricted-api-endpoint", AKS, {"azure": {"authorizedIpRanges": None}}),
+        ("restricted-api-endpoint", DOKS, {"digitalocean": None}),
+        ("restricted-api-endpoint", DOKS, {"digitalocean": {"authorizedIpRanges": ["0.0.0.0/0"]}}),
         (
             "restricted-api-endpoint",
             EKS,

@@ -99,7 +99,11 @@ DOKS_POOL = Resource(
         "taints": [{**EKS_TAINT, "effect": "NoSchedule"}],
     },
 )
-DOKS = Resource("digitalocean:index/kubernetesCluster:KubernetesCluster", "doks", {"region": "fra1"})
+DOKS = Resource(
+    "digitalocean:index/kubernetesCluster:KubernetesCluster",
+    "doks",
+    {"region": "fra1", "controlPlaneFirewall": {"enabled": True, "allowedAddresses": OFFICE}},
+)
 POOLS = [AGENT_POOL, NODE_GROUP, GROUP, MANAGED, SELF_MANAGED, DOKS_POOL]
 OTHERS = [AKS, TEMPLATE, CONFIGURATION, EKS, FIREWALL, OLD_RULE, RULE, EKS_COMPONENT, DOKS]
 UNTAINTED = [
@@ -179,6 +183,15 @@ SPOT_MIX = {"instancesDistribution": {"onDemandPercentageAboveBaseCapacity": 0}}
         ("no-open-ssh", OLD_RULE.but(fromPort=3000, toPort=4000, cidrBlocks=["0.0.0.0/0"])),
         ("no-open-ssh", RULE.but(cidrIpv4="0.0.0.0/0")),
         ("restricted-api-endpoint", AKS.but(apiServerAccessProfile=None)),
+        ("restricted-api-endpoint", DOKS.but(controlPlaneFirewall=None)),
+        (
+            "restricted-api-endpoint",
+            DOKS.but(controlPlaneFirewall={"enabled": False, "allowedAddresses": OFFICE}),
+        ),
+        (
+            "restricted-api-endpoint",
+            DOKS.but(controlPlaneFirewall={"enabled": True, "allowedAddresses": ["0.0.0.0/0"]}),
+        ),
         ("restricted-api-endpoint", EKS.but(vpcConfig={"subnetIds": UNKNOWN})),
     ],
     ids=ident,

@@ -956,6 +956,15 @@ DOKS_RANGES = {"digitalocean.clusterSubnet": "10.1.0.0/16", "digitalocean.servic
 edit("doks", "digitalocean.vpcId", GUID, "KubernetesCluster.vpcUuid")
 for key in ("clusterSubnet", "serviceSubnet"):
     edit("doks", f"digitalocean.{key}", "10.9.0.0/16", f"KubernetesCluster.{key}", DOKS_RANGES)
+edit(
+    "doks",
+    "digitalocean.authorizedIpRanges",
+    ["203.0.113.0/24"],
+    {
+        "KubernetesCluster.controlPlaneFirewall.enabled": True,
+        "KubernetesCluster.controlPlaneFirewall.allowedAddresses": ["203.0.113.0/24"],
+    },
+)
 edit("doks", "digitalocean.ha", True, "KubernetesCluster.ha")
 for key, value in (("day", "monday"), ("startTime", "05:00")):
     edit(

@@ -310,6 +310,11 @@ DIGITALOCEAN = [
         "app.digitalocean.gpuPartitionMode: AMD_PARTITION_MODE_SPX_NPS1",
         "no-effect app.digitalocean.gpuPartitionMode",
     ),
+    ("digitalocean.authorizedIpRanges: [203.0.113.0/24, 198.51.100.7]", ""),
+    *(
+        (f"digitalocean.authorizedIpRanges: [{text}]", "bad-cidr digitalocean.authorizedIpRanges[0]")
+        for text in ("203.0.113.9/24", "10.0.0.0/8", "'2001:db8::/32'", "office")
+    ),
     ("digitalocean.vpcId: main", "bad-id digitalocean.vpcId"),
     ("digitalocean.maintenance.startTime: '25:00'", "bad-time digitalocean.maintenance.startTime"),
     (

@@ -5,7 +5,10 @@ config:
       cloud: digitalocean
       region: fra1
       version: "1.35"
-      digitalocean: {ha: true}
+      digitalocean:
+        ha: true
+        # Put your own ranges in place of this example. Include the machine that deploys.
+        authorizedIpRanges: [203.0.113.0/24]
       pools:
         system:
           role: system

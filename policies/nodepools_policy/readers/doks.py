@@ -8,8 +8,19 @@ from pulumi_policy import ResourceValidationArgs
 from nodepools.spec import Taint
 from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_policy.readers.base import Reader, inline_pools, one
-from nodepools_policy.readers.component import component_reader
-from nodepools_policy.subjects import ControlPlane, NodePool, Subject
+from nodepools_policy.readers.component import ConfiguredCluster, component_reader
+from nodepools_policy.subjects import ControlPlane, NodePool, Subject, is_everyone
+
+
+class ConfiguredDoksCluster(ConfiguredCluster):
+    fixes: ClassVar[Mapping[str, str]] = {
+        **ConfiguredCluster.fixes,
+        "endpoint": "set `digitalocean.authorizedIpRanges`",
+    }
+
+    def open_endpoint(self) -> bool:
+        ranges = self.spec.digitalocean.authorized_ip_ranges
+        return not self.spec.existing and is_everyone(ranges or ["0.0.0.0/0"])
 
 
 class DoksPool(NodePool):
@@ -44,10 +55,17 @@ class DoksPool(NodePool):
 
 
 class DoksCluster(ControlPlane):
-    fixes: ClassVar[Mapping[str, str]] = {"region": "Change `region`."}
+    fixes: ClassVar[Mapping[str, str]] = {
+        "region": "Change `region`.",
+        "endpoint": "Set `enabled` and `allowedAddresses` in `controlPlaneFirewall`.",
+    }
 
     def region(self) -> str | None:
         return self.props.get("region")
+
+    def open_endpoint(self) -> bool:
+        firewall = self.props.get("controlPlaneFirewall") or {}
+        return not firewall.get("enabled") or is_everyone(firewall.get("allowedAddresses") or ())
 
 
 def _cluster(args: ResourceValidationArgs) -> list[Subject]:
@@ -55,7 +73,7 @@ def _cluster(args: ResourceValidationArgs) -> list[Subject]:
 
 
 READERS: dict[str, Reader] = {
-    **component_reader("digitalocean"),
+    **component_reader("digitalocean", ConfiguredDoksCluster),
     "digitalocean:index/kubernetesNodePool:KubernetesNodePool": one(DoksPool),
     "digitalocean:index/kubernetesCluster:KubernetesCluster": _cluster,
 }

@@ -125,6 +125,7 @@ def _page(call: Call, request: Request) -> Props:
 def _cluster(call: Call, record: Record) -> Props:
     state = record.state
     autoscaler = next(iter(state.get("clusterAutoscalerConfigurations", [])), None)
+    firewall = state.get("controlPlaneFirewall")
     return props.pick(state, "name region version endpoint ha") | {
         "id": record.id,
         "vpc_uuid": state["vpcUuid"],
@@ -136,6 +137,11 @@ def _cluster(call: Call, record: Record) -> Props:
             "expanders": autoscaler.get("expanders"),
             "scale_down_unneeded_time": autoscaler.get("scaleDownUnneededTime"),
             "scale_down_utilization_threshold": autoscaler.get("scaleDownUtilizationThreshold"),
+        },
+        "control_plane_firewall": firewall
+        and {
+            "enabled": firewall.get("enabled", False),
+            "allowed_addresses": firewall.get("allowedAddresses"),
         },
         "surge_upgrade": state.get("surgeUpgrade", False),
         "tags": ["k8s", f"k8s:{record.id}", *state.get("tags", [])],

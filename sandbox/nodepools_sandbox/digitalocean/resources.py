@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from ipaddress import IPv4Network
 from typing import ClassVar
 
 from nodepools_sandbox import props, rolls
@@ -68,6 +69,14 @@ def _check_autoscaler(cluster: Props) -> None:
         wait = config.get("scaleDownUnneededTime", "")
         refuse(not re.fullmatch(r"(\d+[hms])*", wait), f"invalid duration {wait}")
         refuse(not 0 <= config.get("scaleDownUtilizationThreshold", 0) <= 1, "invalid utilization threshold")
+
+
+def _check_firewall(cluster: Props) -> None:
+    for address in props.get(cluster, "controlPlaneFirewall.allowedAddresses") or ():
+        try:
+            IPv4Network(address, strict=False)
+        except ValueError:
+            refuse(True, f"invalid control plane firewall address {address}")
 
 
 def _keep_count(olds: Props, planned: Props) -> None:
@@ -235,7 +244,7 @@ class KubernetesCluster(_Resource):
     )
     outputs = "clusterUrn createdAt updatedAt endpoint ipv4Address kubeConfigs status"
     computed = (
-        "ha vpcUuid clusterSubnet serviceSubnet maintenancePolicy nodePool.id "
+        "ha vpcUuid clusterSubnet serviceSubnet maintenancePolicy controlPlaneFirewall nodePool.id "
         "nodePool.nodes nodePool.actualNodeCount"
     )
     unordered = "tags nodePool.tags nodePool.taints"
@@ -295,6 +304,7 @@ class KubernetesCluster(_Resource):
         ]
         refuse(not offered, f"validation error: invalid version slug {wanted}")
         _check_autoscaler(state)
+        _check_firewall(state)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         base = {
             "ha": minor(offered[0]) >= 36,
@@ -326,6 +336,7 @@ class KubernetesCluster(_Resource):
         before = record.state["version"]
         refuse(record.state["ha"] and not sent.get("ha", True), "high availability cannot be turned off")
         _check_autoscaler(sent)
+        _check_firewall(sent)
         super().change(call, record, props.omit(sent, "nodePool"))
         record.name, version = record.state["name"], record.state["version"]
         call.store.put(record)

@@ -70,6 +70,8 @@ def _autoscaler(config: Block) -> Entry:
 def _fresh_settings(item: Item) -> Entry:
     window = item.block("maintenance_policy")
     window.skip("duration")
+    firewall = item.block("control_plane_firewall")
+    ranges = firewall.texts("allowed_addresses")
     item.skip("name", "urn", "status", "endpoint", "ipv4_address", "kube_config", "created_at", "updated_at")
     for key, default in (("cluster_subnet", "10.244.0.0/16"), ("service_subnet", "10.245.0.0/16")):
         if item.text(key) not in (None, default):
@@ -82,6 +84,7 @@ def _fresh_settings(item: Item) -> Entry:
         "digitalocean": {
             "patchUpgrades": item.flag("auto_upgrade") or None,
             "vpcId": item.text("vpc_uuid"),
+            "authorizedIpRanges": ranges if firewall.flag("enabled") else None,
             "ha": item.flag("ha") or None,
             "surgeUpgrade": False if item.flag("surge_upgrade") is False else None,
             "maintenance": {"day": window.text("day"), "startTime": window.text("start_time")},

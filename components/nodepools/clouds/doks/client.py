@@ -13,7 +13,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from nodepools.clouds.client import CloudClient
-from nodepools.clouds.doks import autoscaler
+from nodepools.clouds.doks import autoscaler, firewall
 from nodepools.clouds.doks.settings import DigitalOceanPool
 from nodepools.discovery import names
 from nodepools.discovery.live import CLOSED, LiveCluster, LivePool, is_closed, tag_map, taint_list
@@ -269,6 +269,7 @@ def _cluster(found: dict[str, Any], deployed_as: dict[Any, str]) -> LiveCluster:
     pools = {pool.name: pool for pool in listed}
     settings = autoscaler.live_settings(found.get("cluster_autoscaler_configuration") or {})
     settings["digitalocean.patchUpgrades"] = bool(found.get("auto_upgrade"))
+    settings[firewall.RANGES] = firewall.live_ranges(found.get("control_plane_firewall") or {})
     tags = tag_map(_own_tags(found.get("tags")))
     return LiveCluster(found["id"], found["region"], found["version"], tags, pools, found, settings)
 

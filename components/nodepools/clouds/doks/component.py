@@ -9,7 +9,7 @@ import pulumi_digitalocean as digitalocean
 from pulumi import Output, ResourceOptions
 
 from nodepools import addons, engine
-from nodepools.clouds.doks import autoscaler, upgrades
+from nodepools.clouds.doks import autoscaler, firewall, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient, tag_list
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.clouds.late_size import LateSizes
@@ -187,6 +187,11 @@ class DoksNodePoolComponent(NodePoolComponent):
             version=self._slug,
             auto_upgrade=own.patch_upgrades,
             cluster_autoscaler_configurations=autoscaler.configurations(cluster.spec.autoscaler),
+            control_plane_firewall=firewall.to_send(
+                own.authorized_ip_ranges,
+                self._recorded.get("controlPlaneFirewall"),
+                was_set=firewall.RANGES in changes.settings.wanted,
+            ),
             surge_upgrade=own.surge_upgrade,
             ha=own.ha,
             vpc_uuid=own.vpc_id,

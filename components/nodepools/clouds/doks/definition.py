@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from nodepools.clouds.definition import BootstrapPool, CloudDefinition, PoolKind, Syntax, TagSyntax
+from nodepools.clouds.doks import firewall
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.spec.catalog import Machine
 from nodepools.spec.fields import UPDATE
@@ -51,11 +52,14 @@ class Doks(CloudDefinition):
         "autoscaler.scaleDownUnneededMinutes",
         "autoscaler.scaleDownUtilization",
         "digitalocean.patchUpgrades",
+        firewall.RANGES,
     )
+    comparisons: ClassVar = {firewall.RANGES: firewall.same_ranges}
     irreversible_settings = ("digitalocean.ha",)
     other_key_names: ClassVar = {
         "DigitalOceanCluster": {
             "vpcId": "vpc_uuid",
+            "authorizedIpRanges": "control_plane_firewall",
             "maintenance": "maintenance_policy",
             "patchUpgrades": "auto_upgrade",
         },

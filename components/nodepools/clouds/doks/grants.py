@@ -1,4 +1,4 @@
-"""The ways in which a DOKS cluster grants access. Config has none of them, but a transformation can."""
+"""The ways in which a DOKS cluster grants access. All but the firewall come from transformations."""
 
 from collections.abc import Iterator
 

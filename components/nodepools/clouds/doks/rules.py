@@ -27,6 +27,11 @@ def check_cluster(cluster: Cluster, report: Reporter) -> None:
         report.warning("bad-name", "name", message)
     spec, report = cluster.spec.digitalocean, report.under("digitalocean")
     report.matches("vpcId", spec.vpc_id, UUID, "a VPC's id; copy the UUID from `doctl vpcs list`")
+    for at, text in report.distinct("authorizedIpRanges", spec.authorized_ip_ranges):
+        if (network := report.cidr(at, text if "/" in text else f"{text}/32")) and is_private(network):
+            report.error(
+                "bad-cidr", at, f"{text} is private, and the firewall takes public addresses; use those"
+            )
     if spec.maintenance:
         what = 'a time of day; write one such as "03:00"'
         start = spec.maintenance.start_time

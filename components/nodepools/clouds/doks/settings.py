@@ -10,6 +10,7 @@ from nodepools.spec.fields import (
     ChangeBehavior,
     Id,
     Model,
+    StringList,
     Text,
     any_case,
 )
@@ -40,6 +41,8 @@ class DigitalOceanCluster(Model):
     """The range for pods."""
     service_subnet: Annotated[Text | None, FOR_LIFE] = None
     """The range for Services."""
+    authorized_ip_ranges: Annotated[StringList, IN_PLACE] = ()
+    """The ranges that may reach the API server. The cluster's own nodes always may. Left out, all may."""
     ha: Annotated[bool, IN_PLACE] = False
     """A highly available control plane. It cannot be turned off again."""
     maintenance: Annotated[Maintenance | None, IN_PLACE] = None
