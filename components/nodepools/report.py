@@ -177,6 +177,12 @@ class ClusterReport(Record):
     """The cloud names of the pools that a stopped run deleted, and that are made again."""
     disruptions: list[Disruption] = Field(default_factory=list)
     drift: list[PoolDrift] = Field(default_factory=list)
+    unread: list[str] = Field(default_factory=list)
+    """What could not be read, and why. `drift` is complete only if this is empty."""
+    gone: bool = False
+    """Whether the stack has deployed the cluster, and the cloud does not have it."""
+    never_deployed: bool = False
+    """Whether the stack has yet to deploy this entry."""
     preflight: Preflight | None = None
     """None when the edit moves no pod, so that there was nothing to check."""
     replacement: NodeReplacement | None = None

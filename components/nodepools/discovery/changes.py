@@ -11,6 +11,7 @@ from nodepools.discovery.live import LiveCluster, LivePool, tag_map
 from nodepools.discovery.replacement import Progress
 from nodepools.discovery.settings import Difference, differences, pool_settings
 from nodepools.discovery.state import Outputs, State
+from nodepools.discovery.unread import Unread
 from nodepools.discovery.updates import Selectors, Updates
 from nodepools.spec import Cluster, Pool
 from nodepools.spec.generation import short_hash
@@ -151,6 +152,8 @@ class Changes:
         self.others: list[LivePool] = []
         self.resource_drift: list[Difference] = []
         """What was done by hand to the resources beside the cluster and its pools, such as add-ons."""
+        self.unread = Unread()
+        """What the cloud's component could not compare with the cloud."""
         self.serverless_removed: dict[str, Selectors] = {}
         """By name, the Fargate profiles that this run deletes, each with its namespaces and labels."""
         self.also_rolled: list[LivePool] = []
@@ -192,6 +195,13 @@ class Changes:
                 change.rolls = every_pool or updates.rolls(change, before, change.recorded)
                 change.is_sent = updates.is_sent(change, change.live, change.recorded)
         self.also_rolled = [*self.to_delete, *self.retained, *self.others] if every_pool else []
+
+    @property
+    def was_deployed(self) -> bool:
+        """A refresh drops a cluster that has gone from state, and leaves the record of its credentials."""
+        cluster = self.cluster
+        credentials = self.state.get(names.CREDENTIALS, names.logical("credentials", cluster.owner))
+        return bool(credentials or self.state.cluster(cluster.spec.cloud, cluster.owner))
 
     @property
     def shrinking(self) -> list[PoolChange]:

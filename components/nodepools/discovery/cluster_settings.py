@@ -1,11 +1,13 @@
 """A cluster's own settings: what config asks for, what was last deployed, and what the cloud has."""
 
+from collections.abc import Callable
 from typing import Any
 
+from nodepools.clouds.grants import at
 from nodepools.discovery import names
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.settings import Difference, folded
-from nodepools.discovery.state import State
+from nodepools.discovery.state import Outputs, State
 from nodepools.spec import Cluster
 from nodepools.spec.fields import Model, settings
 from nodepools.spec.generation import plain
@@ -19,7 +21,7 @@ class ClusterSettings:
     """
 
     def __init__(self, cluster: Cluster, state: State) -> None:
-        self._cloud = cluster.cloud
+        self._cluster, self._cloud, self._state = cluster, cluster.cloud, state
         self.name = names.logical("settings", cluster.owner)
         """The name of the component that records them."""
         recorded = state.get(names.SETTINGS, self.name) or {}
@@ -41,6 +43,30 @@ class ClusterSettings:
             and not self._agree(path, value, live.settings[path])
             and not self._agree(path, self.deployed.get(path), live.settings[path])
         ]
+
+    def changed_by_hand(
+        self, live: LiveCluster, read: Callable[[Outputs], dict[str, Any]]
+    ) -> list[Difference]:
+        """Drift in the settings that are sent even where config leaves them out, such as the API's ranges.
+
+        `read` gives them by config path, from the cloud's description of the cluster or from its state.
+        """
+        cluster = self._cluster
+        if (recorded := self._state.cluster(cluster.spec.cloud, cluster.owner)) is None:
+            return []
+        actual, in_state = read(live.raw), read(recorded)
+        # A refresh records edits by hand in the cluster's state, so the config of the last run comes first.
+        last_run = self._state.get(names.PROTECTION, names.logical("protection", cluster.owner)) or {}
+        found = []
+        for item in settings(cluster.spec):
+            if item.key not in actual:
+                continue
+            deployed = at(last_run["spec"], item.key) if "spec" in last_run else in_state.get(item.key)
+            wanted = _as_data(item.value)
+            expected = (wanted, _as_data(item.default) if deployed is None else deployed)
+            if not any(self._agree(item.key, value, actual[item.key]) for value in expected):
+                found.append(Difference(item.key, wanted, actual[item.key]))
+        return found
 
     def _agree(self, path: str, value: Any, actual: Any) -> bool:
         if value is None:

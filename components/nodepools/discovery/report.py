@@ -79,6 +79,9 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
         rolled=[change.pool.cloud_name for change in changes.pools.values() if change.rolls],
         remade=[change.pool.cloud_name for change in changes.pools.values() if change.remade],
         drift=list(_drift(changes, bootstrap)),
+        unread=changes.unread,
+        gone=changes.was_deployed and live is None,
+        never_deployed=not changes.was_deployed,
     )
 
 
@@ -91,6 +94,8 @@ def warnings(report: ClusterReport) -> Iterator[str]:
             what = f"pool {found.pool}" if found.pool else "the cluster"
             undone = "it back" if found.pool else "back what can change in place"
             yield f"{what} was {found.kind} by hand{detail}. A run with --refresh puts {undone}."
+    for what in report.unread:
+        yield f"some settings were not compared with the cloud. Could not read {what}"
     for name in report.remade:
         yield f"{name} was deleted by a run that stopped, and is made again"
     for name in report.retained:
