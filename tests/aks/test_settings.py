@@ -135,6 +135,47 @@ def test_only_a_hand_edit_to_what_config_sets_is_drift(edit, deployed, live, dri
     assert list(map(str, found.settings.drift(found.live))) == drift
 
 
+OFFICE, VPN = "203.0.113.0/24", "198.51.100.7"
+RANGES, ENTRA = "azure.authorizedIpRanges", "azure.entraId"
+
+
+def access(*ranges, private=False):
+    return {"apiServerAccessProfile": {"authorizedIPRanges": list(ranges), "enablePrivateCluster": private}}
+
+
+def entra(*, local_accounts):
+    return {"aadProfile": {"adminGroupObjectIDs": [UUID]}, "disableLocalAccounts": not local_accounts}
+
+
+@pytest.mark.parametrize(
+    ("edit", "deployed", "live", "drift"),
+    [
+        (f"{RANGES}: [{OFFICE}]", access(OFFICE), {}, [RANGES]),
+        (f"{RANGES}: [{OFFICE}]", access(OFFICE), access(OFFICE, "0.0.0.0/0"), [RANGES]),
+        ("", access(), access(OFFICE), [RANGES]),
+        ("", access(), access("0.0.0.0/32"), [RANGES]),
+        ("", access(), access("0.0.0.0/0"), []),
+        (f"{RANGES}: [{OFFICE}, {VPN}]", access(OFFICE, VPN), access(f"{VPN}/32", OFFICE), []),
+        (f"{RANGES}: [{VPN}]", access(OFFICE), access(OFFICE), []),
+        ("azure.privateCluster: true", access(private=True), access(), ["azure.privateCluster"]),
+        ("azure.tier: standard", {"sku": {"tier": "Standard"}}, {"sku": {"tier": "Free"}}, ["azure.tier"]),
+        (
+            f"{ENTRA}: {{adminGroupIds: [{UUID}], disableLocalAccounts: true}}",
+            entra(local_accounts=False),
+            entra(local_accounts=True),
+            [ENTRA],
+        ),
+        (f"{ENTRA}: {{adminGroupIds: [{UUID}]}}", {}, {}, []),
+    ],
+)
+def test_the_endpoint_and_sign_in_are_watched_even_where_config_sets_nothing(edit, deployed, live, drift):
+    wanted = parsed(edit)
+    urn = f"urn:pulumi:dev::p::t::{names.cluster_resource('azure', wanted.owner)}"
+    state = State({urn: {"type": names.CLUSTER_TYPES["azure"], "outputs": deployed}})
+    found = Changes(wanted, state, changes(edit, {}, **live).live)
+    assert [item.path for item in found.settings.changed_by_hand(found.live, profiles.sent_settings)] == drift
+
+
 def test_a_removed_key_is_undone_and_one_that_was_never_set_is_not_sent():
     deployed = {
         "azure.azurePolicy": True,

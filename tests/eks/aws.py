@@ -174,7 +174,10 @@ class Aws(pulumi.runtime.Mocks):
             "version": inputs["version"],
             "tags": inputs["tags"],
             "roleArn": "arn:aws:iam::123456789012:role/cluster",
-            "vpcConfig": {"subnetIds": inputs["privateSubnetIds"]},
+            "vpcConfig": {
+                "subnetIds": inputs["privateSubnetIds"],
+                **props.pick(inputs, "endpointPrivateAccess endpointPublicAccess publicAccessCidrs"),
+            },
             "accessConfig": {"authenticationMode": inputs["authenticationMode"]},
             **props.pick(inputs, "enabledClusterLogTypes upgradePolicy"),
         }

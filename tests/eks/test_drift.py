@@ -7,8 +7,10 @@ from unittest import mock
 import pytest
 
 from nodepools import clouds
+from nodepools.clouds.eks.client import EksClient
 from nodepools.discovery import names
 from nodepools.discovery.settings import pool_settings
+from nodepools.report import load_reports
 from nodepools.spec import Cluster, ClusterSpec, Pool, PoolSpec
 from nodepools.spec.fields import settings
 from nodepools_sandbox.pools import Pool as LivePool
@@ -220,3 +222,75 @@ def test_an_adopted_group_keeps_what_config_does_not_set(aws):
     aws.up()
     group.refresh().update(nodeRepairConfig={"enabled": False})
     assert aws.drift() == {"app": ["aws.nodeRepair is false, not true"]}
+
+
+@pytest.mark.parametrize("resource", ["LaunchTemplate", "*Role*", "*Addon*"])
+def test_a_denied_read_is_in_the_report_beside_what_was_found(aws, tmp_path, resource):
+    aws.entry["aws"]["addons"] = {"adot": {}}
+    aws.up()
+    aws.by_hand("NodeGroup", "system", labels={"by": "hand"})
+    aws.cloud.add_fault("credential-refused", operation="read", resource=resource)
+    assert aws.drift()["system"][0].startswith("labels is {by: hand}")
+    (found,) = load_reports(tmp_path)
+    assert len(found.unread) == 1
+
+
+def test_a_cluster_that_has_gone_differs_from_one_that_is_yet_to_be_made(aws, tmp_path):
+    def flags():
+        aws.drift()
+        (found,) = load_reports(tmp_path)
+        return found.never_deployed, found.gone
+
+    assert flags() == (True, False)
+    aws.up()
+    assert flags() == (False, False)
+    with mock.patch.object(EksClient, "get_cluster", mock.AsyncMock(return_value=None)):
+        assert flags() == (False, True)
+
+
+OFFICE, VPN, ALL = "203.0.113.0/24", "198.51.100.7/32", "0.0.0.0/0"
+CIDRS = "aws.endpoint.publicCidrs"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "by_hand", "drift"),
+    [
+        ({"publicCidrs": [OFFICE]}, {"publicAccessCidrs": [ALL]}, [f"{CIDRS} is [{ALL}], not [{OFFICE}]"]),
+        ({}, {"publicAccessCidrs": [OFFICE]}, [f"{CIDRS} is [{OFFICE}], not []"]),
+        ({}, {"endpointPublicAccess": False}, ["aws.endpoint.public is false, not true"]),
+        ({"public": False}, {"endpointPublicAccess": True}, ["aws.endpoint.public is true, not false"]),
+        ({}, {"endpointPrivateAccess": False}, ["aws.endpoint.private is false, not true"]),
+        ({"publicCidrs": [OFFICE, VPN]}, {"publicAccessCidrs": [VPN, OFFICE]}, []),
+        ({}, {"publicAccessCidrs": [ALL, OFFICE]}, []),
+        ({"public": False}, {"publicAccessCidrs": [OFFICE]}, []),
+    ],
+)
+def test_the_endpoint_is_watched(aws, endpoint, by_hand, drift):
+    aws.entry["aws"]["endpoint"] = endpoint
+    aws.up()
+    (key,) = (key for key in aws.resources if key[0].endswith(":Cluster"))
+    cluster = aws.provider.adopt("eks/cluster:Cluster", aws.resources[key].id)
+    cluster.update(vpcConfig=cluster["vpcConfig"] | by_hand)
+    assert aws.drift().get("", []) == drift
+    aws.state[key] = cluster.outputs  # As after a refresh.
+    assert aws.drift().get("", []) == drift
+
+
+@pytest.mark.parametrize("records_config", [True, False], ids=["today's state", "the first release's"])
+def test_an_edit_to_the_endpoint_or_the_logs_is_no_drift(aws, records_config):
+    aws.entry["aws"] |= {"endpoint": {"publicCidrs": [OFFICE]}, "logs": ["audit", "api"]}
+    aws.up()
+    if not records_config:
+        aws.state[names.PROTECTION, aws.key("Protection")[1]] = {}
+    assert aws.drift() == {}
+    for endpoint in ({}, {"publicCidrs": [VPN]}, {"public": False}, {"private": False}):
+        aws.entry["aws"] |= {"endpoint": endpoint, "logs": []}
+        assert aws.drift() == {}
+
+
+def test_logs_that_were_turned_off_by_hand_are_drift(aws):
+    aws.entry["aws"]["logs"] = ["audit", "api"]
+    aws.up()
+    (key,) = (key for key in aws.resources if key[0].endswith(":Cluster"))
+    aws.provider.adopt("eks/cluster:Cluster", aws.resources[key].id).update(enabledClusterLogTypes=["api"])
+    assert aws.drift() == {"": ["aws.logs is [api], not [audit, api]"]}

@@ -82,8 +82,6 @@ def test_pinned_held_and_adopted_pools(rig):
     assert [key for key in found if key[1] != "minor"] == [("eks", "insight", "Deprecated APIs")]
 
     rig.cloud.add_fault("api-unreachable")
-    assert (
-        "requests to APIs that 1.36 removes" in rig.nodepools("outdated", "--fail-on=unchecked", expect=3).out
-    )
+    assert "requests to APIs that 1.36 removes" in rig.nodepools("outdated", expect=1).out
     rig.cloud.add_fault("credential-refused", operation="read", resource="UpgradeProfile")
     assert "reading the" in rig.nodepools("outdated", expect=1).err

@@ -40,3 +40,28 @@ def test_no_edit_pins_the_old_minor_while_an_upgrade_waits(aws, tmp_path, monkey
     aws.pools["app"]["aws"]["releaseVersion"] = "1.35.0-20260101"
     after = edits(outdated())
     assert after["image", "app"] == after["addon", "coredns"] == []
+
+
+@pytest.mark.parametrize(
+    ("resource", "what", "still_found"),
+    [
+        ("*Addon*", "the add-ons", {"image", "minor"}),
+        ("*Parameter*", "the newest image of system", {"addon", "minor"}),
+    ],
+)
+def test_a_denied_look_up_is_named_and_the_rest_is_found(
+    aws, tmp_path, monkeypatch, resource, what, still_found
+):
+    aws.up()
+    aws.cloud.publish("addon")
+    aws.cloud.publish_ami()
+    aws.cloud.add_fault("api-unreachable")
+    aws.cloud.add_fault("credential-refused", operation="read", resource=resource)
+    monkeypatch.setenv(CHECK_OUTDATED, "1")
+    aws.drift()
+    (found,) = report.load_reports(tmp_path)
+    assert found.outdated.kinds - {"support", "unchecked"} == still_found
+    assert [item.partition(":")[0] for item in found.outdated.unread] == [
+        what,
+        "requests to APIs that 1.35 removes",
+    ]

@@ -8,6 +8,7 @@ from nodepools_cli.api.plan import ClusterPlan, Plan, PoolPlan, Violation
 from nodepools_cli.api.project import Project
 from nodepools_cli.api.replacement import Replacement
 from nodepools_cli.api.stack import Stack
+from nodepools_cli.api.survey import IncompleteError, Survey
 
 __all__ = [
     "ClusterNodes",
@@ -15,6 +16,7 @@ __all__ = [
     "ClusterStatus",
     "Drift",
     "Edit",
+    "IncompleteError",
     "NodeStatus",
     "Outcome",
     "Outdated",
@@ -25,6 +27,7 @@ __all__ = [
     "Replacement",
     "Resources",
     "Stack",
+    "Survey",
     "Update",
     "UpgradeBlocker",
     "Violation",

@@ -25,7 +25,7 @@ from nodepools.spec.stackfile import StackFile
 from nodepools.stack_lock import Holder, StackLock
 from nodepools.upgrades.report import CHECK_OUTDATED, Outdated
 from nodepools_cli import signals
-from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, recovery
+from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, recovery, survey
 from nodepools_cli.api.cancellation import CancellableCommand
 from nodepools_cli.api.events import Events
 from nodepools_cli.api.live import ClusterStatus, Drift
@@ -34,6 +34,7 @@ from nodepools_cli.api.plan import Plan
 from nodepools_cli.api.progress import StepProgress
 from nodepools_cli.api.replacement import Replacement, other_changes
 from nodepools_cli.api.state import State
+from nodepools_cli.api.survey import Survey
 
 if TYPE_CHECKING:
     from nodepools_cli.fit import Workloads
@@ -195,13 +196,19 @@ class Stack:
         self._run(self._stack.destroy, self._following(plan), parallel=_PARALLEL, show_secrets=False).check()
         return plan
 
-    def status(self) -> list[ClusterStatus]:
-        """The live pools of the clusters in config."""
-        return [ClusterStatus.from_report(report) for report in self._reports() if report.id]
+    def status(self) -> Survey[ClusterStatus]:
+        """The live pools of the clusters in config. Raises IncompleteError if a cluster cannot be listed."""
+        run = self._look()
+        found = Survey((ClusterStatus.from_report(item) for item in run.reports if item.id), run.reports)
+        missing = list(survey.missing_clusters(run.reports, self._export(secrets=False).clusters()))
+        failure = [run.error] if run.error and (missing or not self._saw_all(run)) else []
+        return found.unless([*failure, *missing])
 
-    def drift(self) -> list[Drift]:
-        """What was done to pools by hand. It changes no state."""
-        return [item for report in self._reports() for item in Drift.from_report(report)]
+    def drift(self) -> Survey[Drift]:
+        """What was done by hand. It changes no state. Raises IncompleteError if it could not read all."""
+        run = self._look()
+        found = Survey((item for report in run.reports for item in Drift.from_report(report)), run.reports)
+        return found.unless(self._not_seen(run))
 
     def nodes(self, cluster: str | None = None) -> list[ClusterNodes]:
         """The nodes of one deployed cluster, or of all. One that cannot be reached has an `error`."""
@@ -266,9 +273,14 @@ class Stack:
             f"no node was replaced, as the program no longer has the cluster {replacement.cluster}"
         )
 
-    def outdated(self) -> list[Outdated]:
-        """For each live cluster in config: what is behind, and what would stop its next minor."""
-        return [report.outdated for report in self._reports({CHECK_OUTDATED: "1"}) if report.outdated]
+    def outdated(self) -> Survey[Outdated]:
+        """For each live cluster in config: what is behind, and what would stop its next minor.
+
+        Raises IncompleteError if it could not read all.
+        """
+        run = self._look({CHECK_OUTDATED: "1"})
+        found = Survey((report.outdated for report in run.reports if report.outdated), run.reports)
+        return found.unless(self._not_seen(run))
 
     def kubeconfig(self, cluster: str | None = None) -> str:
         """A cluster's credentials, which are secret. A stack with one cluster needs no key."""
@@ -466,13 +478,24 @@ class Stack:
         if self._tell:
             self._tell(Progress(warning=message))
 
-    def _reports(self, env: dict[str, str] | None = None) -> list[ClusterReport]:
+    def _look(self, env: dict[str, str] | None = None) -> _Run:
         """The program reads the clouds with its providers' credentials, even in a preview that then fails."""
         self._check()
         run = self._preview(env=env)
-        if not (run.reports and {report.key for report in run.reports} >= self.config.clusters.keys()):
-            run.check()
-        return run.reports
+        return run if run.reports else run.check()
+
+    def _saw_all(self, run: _Run) -> bool:
+        return {report.key for report in run.reports} >= self.config.clusters.keys()
+
+    def _not_seen(self, run: _Run) -> Iterator[str]:
+        if run.error:
+            yield f"the preview failed: {run.error}"
+        yield from survey.missing_clusters(run.reports, self._export(secrets=False).clusters())
+        yield from survey.unread(run.reports)
+
+    def _reports(self) -> list[ClusterReport]:
+        run = self._look()
+        return (run if self._saw_all(run) else run.check()).reports
 
     def _run(
         self,

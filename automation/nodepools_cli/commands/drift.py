@@ -2,7 +2,7 @@
 
 import argparse
 
-from nodepools_cli.commands import common
+from nodepools_cli.commands import common, surveys
 
 add_arguments = common.add_fleet_arguments
 
@@ -10,14 +10,15 @@ add_arguments = common.add_fleet_arguments
 def run(args: argparse.Namespace) -> int:
     from nodepools.spec.hints import printable
     from nodepools_cli.api import Stack
+    from nodepools_cli.render.surveys import not_deployed
 
-    with common.open_project(args) as project:
-        outcomes = common.on_stacks(args, project, Stack.drift)
+    outcomes = surveys.take(args, Stack.drift)
     if args.format == "json":
-        common.print_outcomes_json(outcomes, "drift")
+        surveys.print_json(outcomes, "drift")
     else:
         for item in outcomes:
-            for line in () if item.error else item.value or ["no drift"]:
+            lines = [*map(str, item.value or ()), *not_deployed(item)]
+            for line in lines if lines or item.error else ["no drift"]:
                 print(printable(f"{item.stack}: {line}"))
     if common.print_errors(outcomes):
         return 1

@@ -2,7 +2,7 @@
 
 import argparse
 
-from nodepools_cli.commands import common
+from nodepools_cli.commands import common, surveys
 
 _KINDS = ("support", "patch", "image", "addon", "minor", "pool", "blocker", "unchecked")
 _BY_DEFAULT = _KINDS[:4]
@@ -24,10 +24,9 @@ def run(args: argparse.Namespace) -> int:
     from nodepools_cli.render import outdated
     from nodepools_cli.render.tables import console
 
-    with common.open_project(args) as project:
-        outcomes = common.on_stacks(args, project, Stack.outdated)
+    outcomes = surveys.take(args, Stack.outdated)
     if args.format == "json":
-        common.print_outcomes_json(outcomes, "clusters")
+        surveys.print_json(outcomes, "clusters")
     elif args.format == "markdown":
         print(outdated.markdown(outcomes), end="")
     else:

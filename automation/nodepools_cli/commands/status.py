@@ -2,7 +2,7 @@
 
 import argparse
 
-from nodepools_cli.commands import common
+from nodepools_cli.commands import common, surveys
 
 add_arguments = common.add_fleet_arguments
 
@@ -10,13 +10,15 @@ add_arguments = common.add_fleet_arguments
 def run(args: argparse.Namespace) -> int:
     from nodepools_cli.api import Stack
     from nodepools_cli.render import terminal
+    from nodepools_cli.render.surveys import absences
 
-    with common.open_project(args) as project:
-        outcomes = common.on_stacks(args, project, Stack.status)
+    outcomes = surveys.take(args, Stack.status)
     if args.format == "json":
-        common.print_outcomes_json(outcomes, "clusters")
+        surveys.print_json(outcomes, "clusters")
     else:
         for item in outcomes:
-            if item.value is not None:
+            for sentence in absences(item):
+                print(sentence)
+            if item.value:
                 terminal.show_status(terminal.console(), item.stack, item.value)
     return int(common.print_errors(outcomes))

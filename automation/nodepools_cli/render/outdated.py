@@ -6,13 +6,13 @@ from typing import NamedTuple
 from rich.console import Console
 
 from nodepools.upgrades.report import Edit, Outdated
-from nodepools_cli.api import Outcome
+from nodepools_cli.api import Outcome, Survey
 from nodepools_cli.render.formatting import counted
 from nodepools_cli.render.markdown import escape
+from nodepools_cli.render.surveys import absences
 from nodepools_cli.render.tables import show_table, text
 
-Outcomes = Sequence[Outcome[list[Outdated]]]
-_NOT_DEPLOYED = "has no cluster in any cloud."
+Outcomes = Sequence[Outcome[Survey[Outdated]]]
 
 
 class _Item(NamedTuple):
@@ -70,12 +70,14 @@ def _items(cluster: Outdated) -> Iterator[_Item]:
     yield from (_Item("unchecked", reason) for reason in cluster.unchecked)
 
 
-def _summary(cluster: Outdated) -> str:
+def _summary(cluster: Outdated, *, failed: bool) -> str:
     found = {"update": len(cluster.updates), "blocker": len(cluster.blockers)}
     counts = ", ".join(counted(number, noun) for noun, number in found.items() if number)
-    sentences = [
-        f"{counts}." if counts else "Nothing newer was found." if cluster.unchecked else "Up to date."
-    ]
+    sentences = [f"{counts}."] if counts else []
+    if failed:
+        sentences.append("Not everything could be looked at.")
+    elif not counts:
+        sentences.append("Nothing newer was found." if cluster.unchecked else "Up to date.")
     if any(item.edits for item in _items(cluster)):
         sentences.append(f"Make the edits in the entry {cluster.name} of nodepools:clusters, one item a run.")
     return " ".join(sentences)
@@ -83,8 +85,8 @@ def _summary(cluster: Outdated) -> str:
 
 def show(out: Console, outcomes: Outcomes) -> None:
     for outcome in outcomes:
-        if outcome.value == []:
-            out.print(text(f"Stack {outcome.stack} {_NOT_DEPLOYED}"))
+        for sentence in absences(outcome):
+            out.print(text(sentence))
         for cluster in outcome.value or ():
             out.print(text(_headline(outcome.stack, cluster), "bold"))
             out.print(text(_support(cluster)), end="\n\n")
@@ -94,12 +96,13 @@ def show(out: Console, outcomes: Outcomes) -> None:
             for item in _items(cluster):
                 kind = text(f"{item.kind}:", "red" if item.kind in ("support", "blocker") else "yellow")
                 out.print(kind, text([item.text, *(f"    {edit}" for edit in item.edits)]), soft_wrap=True)
-            out.print(text(_summary(cluster), "bold"), end="\n\n", soft_wrap=True)
+            summary = _summary(cluster, failed=bool(outcome.error))
+            out.print(text(summary, "bold"), end="\n\n", soft_wrap=True)
 
 
-def _markdown_lines(stack: str, cluster: Outdated) -> Iterator[str]:
+def _markdown_lines(stack: str, cluster: Outdated, *, failed: bool) -> Iterator[str]:
     yield f"\n### {escape(_headline(stack, cluster))}\n"
-    yield f"{escape(_support(cluster))} {escape(_summary(cluster))}\n"
+    yield f"{escape(_support(cluster))} {escape(_summary(cluster, failed=failed))}\n"
     for item in _items(cluster):
         yield f"- **{item.kind}**: {escape(item.text)}"
         yield from (f"  - <code>{escape(str(edit))}</code>" for edit in item.edits)
@@ -115,8 +118,7 @@ def markdown(outcomes: Outcomes) -> str:
             lines.append(
                 f"\n### Stack {escape(outcome.stack)}\n\n**error**: {escape(outcome.error.splitlines())}"
             )
-        elif not outcome.value:
-            lines.append(f"\nStack {escape(outcome.stack)} {_NOT_DEPLOYED}")
+        lines += [f"\n{escape(sentence)}" for sentence in absences(outcome)]
         for cluster in outcome.value or ():
-            lines += _markdown_lines(outcome.stack, cluster)
+            lines += _markdown_lines(outcome.stack, cluster, failed=bool(outcome.error))
     return "\n".join(lines) + "\n"

@@ -94,8 +94,6 @@ def show_plans(out: Console, plans: Sequence[Plan]) -> None:
 
 
 def show_status(out: Console, stack: str, clusters: Sequence[ClusterStatus]) -> None:
-    if not clusters:
-        out.print(text(f"Stack {stack} has no cluster in any cloud."))
     for cluster in clusters:
         out.print(text(f"Stack {stack}, cluster {cluster.name} ({cluster.cloud}, {cluster.version})", "bold"))
         show_table(

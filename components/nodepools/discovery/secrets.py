@@ -65,10 +65,12 @@ class Secrets:
             image.before, image.after = self.redact([image.before, image.after])
         if copy.outdated:
             copy.outdated.unchecked = self.redact(copy.outdated.unchecked)
+            copy.outdated.unread = self.redact(copy.outdated.unread)
             for blocker in copy.outdated.blockers:
                 blocker.reason = self.redact(blocker.reason)
             for version in copy.outdated.pools:
                 version.image = self.redact(version.image)
+        copy.unread = self.redact(copy.unread)
         for drift in copy.drift:
             drift.differences = self.redact(drift.differences)
         if copy.preflight:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from nodepools.discovery.live import LivePool
-from nodepools.spec import UserError
+from nodepools.discovery.unread import Unread
 from nodepools.spec.generation import minor
 from nodepools.spec.rules.versions import MAX_SKEW
 from nodepools.upgrades import removed_apis
@@ -13,20 +13,16 @@ from nodepools.upgrades.report import UpgradeBlocker
 Kubeconfig = Callable[[], Awaitable[str]]
 
 
-async def look_up(releases: Releases, kubeconfig: Kubeconfig) -> tuple[list[UpgradeBlocker], list[str]]:
+async def look_up(releases: Releases, kubeconfig: Kubeconfig) -> tuple[list[UpgradeBlocker], Unread]:
     """What the cloud and the API server know of, and what could not be looked at."""
     next_minor = minor_text(releases.live.version, 1)
     found: list[UpgradeBlocker] = []
-    unchecked = []
-    try:
+    unread = Unread()
+    with unread.noting(f"what the cloud knows to be in the way of {next_minor}"):
         found += await releases.blockers(next_minor)
-    except UserError as error:
-        unchecked.append(f"what the cloud knows to be in the way of {next_minor}: {error}")
-    try:
+    with unread.noting(f"requests to APIs that {next_minor} removes"):
         found += await removed_apis.requested(await kubeconfig(), next_minor)
-    except UserError as error:
-        unchecked.append(f"requests to APIs that {next_minor} removes: {error}")
-    return found, unchecked
+    return found, unread
 
 
 def minors_behind(releases: Releases, pool: LivePool) -> int:

@@ -1,12 +1,12 @@
 """What is behind in one live cluster, the edit that takes each, and what would stop the next minor."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from datetime import date, timedelta
 
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool
+from nodepools.discovery.unread import Unread
 from nodepools.spec.findings import dotted
 from nodepools.spec.generation import minor
 from nodepools.spec.rules import check
@@ -20,7 +20,7 @@ _NOT_OURS = "the cluster is not this stack's; upgrade it where it is managed"
 
 
 async def describe(releases: Releases, kubeconfig: Callable[[], Awaitable[str]]) -> Outdated:
-    """Raises UserError if the cloud does not say what it offers, since silence would read as up to date."""
+    """A look-up that fails is listed as `unread`, and the others go on."""
     return await _Check(releases).run(kubeconfig)
 
 
@@ -28,6 +28,7 @@ class _Check:
     def __init__(self, releases: Releases) -> None:
         self._releases, self._cluster, self._version = releases, releases.cluster, releases.live.version
         self._next = minor_text(self._version, 1)
+        self._unread = Unread()
         self._found = Outdated(
             name=self._cluster.key,
             cloud=self._cluster.spec.cloud,
@@ -36,20 +37,24 @@ class _Check:
         )
 
     async def run(self, kubeconfig: Callable[[], Awaitable[str]]) -> Outdated:
-        releases, found = self._releases, self._found
-        versions, found.support, (found.addons, addon_updates) = await asyncio.gather(
-            releases.versions(), releases.support(), releases.addons()
-        )
+        releases, found, unread = self._releases, self._found, self._unread
+        with unread.noting("the end of support"):
+            found.support = await releases.support()
+            if found.support is None:
+                found.unchecked.append(f"the end of support: no date is known for {self._version}")
         for change in releases.changes.pools.values():
             if live := change.live or change.predecessor:
                 await self._pool(change, live)
-        found.updates += addon_updates
-        blockers, unchecked = await obstacles.look_up(releases, kubeconfig)
-        found.blockers += blockers
-        found.unchecked += unchecked
-        found.blockers += self._config_blockers()
-        found.updates[:0] = await self._control_plane(versions)
+        with unread.noting("the add-ons"):
+            found.addons, addon_updates = await releases.addons()
+            found.updates += addon_updates
+        blockers, failed = await obstacles.look_up(releases, kubeconfig)
+        found.blockers += [*blockers, *self._config_blockers()]
+        with unread.noting("the versions on offer"):
+            found.updates[:0] = await self._control_plane(await releases.versions())
         self._defer_to_pending_upgrades()
+        found.unread = [*unread, *failed]
+        found.unchecked += found.unread
         return found
 
     def _defer_to_pending_upgrades(self) -> None:
@@ -71,10 +76,8 @@ class _Check:
         to_minor = await self._to_minor(upgrade)
         if support and support.ends <= (date.today() + timedelta(NOTICE_DAYS)).isoformat():
             usd = await self._releases.extended_support_usd(self._version)
-            note = f"end of support: {support.ends}" + (
-                f"; extended support costs ${usd:,.2f} a month" * bool(usd)
-            )
-            notes = "; ".join(filter(None, (note, to_minor.note)))
+            charge = f"extended support costs ${usd:,.2f} a month" if usd else ""
+            notes = "; ".join(filter(None, (f"end of support: {support.ends}", charge, to_minor.note)))
             updates.append(to_minor.model_copy(update={"kind": "support", "note": notes}))
         elif upgrade:
             updates.append(to_minor)
@@ -88,7 +91,7 @@ class _Check:
         return updates
 
     async def _to_minor(self, upgrade: str | None) -> Update:
-        spec, releases = self._cluster.spec, self._releases
+        spec = self._cluster.spec
         update = Update(kind="minor", current=self._version, available=upgrade)
         if spec.existing:
             update.note = _NOT_OURS
@@ -97,20 +100,26 @@ class _Check:
         elif any(item.kind == "required-patch" for item in self._found.blockers):
             update.note = "take the patch first"
         else:
-            # A stack file that names a patch goes on naming one.
-            names_patch = spec.version != minor_text(spec.version or upgrade)
-            update.edits = [Edit(path=["version"], value=upgrade if names_patch else self._next)]
-            update.edits += await releases.edits_with_minor(self._next)
-            for pool in self._cluster.pools.values():
-                if not pool.spec.version:
-                    update.edits += await releases.edits_with_version(pool, self._next)
             update.note = "clear the blockers first" if self._found.blockers else ""
+            with self._unread.noting(f"what must move with {self._next}"):
+                update.edits = await self._edits_to(upgrade)
         return update
+
+    async def _edits_to(self, upgrade: str) -> list[Edit]:
+        version = self._cluster.spec.version
+        # A stack file that names a patch goes on naming one.
+        names_patch = version != minor_text(version or upgrade)
+        edits = [Edit(path=["version"], value=upgrade if names_patch else self._next)]
+        edits += await self._releases.edits_with_minor(self._next)
+        for pool in self._cluster.pools.values():
+            if not pool.spec.version:
+                edits += await self._releases.edits_with_version(pool, self._next)
+        return edits
 
     async def _pool(self, change: PoolChange, live: LivePool) -> None:
         releases, pool = self._releases, change.pool
         version, image = releases.pool_version(live), releases.image(live)
-        newest = await releases.newest_image(pool, live)
+        newest = await self._newest_image(change, live)
         self._found.pools.append(
             PoolVersion(
                 name=pool.key,
@@ -120,21 +129,31 @@ class _Check:
                 newest_image=newest,
             )
         )
-        if newest is None:
-            self._found.unchecked.append(f"the image of {pool.key}: the cloud names no newest one for it")
         if not version:
             self._found.unchecked.append(f"the version of {pool.key}: its image alone decides that")
         updates = []
-        if version and order(version) < order(self._version):
-            updates.append(await self._catch_up(change, live, version))
-        if newest and newest != image and (update := await releases.image_update(pool, live, newest)):
-            if pool.spec.retain:
-                update.note = "; ".join(filter(None, ("deploy `retain: false` first", update.note)))
-            updates.append(update)
+        with self._unread.noting(f"the edits that update {pool.key}"):
+            if version and order(version) < order(self._version):
+                updates.append(await self._catch_up(change, live, version))
+            if newest and newest != image and (update := await releases.image_update(pool, live, newest)):
+                if pool.spec.retain:
+                    update.note = "; ".join(filter(None, ("deploy `retain: false` first", update.note)))
+                updates.append(update)
         if change.live is None:
             for update in updates:
                 update.edits, update.note = [], "config already replaces this pool; run `nodepools up`"
         self._found.updates += updates
+
+    async def _newest_image(self, change: PoolChange, live: LivePool) -> str | None:
+        pool, newest = change.pool, None
+        if not self._releases.publishes_image(pool, live):
+            self._found.unchecked.append(f"the image of {pool.key}: the cloud names no newest one for it")
+            return None
+        what = f"the newest image of {pool.key}"
+        with self._unread.noting(what):
+            if (newest := await self._releases.newest_image(pool, live)) is None:
+                self._unread.add(what, "the cloud names none at this version; upgrade the pool")
+        return newest
 
     async def _catch_up(self, change: PoolChange, live: LivePool, version: str) -> Update:
         """A pool that is behind the control plane, which is a blocker too if the cloud would refuse."""

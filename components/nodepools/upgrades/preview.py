@@ -58,11 +58,9 @@ async def blockers(releases: Releases, kubeconfig: obstacles.Kubeconfig) -> list
     version = minor_text(spec.version or "")
     known, unchecked = await obstacles.look_up(releases, kubeconfig)
     found = list(_held_pools(releases))
-    try:
+    with unchecked.noting(f"whether the cloud offers all that {version} needs"):
         known = [item for item in known if not await releases.clears(item)]
         found += await releases.failures(version)
-    except UserError as error:
-        unchecked.append(f"whether the cloud offers all that {version} needs: {error}")
     found += map(_of_the_cloud, known)
     found += [Obstacle(f"could not look at {what}; put that right", overridable=True) for what in unchecked]
     return [

@@ -90,6 +90,10 @@ class Releases(ABC):
     def image(self, pool: LivePool) -> str:
         """The image that the pool's nodes boot. Empty if it is not known. This asks the cloud nothing."""
 
+    def publishes_image(self, pool: Pool, live: LivePool) -> bool:
+        """Whether the cloud names a newest image for pools like this one."""
+        return True
+
     @abstractmethod
     async def newest_image(self, pool: Pool, live: LivePool) -> str | None:
         """The newest at the pool's live version, which is `image` if it has that. None if none is named."""

@@ -84,7 +84,9 @@ class Outdated(Record):
     updates: list[Update] = Field(default_factory=list)
     blockers: list[UpgradeBlocker] = Field(default_factory=list)
     unchecked: list[str] = Field(default_factory=list)
-    """What could not be looked at, and why."""
+    """What is not known, and why."""
+    unread: list[str] = Field(default_factory=list)
+    """Those of `unchecked` for which a look-up failed. The rest is what no cloud publishes."""
 
     @property
     def kinds(self) -> set[str]:

@@ -130,11 +130,13 @@ async def live_settings(changes: Changes, lookups: Lookups) -> dict[str, Any]:
     cluster, deployed = changes.cluster, changes.settings.deployed
     found: dict[str, Any] = {}
     if window := deployed.get("azure.maintenance"):
-        both = await asyncio.gather(*(_window(cluster, name, lookups) for name in _SCHEDULES.values()))
-        found["azure.maintenance"] = next((item for item in both if item != window), window)
+        with changes.unread.noting("the maintenance window"):
+            both = await asyncio.gather(*(_window(cluster, name, lookups) for name in _SCHEDULES.values()))
+            found["azure.maintenance"] = next((item for item in both if item != window), window)
     if registries := deployed.get("azure.registryIds"):
-        granted = await asyncio.gather(*(_may_pull(cluster, item, lookups) for item in registries))
-        found["azure.registryIds"] = [item for item, has in zip(registries, granted, strict=True) if has]
+        with changes.unread.noting("the registries' role assignments"):
+            granted = await asyncio.gather(*(_may_pull(cluster, item, lookups) for item in registries))
+            found["azure.registryIds"] = [item for item, has in zip(registries, granted, strict=True) if has]
     return found
 
 

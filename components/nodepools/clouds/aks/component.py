@@ -74,6 +74,7 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
             )
         if changes.live:
             changes.live.settings.update(await attachments.live_settings(changes, self._lookups))
+            changes.resource_drift = changes.settings.changed_by_hand(changes.live, profiles.sent_settings)
 
     async def _prepare(self, changes: Changes) -> None:
         if inputs.pauses_patches(changes):

@@ -11,6 +11,7 @@ from nodepools.clouds.definition import (
     Syntax,
     TagSyntax,
 )
+from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.catalog import Machine
 from nodepools.spec.generation import slug
 from nodepools.spec.resolved import Cluster, Pool
@@ -47,6 +48,11 @@ def subnet_id(pool: Pool) -> str | None:
 
 def _same_ids(wanted: Iterable[str], live: Iterable[str]) -> bool:
     return set(map(str.lower, wanted)) == set(map(str.lower, live))
+
+
+def _same_sign_in(wanted: Mapping[str, Any], live: Mapping[str, Any]) -> bool:
+    same_switches = all(wanted.get(key, False) == live[key] for key in ("azureRbac", "disableLocalAccounts"))
+    return same_switches and _same_ids(wanted.get("adminGroupIds", ()), live["adminGroupIds"])
 
 
 class Aks(CloudDefinition):
@@ -89,9 +95,11 @@ class Aks(CloudDefinition):
         "azure.keyVaultSecrets",
         "azure.azurePolicy",
     )
-    comparisons: ClassVar = dict.fromkeys(
-        ("azure.outboundIpIds", "azure.outboundIpPrefixIds", "azure.registryIds"), _same_ids
-    )
+    comparisons: ClassVar = {
+        **dict.fromkeys(("azure.outboundIpIds", "azure.outboundIpPrefixIds", "azure.registryIds"), _same_ids),
+        "azure.authorizedIpRanges": same_ranges,
+        "azure.entraId": _same_sign_in,
+    }
     other_key_names: ClassVar = {
         "AzurePool": {
             "diskType": "os_disk_type",

@@ -85,6 +85,25 @@ def _lower_keys(values: Mapping[str, Any] | None) -> dict[str, Any]:
     return {key.lower(): value for key, value in (values or {}).items()}
 
 
+def sent_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that every update sends, by config path, from Azure's description or from state."""
+    access, entra = cluster.get("apiServerAccessProfile") or {}, cluster.get("aadProfile") or {}
+    identities = (cluster.get("securityProfile") or {}).get("workloadIdentity") or {}
+    channel = (cluster.get("autoUpgradeProfile") or {}).get("nodeOSUpgradeChannel") or "None"
+    return {
+        "azure.authorizedIpRanges": access.get("authorizedIPRanges") or [],
+        "azure.privateCluster": bool(access.get("enablePrivateCluster")),
+        "azure.tier": ((cluster.get("sku") or {}).get("tier") or "free").lower(),
+        "azure.workloadIdentity": bool(identities.get("enabled")),
+        "azure.nodeOsUpgrades": channel[0].lower() + channel[1:],
+        "azure.entraId": {
+            "adminGroupIds": entra.get("adminGroupObjectIDs") or [],
+            "azureRbac": bool(entra.get("enableAzureRBAC")),
+            "disableLocalAccounts": bool(cluster.get("disableLocalAccounts")),
+        },
+    }
+
+
 def live_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
     """By config path, given Azure's description of the cluster."""
     net, scaler = cluster.get("networkProfile") or {}, cluster.get("autoScalerProfile") or {}

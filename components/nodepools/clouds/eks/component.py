@@ -77,7 +77,7 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
         self._log_group = await logs.find(self.cluster, self._lookups)
         if not changes.live:
             return
-        reader, live = Reader(await self._client.sdk()), changes.live.pools
+        reader, live = Reader(await self._client.sdk(), changes.unread), changes.live.pools
         wanted = {change.live.name: change for change in changes.pools.values() if change.live}
         found = await asyncio.gather(
             *(reader.details(pool, in_config=name in wanted) for name, pool in live.items())
@@ -95,8 +95,6 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
         for finding in self._unreachable:
             if finding.severity == "warning":
                 self._warn(str(finding))
-        for problem in reader.problems.values():
-            self._warn(f"some settings were not compared with the cloud. {problem}")
 
     async def _inspect_cluster(self, changes: Changes, reader: Reader) -> None:
         cluster, state = self.cluster, self._state
@@ -114,6 +112,7 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
             eks_addons.already_installed(cluster, state, self._lookups),
             pod_identity.already_associated(cluster, state, reader),
         )
+        changes.resource_drift += changes.settings.changed_by_hand(changes.live, control_plane.live_settings)
         self._taken = [*installed, *associated]
         for message in eks_addons.warnings(cluster, state):
             self._warn(message)

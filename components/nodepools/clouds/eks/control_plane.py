@@ -60,6 +60,19 @@ def recorded_join_info(outputs: Outputs) -> JoinInfo:
     )
 
 
+def live_settings(cluster: Outputs) -> dict[str, Any]:
+    """Those that `make` always sends, by config path, from a look-up or from state."""
+    access = cluster["vpcConfig"]
+    values = {
+        "aws.endpoint.public": bool(access.get("endpointPublicAccess")),
+        "aws.endpoint.private": bool(access.get("endpointPrivateAccess")),
+        "aws.logs": cluster.get("enabledClusterLogTypes") or [],
+    }
+    if values["aws.endpoint.public"]:  # EKS keeps the ranges of an endpoint that is off.
+        values["aws.endpoint.publicCidrs"] = access.get("publicAccessCidrs") or []
+    return values
+
+
 def found(live: LiveCluster) -> ControlPlane:
     return ControlPlane(
         Output.from_input(live.id),

@@ -12,6 +12,7 @@ from nodepools.clouds.definition import (
     TagSyntax,
 )
 from nodepools.clouds.eks import addresses
+from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.fields import REPLACE, ROLL
 from nodepools.spec.findings import KeyPath
@@ -189,7 +190,11 @@ class Eks(CloudDefinition):
         "aws:eks/fargateProfile:FargateProfile": "{clusterName}:{fargateProfileName}",
     }
     repeatable_types = ("aws:iam/rolePolicyAttachment", "aws:autoscaling/tag")
-    comparisons: ClassVar = {"aws.subnets": _same_subnets}
+    comparisons: ClassVar = {
+        "aws.subnets": _same_subnets,
+        "aws.endpoint.publicCidrs": same_ranges,
+        "aws.logs": lambda wanted, live: set(wanted) == set(live),
+    }
 
     def identity(self, cluster: Cluster) -> tuple[str | None, ...]:
         aws = cluster.spec.aws

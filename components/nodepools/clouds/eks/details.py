@@ -11,7 +11,7 @@ from typing import Any
 from nodepools.clouds.eks import live
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.live import LivePool
-from nodepools.spec import UserError
+from nodepools.discovery.unread import Unread
 
 Answer = dict[str, Any]
 
@@ -35,12 +35,10 @@ def security_groups(template: Answer) -> set[str]:
 
 
 class Reader:
-    """A call that fails is noted in `problems`, and stops nothing: a deployer may lack its permission."""
+    """A call that fails is noted in `unread`, and stops nothing: a deployer may lack its permission."""
 
-    def __init__(self, sdk: Sdk) -> None:
-        self._sdk = sdk
-        self.problems: dict[str, str] = {}
-        """The first error of each operation that failed."""
+    def __init__(self, sdk: Sdk, unread: Unread) -> None:
+        self._sdk, self._unread = sdk, unread
 
     async def details(self, pool: LivePool, *, in_config: bool) -> Details:
         """Of a pool that is not in config, only the launch template is read."""
@@ -99,11 +97,9 @@ class Reader:
         return next((role["roleName"] for role in found["instanceProfile"]["roles"]), None) if found else None
 
     async def call(self, service: str, operation: str, **request: Any) -> Answer | None:
-        try:
+        with self._unread.noting(operation.partition("_")[2].replace("_", " ")):
             return dict(_camel_case(await self._sdk.call(service, operation, **request)))
-        except UserError as error:
-            self.problems.setdefault(operation, str(error))
-            return None
+        return None
 
 
 def _camel_case(value: Any) -> Any:

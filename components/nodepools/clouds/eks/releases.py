@@ -20,6 +20,12 @@ _EXTENDED_SUPPORT_USD_AN_HOUR = 0.50
 _RELEASE = "aws.releaseVersion"
 
 
+def _with_releases(ami_type: str) -> images.Image | None:
+    """The AMI type, if AWS publishes its newest release. It publishes none for Windows."""
+    known = images.image(ami_type)
+    return known if known and known.family != "windows" else None
+
+
 class EksReleases(Releases):
     """A managed group's image is named by its release, and a self-managed group's by its AMI's id."""
 
@@ -64,8 +70,7 @@ class EksReleases(Releases):
         return str(self._recorded(TEMPLATE_TYPE, pool).get("imageId") or "")
 
     async def _newest_release(self, ami_type: str, version: str) -> str | None:
-        """AWS publishes none for Windows."""
-        if not (known := images.image(ami_type)) or known.family == "windows":
+        if not (known := _with_releases(ami_type)):
             return None
         leaf = "image_version" if known.family == "bottlerocket" else "release_version"
         path = images.image_parameter(ami_type, minor_text(version), None)
@@ -76,10 +81,13 @@ class EksReleases(Releases):
             images.image_parameter(images.ami_type(pool), minor_text(version), release)
         )
 
+    def publishes_image(self, pool: Pool, live: LivePool) -> bool:
+        if pool.spec.aws.ami_id:
+            return False
+        return live.kind != "eks" or _with_releases(live.settings["aws.amiType"]) is not None
+
     async def newest_image(self, pool: Pool, live: LivePool) -> str | None:
         version, own = self.pool_version(live) or self.live.version, pool.spec.aws
-        if own.ami_id:
-            return None
         if live.kind == "eks":
             newest = await self._newest_release(live.settings["aws.amiType"], version)
             # AWS may withdraw a release, and a group cannot go back.

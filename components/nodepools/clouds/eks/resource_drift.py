@@ -6,6 +6,7 @@ leaves out costs no call.
 
 import asyncio
 import json
+from collections.abc import Awaitable
 from typing import Any
 
 from nodepools.clouds.eks import access, addons, pod_identity, security_groups
@@ -34,14 +35,24 @@ async def compare(changes: Changes, lookups: Lookups, reader: Reader) -> Differe
     )
     paths |= {name: f"aws.addons.{name}" for name in aws.addons}
     endpoint = security_groups.endpoint_rule(aws.endpoint.private_cidrs)
+
+    async def if_readable(what: str, comparison: Awaitable[Differences]) -> Differences:
+        with changes.unread.noting(what):
+            return await comparison
+        return []
+
     found = await asyncio.gather(
-        each.boundaries(),
+        if_readable("the roles' boundaries", each.boundaries()),
         each.rules("aws.endpoint.privateCidrs", security_groups.ENDPOINT_STEM, (endpoint,)),
         *(
             each.rules(f"aws.securityGroups.{name}", security_groups.named_group_stem(name), group.ingress)
             for name, group in aws.security_groups.items()
         ),
-        *(each.addon(paths[name], name, addon) for name, addon in wanted(cluster).items() if name in paths),
+        *(
+            if_readable(f"the add-on {name}", each.addon(paths[name], name, addon))
+            for name, addon in wanted(cluster).items()
+            if name in paths
+        ),
         *(each.identity(f"aws.podIdentities.{key}", given) for key, given in aws.pod_identities.items()),
         *(each.scopes(given) for given in (*aws.access.roles, *aws.access.users) if given.namespaces),
     )

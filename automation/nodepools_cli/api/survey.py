@@ -1,0 +1,54 @@
+"""What `status`, `drift` and `outdated` found in a stack, beside what they could not look at."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from nodepools.report import ClusterReport
+from nodepools.spec import UserError
+
+T = TypeVar("T")
+
+
+class Survey(list[T]):
+    """The findings. `not_deployed` has the keys of the clusters that the stack has yet to deploy."""
+
+    def __init__(self, found: Iterable[T], reports: Sequence[ClusterReport]) -> None:
+        super().__init__(found)
+        self.not_deployed = [report.key for report in reports if report.never_deployed]
+
+    def unless(self, reasons: Iterable[str]) -> "Survey[T]":
+        """Itself, if there is no reason to think that it lacks something."""
+        if distinct := list(dict.fromkeys(reasons)):
+            raise IncompleteError(distinct, self)
+        return self
+
+
+class IncompleteError(UserError):
+    """Something could not be looked at, for the `reasons` given. `found` has what the rest showed."""
+
+    def __init__(self, reasons: list[str], found: Survey[Any]) -> None:
+        super().__init__("\n  - ".join(["not everything could be looked at:", *reasons]))
+        self.reasons, self.found = reasons, found
+
+
+def missing_clusters(reports: Sequence[ClusterReport], deployed: Mapping[str, Any]) -> Iterator[str]:
+    """Why a deployed cluster was not seen. `deployed` has the inputs of the components in state, by key."""
+    for report in reports:
+        if report.gone:
+            yield (
+                f"cluster {report.key} was deployed as {report.name}, and the cloud does not have it; check "
+                "the credentials' account, or run `nodepools up --refresh` to make it again"
+            )
+    seen = {report.owner for report in reports if report.id or report.gone or report.never_deployed}
+    for key, inputs in deployed.items():
+        if inputs["owner"] not in seen:
+            yield (
+                f"cluster {key} is deployed, and was not read; if its entry has left the config, put it back "
+                "or run `nodepools up`"
+            )
+
+
+def unread(reports: Sequence[ClusterReport]) -> Iterator[str]:
+    for report in reports:
+        for what in (*report.unread, *(report.outdated.unread if report.outdated else ())):
+            yield f"cluster {report.key}: could not read {what}"
