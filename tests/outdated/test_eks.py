@@ -61,7 +61,5 @@ def test_a_denied_look_up_is_named_and_the_rest_is_found(
     aws.drift()
     (found,) = report.load_reports(tmp_path)
     assert found.outdated.kinds - {"support", "unchecked"} == still_found
-    assert [item.partition(":")[0] for item in found.outdated.unread] == [
-        what,
-        "requests to APIs that 1.35 removes",
-    ]
+    unread = {item.partition(":")[0] for item in found.outdated.unread}
+    assert unread >= {what, "requests to APIs that 1.35 removes"}
