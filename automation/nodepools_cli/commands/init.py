@@ -10,8 +10,9 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from nodepools.spec import UserError, catalog, policy_config, stackfile
+from nodepools.spec import UserError, catalog, policy_config, stackfile, yaml_tree
 from nodepools.spec.config_file import EXTENDS, NAMESPACE, POLICY_CONFIG
+from nodepools.spec.files import TooLarge, read_bytes
 from nodepools.spec.hints import did_you_mean, show
 from nodepools.spec.schema import json_schema
 from nodepools_cli.commands import common
@@ -134,6 +135,18 @@ def _write(path: Path, text: str) -> None:
         file.write(text)
 
 
+def _add_missing_lines(path: Path, text: str) -> None:
+    """As bytes, since git reads the file in no particular encoding."""
+    try:
+        there = read_bytes(path, yaml_tree.MAX_BYTES).splitlines()
+    except TooLarge as error:
+        raise UserError(f"{path} is {error}. Nothing was written; shorten it") from None
+    if missing := [line for line in text.splitlines() if line.encode() not in there]:
+        with path.open("a", encoding="utf-8", newline="\n") as file:
+            print("", *missing, sep="\n", file=file)
+        print(f"Added to your {path.name}: {' '.join(missing)}", file=sys.stderr)
+
+
 def _schema_text() -> str:
     return json.dumps(json_schema(), indent=2) + "\n"
 
@@ -147,6 +160,8 @@ def _make_project(args: argparse.Namespace, stack: str) -> None:
     if clashes := [name for name in present if name not in _MAY_EXIST]:
         fix = "choose another folder" + (", or add a stack with --stack" if _is_project(directory) else "")
         raise UserError(f"{_shown(directory)} already has {', '.join(clashes)}. Nothing was written; {fix}")
+    if ".gitignore" in present:
+        _add_missing_lines(directory / ".gitignore", files.pop(".gitignore"))
     (directory / "policies").mkdir(parents=True, exist_ok=True)
     in_venv = _link_environment(directory / ".venv")
     for name, text in files.items():

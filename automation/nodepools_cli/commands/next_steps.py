@@ -39,7 +39,7 @@ def after_stacks(args: argparse.Namespace, plans: Mapping[str, "Plan"], failed: 
                 steps["to use the new cluster"] = shlex.join(["nodepools", *words])
             else:
                 steps["to get the new cluster's credentials"] = _command(
-                    args, ["kubeconfig", "--cluster", cluster], [stack]
+                    args, ["kubeconfig", "--cluster", cluster, "--output", "kubeconfig"], [stack]
                 )
         _show(steps)
 
