@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from nodepools_cli.commands.init import TEMPLATES
 from nodepools_cli.main import build_parser
 from nodepools_sandbox.tools import ensure
 
@@ -28,8 +29,15 @@ echo report
 exit "${{STATUS:-0}}"
 """
 GH = """#!/bin/sh
-case $* in *--paginate*) printf %s "$FOUND" ;; *) { printf '%s\\t' "$@"; echo; } >> calls ;; esac
+case $* in
+*--paginate*) printf %s "$FOUND" ;;
+*/environments/*) exec cat "environments/${2##*/}" ;;
+*) { printf '%s\\t' "$@"; echo; } >> calls ;;
+esac
 """
+OTHERS = ["dev", "nonprod", "product-search"]
+# `eu` is production by its policy file.
+PRODUCTION = ["Production", "eu-prod", "eu", "live", "prd", "prod-us"]
 
 
 def scripts(workflow):
@@ -49,14 +57,17 @@ def parse(arguments):
 
 @pytest.fixture
 def shell(tmp_path):
-    """Runs a script as a runner would, in a project with three stacks. Gives its status and its calls."""
+    """Runs a script as a runner would, in a project with those stacks. Gives its status and its calls."""
     tools = tmp_path / ".venv" / "bin"
     tools.mkdir(parents=True)
     for name, text in {"nodepools": NODEPOOLS, "gh": GH}.items():
         (tools / name).write_text(text)
         (tools / name).chmod(0o755)
-    for name in ("Pulumi", "Pulumi.dev", "Pulumi.prod-eu", "Pulumi.prod-us"):
-        (tmp_path / f"{name}.yaml").write_text("name: project\n")
+    (tmp_path / "Pulumi.yaml").write_text("name: project\n")
+    shutil.copytree(TEMPLATES / "policies", tmp_path / "policies")
+    for name in (*OTHERS, *PRODUCTION):
+        chosen = "prod" if name == "eu" else "dev"
+        (tmp_path / f"Pulumi.{name}.yaml").write_text(f"config: {{'nodepools:policyConfig': {chosen}}}\n")
 
     def run(text, **variables):
         (tmp_path / "calls").write_text("")
@@ -68,13 +79,26 @@ def shell(tmp_path):
     return run
 
 
+LIMITED = {"deployment_branch_policy": {"custom_branch_policies": True}, "protection_rules": []}
+REVIEWED = LIMITED | {"protection_rules": [{"type": "branch_policy"}, {"type": "required_reviewers"}]}
+
+
+@pytest.fixture
+def environments(tmp_path):
+    """What GitHub's API says of each stack's environment, a file each."""
+    (folder := tmp_path / "environments").mkdir()
+    for name in (*OTHERS, *PRODUCTION):
+        (folder / name).write_text(json.dumps(REVIEWED))
+    return folder
+
+
 @pytest.mark.engine
 @pytest.mark.parametrize(
     ("file", "old", "new", "complaint"),
     [
         ("plan", "", "", ""),
-        ("apply", "needs: dev", "needs: staging", "does not exist"),
-        ("apply", "match:", "only:", 'input "only" is not defined'),
+        ("apply", "[check, dev]", "[check, staging]", "does not exist"),
+        ("apply", "stacks:", "only:", 'input "only" is not defined'),
         ("plan", "--format github", "${{ github.head_ref }}", "potentially untrusted"),
         ("fleet", '--stack="$STACK" --yes', "--stack=$STACK --yes", "SC2086"),
     ],
@@ -91,16 +115,16 @@ def test_actionlint_accepts_the_workflows_and_rejects_broken_ones(tmp_path, file
     assert complaint in done.stdout
 
 
-def test_every_command_line_in_the_workflows_parses(shell):
+def test_every_command_line_in_the_workflows_parses(shell, environments):
     texts = [text for workflow in WORKFLOWS.values() for text in scripts(workflow) if COMMAND.search(text)]
     calls = {
-        tuple(call)
+        (text, *call)
         for text in texts
         for command in (("plan", "up", "drift", "outdated") if "$COMMAND" in text else ("",))
-        for call in shell(text, COMMAND=command, STACK="dev", MATCH="*", EXCLUDE="")[1]
+        for call in shell(text, COMMAND=command, STACK="dev", STACKS="")[1]
     }
     assert len(calls) == len(COMMAND.findall("\n".join(texts)))
-    assert {parse(call).subcommand for call in calls} == {
+    assert {parse(call[1:]).subcommand for call in calls} == {
         "validate",
         "stacks",
         "plan",
@@ -115,7 +139,7 @@ def test_every_command_line_in_the_jenkinsfile_parses_and_dev_goes_first(shell):
     parsed = [parse(call) for _, text in found if COMMAND.search(text) for call in shell(text)[1]]
     assert len(parsed) == len(COMMAND.findall(JENKINSFILE))
     deployed = [(args.stack, args.yes) for args in parsed if args.subcommand == "up"]
-    assert deployed == [(["dev"], True), (["prod-eu", "prod-us"], True)]
+    assert deployed == [(OTHERS, True), (PRODUCTION, True)]
 
 
 def test_a_wrong_flag_would_be_noticed(shell):
@@ -127,11 +151,46 @@ def test_a_wrong_flag_would_be_noticed(shell):
 def test_apply_deploys_each_stack_once_and_prod_last(shell, tmp_path):
     jobs = WORKFLOWS["apply"]["jobs"]
     for given in (jobs["dev"]["with"], jobs["prod"]["with"]):
-        shell(script("fleet", "matrix="), MATCH=given.get("match", "*"), EXCLUDE=given.get("exclude", ""))
+        shell(script("fleet", "matrix="), STACKS=given["stacks"])
     lines = (tmp_path / "output").read_text().splitlines()
     matrices = [json.loads(line.removeprefix("matrix=")) for line in lines]
-    assert matrices == [{"stack": ["dev"]}, {"stack": ["prod-eu", "prod-us"]}]
-    assert jobs["prod"]["needs"] == "dev"
+    assert matrices == [{"stack": OTHERS}, {"stack": PRODUCTION}]
+    assert (jobs["dev"]["needs"], jobs["prod"]["needs"]) == ("check", ["check", "dev"])
+
+
+@pytest.mark.parametrize(
+    ("stack", "settings", "variables", "complaint"),
+    [
+        ("dev", LIMITED, {}, ""),
+        ("live", LIMITED, {}, "the environment live has no required reviewer"),
+        ("eu", LIMITED, {}, "the environment eu has no required reviewer"),
+        ("live", LIMITED, {"APPROVAL": "none"}, ""),
+        ("dev", REVIEWED | {"deployment_branch_policy": None}, {}, "any branch can use the environment dev"),
+        ("dev", None, {}, "cannot read the environment dev"),
+        ("dev", LIMITED, {"SHARED": "true"}, "any pull request can read"),
+    ],
+)
+def test_nothing_deploys_while_an_environment_is_open(
+    shell, environments, capfd, stack, settings, variables, complaint
+):
+    (environments / stack).unlink()
+    if settings:
+        (environments / stack).write_text(json.dumps(settings))
+    assert shell(script("apply", "/environments/"), **variables)[0] == bool(complaint)
+    printed = capfd.readouterr().out
+    assert complaint in printed and printed.count("::error::") == bool(complaint)
+
+
+def test_a_job_that_only_reads_is_passed_no_deploying_token():
+    given = {
+        name: set(job["secrets"])
+        for workflow in WORKFLOWS.values()
+        for name, job in workflow["jobs"].items()
+        if "secrets" in job
+    }
+    assert given.keys() == {"plan", "drift", "outdated", "dev", "prod"}
+    for name in ("plan", "drift", "outdated"):
+        assert given[name] & (given["dev"] | given["prod"]) == {"PULUMI_CONFIG_PASSPHRASE"}
 
 
 @pytest.mark.parametrize(("command", "status"), [("plan", 1), ("up", 1), ("drift", 3), ("outdated", 3)])

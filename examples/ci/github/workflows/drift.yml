@@ -21,4 +21,7 @@ jobs:
     uses: ./.github/workflows/fleet.yml
     with:
       command: drift
-    secrets: inherit
+    secrets:
+      PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+      PULUMI_PREVIEW_TOKEN: ${{ secrets.PULUMI_PREVIEW_TOKEN }}
+      DIGITALOCEAN_PREVIEW_TOKEN: ${{ secrets.DIGITALOCEAN_PREVIEW_TOKEN }}

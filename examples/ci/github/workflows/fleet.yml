@@ -1,5 +1,5 @@
 # What the other workflows call: one job per stack, each logged in through its own environment.
-# `up` uses the environment STACK. The others use STACK-preview, whose identities should only read.
+# `up` uses the environment STACK. The others use STACK-preview, and credentials of their own that only read.
 name: Fleet
 
 on:
@@ -9,14 +9,17 @@ on:
         description: plan, up, drift or outdated
         type: string
         required: true
-      match:
-        description: Only the stacks that match this pattern
-        type: string
-        default: "*"
-      exclude:
-        description: Not the stacks that match this pattern
+      stacks:
+        description: --production or --no-production; left out, every stack
         type: string
         default: ""
+    # A caller names those that the job may have. Their values come from the job's environment.
+    secrets:
+      PULUMI_CONFIG_PASSPHRASE: {required: false}
+      PULUMI_ACCESS_TOKEN: {required: false}
+      PULUMI_PREVIEW_TOKEN: {required: false}
+      DIGITALOCEAN_TOKEN: {required: false}
+      DIGITALOCEAN_PREVIEW_TOKEN: {required: false}
 
 defaults:
   run:
@@ -37,10 +40,9 @@ jobs:
       - uses: ./.github/actions/install
       - id: list
         env:
-          MATCH: ${{ inputs.match }}
-          EXCLUDE: ${{ inputs.exclude }}
+          STACKS: ${{ inputs.stacks }}
         run: |
-          matrix=$(nodepools stacks "$MATCH" --exclude "$EXCLUDE" --format json)
+          matrix=$(nodepools stacks ${STACKS:+"$STACKS"} --format json)
           echo "matrix=$matrix" >> "$GITHUB_OUTPUT"
 
   stack:
@@ -59,6 +61,8 @@ jobs:
       id-token: write
     env:
       STACK: ${{ matrix.stack }}
+      AWS_ROLE: ${{ inputs.command == 'up' && vars.AWS_ROLE_ARN || vars.AWS_PREVIEW_ROLE_ARN }}
+      AZURE_CLIENT: ${{ inputs.command == 'up' && vars.AZURE_CLIENT_ID || vars.AZURE_PREVIEW_CLIENT_ID }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -68,41 +72,43 @@ jobs:
         uses: pulumi/actions@v6
 
       - name: Log in to AWS
-        if: vars.AWS_ROLE_ARN
+        if: env.AWS_ROLE
         uses: aws-actions/configure-aws-credentials@v5
         with:
-          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          role-to-assume: ${{ env.AWS_ROLE }}
           role-duration-seconds: ${{ vars.AWS_SESSION_SECONDS || 3600 }}
           aws-region: ${{ vars.AWS_REGION || 'us-east-1' }}
 
       # The provider logs in by itself, below. This is for an azblob:// backend and for kubelogin.
       - name: Log in to Azure
-        if: vars.AZURE_CLIENT_ID
+        if: env.AZURE_CLIENT
         uses: azure/login@v2
         with:
-          client-id: ${{ vars.AZURE_CLIENT_ID }}
+          client-id: ${{ env.AZURE_CLIENT }}
           tenant-id: ${{ vars.AZURE_TENANT_ID }}
           subscription-id: ${{ vars.AZURE_SUBSCRIPTION_ID }}
       - name: Install kubelogin, for AKS with Entra ID
-        if: vars.KUBELOGIN_VERSION
+        if: env.AZURE_CLIENT
         uses: azure/use-kubelogin@v1
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
         with:
-          kubelogin-version: ${{ vars.KUBELOGIN_VERSION }}
+          kubelogin-version: ${{ vars.KUBELOGIN_VERSION || 'latest' }}
       - name: Get a token for AKS while the login is fresh
-        if: vars.KUBELOGIN_VERSION
+        if: env.AZURE_CLIENT
         run: az account get-access-token --resource 6dae42f8-4368-4678-94ff-3960e28e3630 --output none
 
       - name: Run
         env:
           COMMAND: ${{ inputs.command }}
           PULUMI_BACKEND_URL: ${{ vars.PULUMI_BACKEND_URL || 'https://api.pulumi.com' }}
-          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
+          PULUMI_ACCESS_TOKEN: ${{ inputs.command == 'up' && secrets.PULUMI_ACCESS_TOKEN || secrets.PULUMI_PREVIEW_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           ARM_USE_OIDC: "true"
-          ARM_CLIENT_ID: ${{ vars.AZURE_CLIENT_ID }}
+          ARM_CLIENT_ID: ${{ env.AZURE_CLIENT }}
           ARM_TENANT_ID: ${{ vars.AZURE_TENANT_ID }}
           ARM_SUBSCRIPTION_ID: ${{ vars.AZURE_SUBSCRIPTION_ID }}
-          DIGITALOCEAN_TOKEN: ${{ secrets.DIGITALOCEAN_TOKEN }}
+          DIGITALOCEAN_TOKEN: ${{ inputs.command == 'up' && secrets.DIGITALOCEAN_TOKEN || secrets.DIGITALOCEAN_PREVIEW_TOKEN }}
         run: |
           case $COMMAND in
             plan) nodepools plan --stack="$STACK" --format markdown | tee "plan-$STACK.md" "$GITHUB_STEP_SUMMARY" ;;

@@ -32,7 +32,10 @@ jobs:
     uses: ./.github/workflows/fleet.yml
     with:
       command: plan
-    secrets: inherit
+    secrets:
+      PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
+      PULUMI_PREVIEW_TOKEN: ${{ secrets.PULUMI_PREVIEW_TOKEN }}
+      DIGITALOCEAN_PREVIEW_TOKEN: ${{ secrets.DIGITALOCEAN_PREVIEW_TOKEN }}
 
   # The only job that can write. It checks nothing out, and installs nothing.
   comment:
