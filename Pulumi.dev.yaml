@@ -6,7 +6,6 @@ config:
       cloud: azure
       region: westeurope
       version: "1.35"
-      protect: false
       defaults:
         size: Standard_D2s_v5
       pools:
@@ -25,7 +24,6 @@ config:
       cloud: aws
       region: us-east-1
       version: "1.35"
-      protect: false
       addons: {blockStorage: true}
       pools:
         system:
@@ -42,7 +40,6 @@ config:
       cloud: digitalocean
       region: fra1
       version: "1.35"
-      protect: false
       pools:
         system:
           role: system

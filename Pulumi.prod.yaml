@@ -12,6 +12,9 @@ config:
       tags: {environment: prod}
       azure:
         tier: standard
+        # People and CI sign in through Entra ID, with kubelogin. Give whoever deploys the role
+        # Azure Kubernetes Service RBAC Cluster Admin, which neither Owner nor Contributor includes.
+        entraId: {azureRbac: true, disableLocalAccounts: true}
         authorizedIpRanges: [203.0.113.0/24]
         workloadIdentity: true
       defaults:

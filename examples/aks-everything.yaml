@@ -5,7 +5,6 @@ config:
       cloud: azure
       region: swedencentral
       version: "1.35"
-      protect: false
       tags: {team: research}
       azure:
         resourceGroup: lab-rg

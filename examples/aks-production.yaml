@@ -6,7 +6,6 @@ config:
       cloud: azure
       region: northeurope
       version: "1.35"
-      protect: false  # Leave this out for a cluster that matters.
       tags: {team: payments}
       autoscaler: {expander: least-waste, scaleDownUnneededMinutes: 15, scaleDownUtilization: 0.4}
       azure:

@@ -5,7 +5,6 @@ config:
       cloud: azure
       region: northeurope
       version: "1.35"
-      protect: false
       defaults: {zones: [1, 2], diskGb: 128}
       pools:
         system:

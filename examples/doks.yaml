@@ -5,7 +5,6 @@ config:
       cloud: digitalocean
       region: tor1
       version: "1.35"
-      protect: false
       tags: {team: ci}
       addons: {metricsServer: true}
       autoscaler: {expander: priority, scaleDownUnneededMinutes: 3}

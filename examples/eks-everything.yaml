@@ -5,7 +5,6 @@ config:
       cloud: aws
       region: eu-central-1
       version: "1.35"
-      protect: false
       addons: {metricsServer: true}
       aws:
         network:

@@ -5,7 +5,6 @@ config:
       cloud: aws
       region: eu-west-1
       version: "1.35"
-      protect: false
       tags: {team: web}
       pools:
         system:

@@ -6,7 +6,6 @@ config:
       cloud: aws
       region: eu-north-1
       version: "1.35"
-      protect: false  # Remove this line to have `destroy` refuse.
       addons: {blockStorage: true}
       autoscaler: {scaleDownUnneededMinutes: 15, scaleDownUtilization: 0.4, balanceSimilarPools: true}
       aws:

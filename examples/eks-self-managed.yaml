@@ -5,7 +5,6 @@ config:
       cloud: aws
       region: us-east-2
       version: "1.35"
-      protect: false
       aws:
         assumeRoleArn: arn:aws:iam::111122223333:role/Deployer
         network:

@@ -4,7 +4,6 @@ config:
       cloud: digitalocean
       region: fra1
       version: "1.35"
-      protect: false
       drain: {settleSeconds: 5}  # 30 if left out
       pools:
         app:

@@ -10,7 +10,9 @@ pytestmark = pytest.mark.engine
 
 
 def test_examples(rig):
-    rig.clusters = {key: entry for path in EXAMPLES for key, entry in clusters_of(path).items()}
+    rig.clusters = {
+        key: entry | {"protect": False} for path in EXAMPLES for key, entry in clusters_of(path).items()
+    }
     rig.nodepools("up")
     for key, entry in rig.clusters.items():
         assert rig.pools(f"{key}-dev").keys() - {"bootstrap"} == entry["pools"].keys()

@@ -12,6 +12,7 @@ import pytest
 import yaml
 from hatchling.builders.wheel import WheelBuilder
 
+from nodepools.spec import stackfile
 from nodepools.spec.catalog import DATA
 from nodepools_cli.main import main
 from nodepools_sandbox import Sandbox
@@ -69,12 +70,47 @@ def test_a_file_in_the_way_stops_it_with_nothing_written(tmp_path, capsys, name)
     assert f"already has {name}" in capsys.readouterr().err
 
 
-def test_a_repositorys_own_files_are_kept(tmp_path, capsys):
-    (tmp_path / ".gitignore").write_text("mine")
+@pytest.mark.parametrize("own", [b"mine", b"mine\r\n.venv\r\n", b"caf\xe9\nmine\n"])
+def test_a_repositorys_own_files_are_kept_and_git_ignores_credentials(tmp_path, own):
+    (tmp_path / ".gitignore").write_bytes(own)
     (tmp_path / ".venv").mkdir()
     assert init(tmp_path) == 0
-    assert (contents(tmp_path)[".gitignore"], (tmp_path / ".venv").is_symlink()) == ("mine", False)
-    assert ".sandbox/" in capsys.readouterr().err
+    assert not (tmp_path / ".venv").is_symlink()
+    now = (tmp_path / ".gitignore").read_bytes()
+    assert now.startswith(own) and now.count(b".venv") == 1
+    subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
+    names = ["mine", "kubeconfig", "kubeconfig-prod.yaml", "prod.kubeconfig", ".sandbox/state"]
+    ignored = subprocess.run(["git", "check-ignore", *names], cwd=tmp_path, capture_output=True, text=True)
+    assert ignored.stdout.split() == names
+
+
+@pytest.mark.parametrize("stack", ["dev", "staging", "eu-prod"])
+@pytest.mark.parametrize("cloud", ["azure", "aws", "digitalocean"])
+def test_a_new_cluster_is_protected(tmp_path, cloud, stack):
+    assert main(["init", str(tmp_path), "--cloud", cloud, "--stack", stack]) == 0
+    assert stackfile.load(tmp_path / f"Pulumi.{stack}.yaml").clusters["main"].spec.protect
+
+
+def test_so_is_every_cluster_that_people_copy_from_this_repository():
+    paths = [
+        *ROOT.glob("Pulumi.*.yaml"),
+        *ROOT.glob("examples/*.yaml"),
+        *ROOT.glob("examples/*/Pulumi.*.yaml"),
+    ]
+    specs = {
+        (path.name, key): item.spec for path in paths for key, item in stackfile.load(path).clusters.items()
+    }
+    assert len(specs) > 10
+    assert [name for name, spec in specs.items() if not spec.protect] == []
+
+
+def test_production_on_aks_has_no_static_credential(tmp_path):
+    main(["init", str(tmp_path), "--cloud", "azure", "--stack", "live"])
+    for path, key in [(tmp_path / "Pulumi.live.yaml", "main"), (ROOT / "Pulumi.prod.yaml", "aks")]:
+        config = stackfile.load(path)
+        entra = config.clusters[key].spec.azure.entra_id
+        assert entra and entra.disable_local_accounts
+        assert config.findings == []
 
 
 def test_a_folder_that_cannot_be_made(tmp_path, capsys):

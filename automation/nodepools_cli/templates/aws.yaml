@@ -5,7 +5,6 @@ config:
       cloud: aws
       region: us-east-1
       version: "1.35"
-      protect: false  # Remove this line to have `destroy` refuse.
       addons: {blockStorage: true}
       pools:
         system:

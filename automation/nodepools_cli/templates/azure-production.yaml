@@ -7,6 +7,9 @@ config:
       version: "1.35"
       azure:
         tier: standard
+        # People and CI sign in through Entra ID, with kubelogin. Give whoever deploys the role
+        # Azure Kubernetes Service RBAC Cluster Admin, which neither Owner nor Contributor includes.
+        entraId: {azureRbac: true, disableLocalAccounts: true}
         # Put your own ranges in place of this example. Include the machine that deploys.
         authorizedIpRanges: [203.0.113.0/24]
       defaults:

@@ -5,7 +5,6 @@ config:
       cloud: azure
       region: westeurope
       version: "1.35"
-      protect: false  # Remove this line to have `destroy` refuse.
       pools:
         system:
           role: system
