@@ -127,6 +127,22 @@ WEB = app("web", 4), budget("web", 1)
 AT_MAXIMUM = {"count": 2, "autoscale": {"min": 1, "max": 2}}
 
 
+@pytest.mark.parametrize("gone", ["it", "the pool"])
+def test_a_cluster_or_pool_that_vanishes_ends_the_wait_for_new_nodes(scene, gone):
+    bad, _ = scene.deploy(*WEB)
+    found, started = scene.get_cluster, scene.loop.time()
+
+    async def until_it_grows():
+        if len(scene.machines) == 2:
+            return await found()
+        return None if gone == "it" else replace(await found(), pools={})
+
+    scene.get_cluster = until_it_grows
+    with pytest.raises(UserError, match=f"the cloud no longer has {gone}"):
+        scene.replace(bad)
+    assert scene.loop.time() - started < 60
+
+
 # Before and after each of: the tag, growing, the tag, the removal, the bounds. Then before the last tag.
 @pytest.mark.parametrize("kill_at", range(1, 12))
 def test_a_second_run_finishes_a_killed_one_with_no_second_node(scene, kill_at):

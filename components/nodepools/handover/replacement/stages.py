@@ -15,6 +15,7 @@ from nodepools.handover.deadline import Deadline
 from nodepools.handover.drain import Drainer
 from nodepools.handover.health import Monitor
 from nodepools.handover.kube import Kube, Object
+from nodepools.handover.pools import Pools
 from nodepools.handover.preflight import Snapshot
 from nodepools.handover.record import Health
 from nodepools.handover.replacement.targets import Target, check
@@ -124,7 +125,9 @@ class Stages:
         while True:
             # An old node that recovers meanwhile must not pass for one that the cloud has yet to add.
             live = (await self._present_changes()).pools[target.pool.key].live
-            uncounted = progress.size + progress.added - (live.nodes if live else 0)
+            if live is None:
+                raise UserError(f"the cloud no longer has the pool {name}; run `up --refresh`")
+            uncounted = progress.size + progress.added - live.nodes
             if (missing := max(uncounted, target.awaited(await self._kube.list("nodes")))) <= 0:
                 self._tracker.nodes(target.pool.key, progress.added, progress.added)
                 return
@@ -255,9 +258,8 @@ class Stages:
         return await Workloads.read(self._kube, await self._kube.list("pods"))
 
     async def _present_changes(self) -> Changes:
-        return Changes(
-            self._cluster, self._changes.state, await self._deadline.retry(self._client.get_cluster)
-        )
+        live = await Pools(self._changes, self._client, self._deadline).live()
+        return Changes(self._cluster, self._changes.state, live)
 
     async def _set_bounds(self, target: Target, minimum: int, maximum: int) -> bool:
         return await self._deadline.retry(partial(self._client.set_bounds, target.live, minimum, maximum))
