@@ -43,3 +43,18 @@ def test_another_setting_is_pointed_to_transformations(path):
 def test_a_tag_whose_accents_are_separate_characters_gets_that_cause():
     assert findings("aws", "tags.owner: Zo\u00eb") == []
     assert "accents are saved as separate" in findings("aws", "tags.owner: Zoe\u0308")[0].message
+
+
+@pytest.mark.parametrize(
+    ("cloud", "change", "said"),
+    [
+        ("aws", "region: null", "region is missing; add one, such as us-east-1"),
+        ("azure", "region: null", "region is missing; add one, such as westeurope"),
+        ("aws", "app.autoscale: {min: 1}", "max is missing; add it (the most nodes)"),
+        ("aws", "app.aws.volumes: [{device: /dev/xvdf}]", "sizeGb is missing; add it (its size)"),
+        ("aws", "drain.allowDisruption: [web]", "'web' names no workload; write namespace/name"),
+    ],
+)
+def test_a_message_is_a_whole_sentence(cloud, change, said):
+    (finding,) = findings(cloud, change)
+    assert finding.message.partition(" in lower case")[0] == said

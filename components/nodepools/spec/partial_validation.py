@@ -12,6 +12,7 @@ from typing import Any, TypeVar, get_args, get_origin
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from nodepools import clouds
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.fields import Model
 from nodepools.spec.findings import Finding, KeyPath
@@ -135,13 +136,18 @@ def _unknown_key(model: type[Model], path: KeyPath, cloud: Any) -> tuple[str, Ke
     )
 
 
+def _how_to_add(model: type[Model], path: KeyPath, cloud: Any) -> str:
+    if choices := [choice for choice in get_args(type_at(model, path)) if isinstance(choice, str)]:
+        return f"add it as one of {', '.join(choices)}"
+    if path == ("region",):
+        name = str(cloud).lower()
+        return f"add one, such as {clouds.get(name).regions[0]}" if name in clouds.PACKAGES else "add one"
+    about = descriptions(type_at(model, path[:-1]))[str(path[-1])].partition(". ")[0].rstrip(".")
+    return f"add it ({about[0].lower()}{about[1:]})"
+
+
 def _explain(model: type[Model], path: KeyPath, error: ErrorDetails) -> tuple[str, str]:
     kind, given = error["type"], show(error["input"])
-    if kind == "missing":
-        about = descriptions(type_at(model, path[:-1]))[str(path[-1])]
-        choices = [choice for choice in get_args(type_at(model, path)) if isinstance(choice, str)]
-        fix = f"add it as one of {', '.join(choices)}" if choices else f"add it. {about}".rstrip(". ")
-        return "missing-key", f"{path[-1]} is missing; {fix}"
     if kind == "literal_error":
         expected = type_at(model, path)
         if path[-1] == "[key]":
@@ -151,7 +157,9 @@ def _explain(model: type[Model], path: KeyPath, error: ErrorDetails) -> tuple[st
             f"{given} is not a choice here; {did_you_mean(error['input'], get_args(expected))}",
         )
     if "-" in kind:  # raised by the models, with a code and a fix of their own
-        return kind, error["msg"] if kind == "unquoted-number" else f"{given}: {error['msg']}"
+        if kind == "unquoted-number" or isinstance(error["input"], list | tuple | dict):
+            return kind, error["msg"]
+        return kind, f"{given}: {error['msg']}"
     wanted = _EXPECTED.get(kind.split("_")[0], "another value")
     expected = type_at(model, path)
     if expected is Taint:
@@ -185,8 +193,8 @@ def _take_out(
     """Mark what `error` is about as unknown, and report it unless it only follows from another mistake."""
     if error["type"] == "missing":
         if path not in unknowns.unknown:
-            code, message = _explain(model, path, error)
-            yield Finding("error", code, path, message)
+            message = f"{path[-1]} is missing; {_how_to_add(model, path, cloud)}"
+            yield Finding("error", "missing-key", path, message)
         unknowns.add(path[:-1] or path)
         return
     written = reach(data, path)[0]
