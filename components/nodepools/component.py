@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 from nodepools import clean_stop, engine, inputs, mending
 from nodepools.clouds.client import CloudClient
 from nodepools.clouds.late_size import is_deploying
-from nodepools.discovery import names, refusals, report
+from nodepools.discovery import generations, names, refusals, report
 from nodepools.discovery.changes import Changes, PoolChange, remember_first_sight
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.secrets import Secrets
@@ -95,10 +95,10 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         engine.end_quietly_on_interrupt()
         clean_stop.begin()
         given = inputs.resolve(Cluster(name, spec, pulumi.get_project(), pulumi.get_stack()))
-        self.cluster = cluster = given.cluster
+        self._state = stack_state()
+        self.cluster = cluster = generations.with_deployed_generations(given.cluster, self._state)
         spec = cluster.spec
         self._secrets = Secrets([*secrets, *given.secrets])
-        self._state = stack_state()
         self._identity = refusals.identity_to_record(cluster, self._state)
         findings = given.findings()
         stop_on_errors([*findings, *refusals.against_state(cluster, self._state)], self._secrets)
@@ -109,7 +109,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
             "owner": cluster.owner,
             "spec": spec.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"defaults"}),
         }
-        if cluster.as_written:  # The policy pack cannot work these out from the values.
+        if cluster.as_written or cluster.kept_generations:  # The policy pack cannot work these out.
             props["cloudNames"] = {key: pool.cloud_name for key, pool in cluster.pools.items()}
         self._written = props["spec"]
         digest = short_hash(self._secrets.redact(props), 8)
@@ -135,6 +135,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
             {
                 "identity": self._secrets.seal(self._identity),
                 "config": recorded.get("config") if engine.is_targeted() else digest,
+                **({generations.RECORD: cluster.kept_generations} if cluster.kept_generations else {}),
             }
         )
         self._depends_on = opts.depends_on

@@ -14,6 +14,10 @@ from pulumi.runtime import rpc
 
 import nodepools
 from nodepools import ClusterSpec, PoolSpec, clouds
+from nodepools.discovery.generations import with_deployed_generations
+from nodepools.discovery.settings import pool_settings
+from nodepools.discovery.state import State
+from nodepools.spec import Cluster
 from nodepools.spec.outputs import leaves
 from nodepools.spec.shape import is_model, takes_output
 from tests import mocks
@@ -265,6 +269,47 @@ def test_a_new_value_in_a_generation_needs_a_new_revision(aws, monkeypatch, own)
         up(lambda: known([first, third]))
     aws.pools["system"]["revision"] = "2"
     assert any(type_.endswith("Group") for type_, _ in up(lambda: known([first, third])).changed)
+
+
+@pytest.mark.parametrize("own", [{}, pytest.param({"selfManaged": True}, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(("before", "after"), [(list, known), (known, list)])
+def test_the_same_value_by_another_way_keeps_the_pool(aws, monkeypatch, own, before, after):
+    def up(wrap, subnets=stand_in.SUBNETS[:2]):
+        def program():
+            values = {"pools.system.aws": own | {"subnets": wrap(subnets)}}
+            component(with_values(aws.entry, values), "eks")
+
+        monkeypatch.setattr(nodepools, "deploy", program)
+        return {name for type_, name in aws.up().changed if type_.endswith(("NodeGroup", ":Group"))}
+
+    (deployed,) = (name for name in up(before) if "system" in name)
+    assert [up(after), up(after), up(before), up(after)] == [set()] * 4
+    # A run that was killed leaves the pool, and no record of its settings.
+    aws.state = {key: outputs for key, outputs in aws.state.items() if key[0] != "nodepools:index:Pool"}
+    assert up(after) == set()
+    aws.pools["system"]["revision"] = "2"
+    assert len(up(after) - {deployed}) == 1
+
+
+@pytest.mark.slow
+def test_no_edit_that_needs_a_new_pool_keeps_the_old_one():
+    def cluster(entry):
+        return Cluster("c", ClusterSpec(**entry), "test", "dev")
+
+    replacing = 0
+    for edit in EDITS:
+        before, after = cluster(edit.before), cluster(edit.after)
+        if edit.path.startswith("p.") and before.pools["p"].generation != after.pools["p"].generation:
+            for old, new in ((before, after), (after, before)):
+                pool, name = old.pools["p"], f"{old.pools['p'].cloud_name}-{old.owner}"
+                stored = {
+                    "nodepools:index:Pool": {"settings": pool_settings(pool)},
+                    pool.kind_definition.resource_type: {"id": "live"},
+                }
+                state = State({f"a::b::{t}::{name}": {"type": t, "outputs": o} for t, o in stored.items()})
+                assert with_deployed_generations(new, state).kept_generations == {}, edit.path
+                replacing += 1
+    assert replacing > 100
 
 
 def test_a_cluster_that_is_live_refuses_an_unknown_network(aws, monkeypatch):

@@ -65,7 +65,8 @@ class Pool:
 
     @cached_property
     def generation(self) -> str:
-        return generation.short_hash([self.cluster.owner, self.key, self._as_written.fixed_settings])
+        hashed = generation.short_hash([self.cluster.owner, self.key, self._as_written.fixed_settings])
+        return self.cluster.kept_generations.get(f"{self.key}/{hashed}", hashed)
 
     @property
     def fixed_by_outputs(self) -> list[str]:
@@ -191,6 +192,8 @@ class Cluster:
     stack: str
     as_written: "Cluster | None" = None
     """If a program gave Outputs, `spec` has their values, and this has `OUTPUT_MARK` in their places."""
+    kept_generations: dict[str, str] = field(default_factory=dict)
+    """The generation that a deployed pool keeps, by `<key>/<the generation that its settings hash to>`."""
 
     @property
     def cloud(self) -> "CloudDefinition":
