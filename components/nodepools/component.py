@@ -11,7 +11,7 @@ import pulumi_kubernetes as kubernetes
 from pulumi import Output, ResourceOptions
 from pydantic.alias_generators import to_camel
 
-from nodepools import clean_stop, engine, inputs, mending
+from nodepools import clean_stop, enforcement, engine, inputs, mending
 from nodepools.clouds.client import CloudClient
 from nodepools.clouds.late_size import is_deploying
 from nodepools.discovery import generations, names, refusals, report
@@ -41,7 +41,7 @@ _NOT_DEPLOYED = (
 
 
 def stop_on_errors(findings: Iterable[Finding], secrets: Secrets, *, part_way: bool = False) -> None:
-    """The system taint is the policy pack's to enforce, since it alone takes exemptions."""
+    """The system taint is left to the policies, since they alone take exemptions."""
     errors = [item for item in findings if item.severity == "error" and item.code != SYSTEM_TAINT_CODE]
     if errors and part_way:
         raise pulumi.RunError(secrets.redact("\n  - ".join(["the run stopped part-way:", *map(str, errors)])))
@@ -100,8 +100,9 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         spec = cluster.spec
         self._secrets = Secrets([*secrets, *given.secrets])
         self._identity = refusals.identity_to_record(cluster, self._state)
-        findings = given.findings()
+        findings = [item for item in given.findings() if item.code != SYSTEM_TAINT_CODE]
         stop_on_errors([*findings, *refusals.against_state(cluster, self._state)], self._secrets)
+        enforcement.check([cluster], opts)
 
         props = {
             "key": name,

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -56,6 +56,26 @@ class EngineProcess:
     @property
     def is_targeted(self) -> bool:
         return any(map(self._option, _TARGETING))
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether the program runs in the process of an Automation API caller."""
+        return bool(engine_flags.values(self.arguments, "client"))
+
+    @property
+    def policy_packs(self) -> dict[Path, Path | None]:
+        """The folder of each --policy-pack, with its --policy-pack-config."""
+        packs, configs = (
+            [Path(self.directory or "", item) for value in self._option(name) for item in value.split(",")]
+            for name in ("policy-pack", "policy-pack-config")
+        )
+        return {pack.resolve(): config for pack, config in zip_longest(packs, configs[: len(packs)])}
+
+    @property
+    def config_file(self) -> Path | None:
+        """What --config-file puts in place of the stack's own file."""
+        given = self._option("config-file")
+        return Path(self.directory or "", given[-1]) if given and given[-1] else None
 
     def replaces(self, urn: str) -> bool:
         """Whether --replace or --target-replace names it. `*` stands for text with no colon, `**` for any."""
@@ -124,17 +144,33 @@ def find(stack: str) -> EngineProcess | None:
         found = list(_candidates(stack))
         if len(found) != 1:
             return None
-        (engine,) = found
-        return EngineProcess(engine.cmdline()[1:], engine.environ(), engine.exe(), engine.cwd(), engine.pid)
+        return _describe(found[0])
     except (psutil.Error, OSError):
         return None
+
+
+def find_above() -> EngineProcess | None:
+    """For a policy pack, which the engine starts through a script or a language host."""
+    try:
+        parents = psutil.Process().parents()
+        return next((_describe(each) for each in parents if _program(each) == "pulumi"), None)
+    except (psutil.Error, OSError):
+        return None
+
+
+def _describe(engine: psutil.Process) -> EngineProcess:
+    return EngineProcess(engine.cmdline()[1:], engine.environ(), engine.exe(), engine.cwd(), engine.pid)
+
+
+def _program(process: psutil.Process) -> str:
+    return PurePath(next(iter(_command_line(process)), "")).stem
 
 
 def _candidates(stack: str) -> Iterator[psutil.Process]:
     this = psutil.Process()
     # The engine starts the language host, which starts the program.
     for child, parent in pairwise(this.parents()):
-        if PurePath(next(iter(_command_line(child)), "")).stem == "pulumi-language-python":
+        if _program(child) == "pulumi-language-python":
             yield parent
             break
     # For an inline program of the Automation API, this process starts the engine.

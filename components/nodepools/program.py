@@ -1,7 +1,6 @@
 """The whole Pulumi program: read the stack's config, build one component per cluster, export."""
 
 import gc
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 import pulumi
 
 import nodepools
-from nodepools import approval, clean_stop, engine, stack_refusals
+from nodepools import approval, clean_stop, enforcement, engine, stack_refusals
 from nodepools.component import NodePoolComponent, build, stop_on_errors
 from nodepools.discovery import names, refusals
 from nodepools.discovery.secrets import Secrets
@@ -18,7 +17,7 @@ from nodepools.discovery.state import State, stack_state
 from nodepools.handover.replacement.targets import PENDING_EDITS
 from nodepools.report import ALLOW_DISRUPTION, REPORT_DIR, disruption_allowed, nodes_to_replace
 from nodepools.spec import Finding, UserError, parse_clusters, stackfile
-from nodepools.spec.config_file import CLUSTERS, EXTENDS, NAMESPACE
+from nodepools.spec.config_file import CLUSTERS, EXTENDS
 from nodepools.spec.findings import KeyPath
 
 _SCRIPTS = ("preScript", "postScript", "bootstrapArgs")
@@ -29,8 +28,8 @@ def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComp
     # The SDKs make many objects that last until exit, so the default of 700 collects far too often.
     gc.set_threshold(100_000)
     project, stack = pulumi.get_project(), pulumi.get_stack()
-    key, raw = _config(project, CLUSTERS)
-    _, extends = _config(project, EXTENDS)
+    key, raw = stackfile.from_engine(pulumi.runtime.get_config, project, CLUSTERS)
+    _, extends = stackfile.from_engine(pulumi.runtime.get_config, project, EXTENDS)
     try:
         file = stackfile.path_of(Path(), stack)
         is_secret = pulumi.runtime.is_config_secret(key)
@@ -50,6 +49,7 @@ def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComp
         raise pulumi.RunError(str(error)) from None
     engine.end_quietly_on_interrupt()
     clean_stop.begin()
+    enforcement.check(clusters.values(), opts)
     state = stack_state()
     deployed = {key for type_ in names.CLUSTER_COMPONENTS.values() for key in state.all(type_)}
     if nodes_to_replace() and deployed - clusters.keys():  # A component checks only its own entry.
@@ -84,17 +84,6 @@ def _removed_entries(state: State, owners: set[str]) -> Iterator[Finding]:
         if report.preflight and not for_command:
             for item in report.preflight.blockers_in_force(allow_disruption=disruption_allowed()):
                 yield Finding("error", "refused", (report.key,), f"{item.reason}. {override}")
-
-
-def _config(project: str, name: str) -> tuple[str, Any]:
-    """A key without a prefix belongs to the project, whatever that is called."""
-    for key in (f"{NAMESPACE}:{name}", f"{project}:{name}"):
-        if (text := pulumi.runtime.get_config(key)) is not None:
-            try:
-                return key, json.loads(text)
-            except ValueError:
-                return key, text or None
-    return "", None
 
 
 def _secret_texts(raw: Any, paths: list[KeyPath]) -> Iterator[str]:

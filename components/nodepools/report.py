@@ -15,6 +15,8 @@ REPORT_DIR = "NODEPOOLS_REPORT_DIR"
 """With this variable set, each cluster writes its report to a JSON file in that folder."""
 ALLOW_DISRUPTION = "NODEPOOLS_ALLOW_DISRUPTION"
 """Set to `1` or `true`, it lets edits in place go on past their blockers, as `up --allow-disruption` does."""
+LOOK_ONLY = "NODEPOOLS_LOOK_ONLY"
+"""The command sets it for a preview that only reads the clouds, as for `status`. No policy stops that."""
 REPLACE_NODES = "NODEPOOLS_REPLACE_NODES"
 """`nodes replace` sets it to a JSON object with a cluster's key, and the names of that cluster's nodes."""
 

@@ -2,10 +2,13 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from pulumi_policy import (
+    EnforcementLevel,
     Policy,
     PolicyConfigSchema,
     PolicyResource,
@@ -18,17 +21,21 @@ from pulumi_policy import (
 from pulumi_policy.proxy import UnknownValueError
 from pydantic import ValidationError
 
-from nodepools.spec.policy_config import is_exempt
-from nodepools_policy.readers import component, read
+from nodepools.spec import Cluster
+from nodepools.spec.policy_config import PolicyConfig
+from nodepools.spec.policy_options import EXEMPTIONS, POLICIES, SYSTEM_TAINT_POLICY, is_exempt
+from nodepools_policy import server
+from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
-from nodepools_policy.rules import ADVISORY, NO_ROOM, RULES, Context, Rule, system_pool_taint
+from nodepools_policy.rules import NO_ROOM, RULES, Context, Rule, system_pool_taint
 from nodepools_policy.subjects import ControlPlane, Machines, NodePool, Subject, SystemPools
 from nodepools_policy.unknown import any_of
 
+_IN_STACK = "untainted-pool-in-stack"
 _FILLED = {"type": "string", "pattern": r"\S"}
 _EXEMPTIONS = {
-    "exemptions": {
+    EXEMPTIONS: {
         "type": "array",
         "items": {
             "type": "object",
@@ -57,26 +64,28 @@ def _unknown(error: UnknownValueError) -> str:
     )
 
 
+def _system_pools(options: Mapping[str, Any]) -> SystemPools:
+    return SystemPools(options["systemLabels"], options["systemNames"])
+
+
 class _Run:
     """What the pack has seen of one preview or update. A parent always comes before its children."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._system = SystemPools()
+        self._system = _system_pools(POLICIES[SYSTEM_TAINT_POLICY].defaults)
         self._subjects: dict[str, list[Subject]] = {}
         self._nodes: dict[NodePool, float] = {}
         self._eks_groups: set[str] = set()
         self._faults: set[tuple[str, str]] = set()
 
     def validate(self, rule: Rule, args: ResourceValidationArgs, report: ReportViolation) -> None:
-        defaults = {key: schema["default"] for key, schema in rule.options.items() if "default" in schema}
-        config = {**defaults, **args.get_config()}
+        config = {**POLICIES[rule.name].defaults, **args.get_config()}
         with self._lock:
             if rule is system_pool_taint:
                 # Config is per policy. This one runs first, and tells the others what a system pool is.
-                self._system = SystemPools(config["systemLabels"], config["systemNames"])
-            ours = _is_ours(args.urn)
-            if ours and not rule.core:
+                self._system = _system_pools(config)
+            if _is_ours(args.urn) and not rule.core:
                 return
             try:
                 subjects = self._read(args)
@@ -85,13 +94,20 @@ class _Run:
                     why = _unknown(error) if isinstance(error, UnknownValueError) else _UNREADABLE
                     report(f'Resource "{args.name}" {why}', None)
                 return
-            for subject in subjects:
-                if not isinstance(subject, rule.about) or (ours and self._known_fault(rule, subject)):
-                    continue
-                fault = self._check(rule, subject, Context(config, self._system, self._nodes))
-                if fault and not is_exempt(config, subject.name, args.urn):
-                    title = str(subject)
-                    report(f"{title[0].upper()}{title[1:]} {fault}", None)
+            for message in self.faults(rule, subjects, config, args.urn):
+                report(message, None)
+
+    def faults(
+        self, rule: Rule, subjects: Iterable[Subject], config: Mapping[str, Any], urn: str
+    ) -> Iterator[str]:
+        """What a rule finds in the subjects of one resource, less what is exempt."""
+        for subject in subjects:
+            if not isinstance(subject, rule.about) or (_is_ours(urn) and self._known_fault(rule, subject)):
+                continue
+            fault = self._check(rule, subject, Context(config, self._system, self._nodes))
+            if fault and not is_exempt(config, subject.name, urn):
+                title = str(subject)
+                yield f"{title[0].upper()}{title[1:]} {fault}"
 
     def _read(self, args: ResourceValidationArgs) -> list[Subject]:
         if args.urn not in self._subjects:
@@ -168,25 +184,44 @@ def _whole(resource: PolicyResource) -> PolicyResource:
     return parent if parent and parent.resource_type == pulumi_eks.CLUSTER else resource
 
 
+class Judge:
+    """The same rules without the engine, for the program's own clusters. Make one for each run."""
+
+    def __init__(self, config: PolicyConfig) -> None:
+        self._config, self._run = config, _Run()
+
+    def violations(self, cluster: Cluster, urn: str) -> Iterator[tuple[str, str, str]]:
+        """The policy, level and message of each."""
+        subjects = configured(cluster)
+        for rule in RULES:
+            if (level := self._config.level(rule.name)) != "disabled":
+                for message in self._run.faults(rule, subjects, self._config.options(rule.name), urn):
+                    yield rule.name, level, message
+
+
+def _declared(name: str) -> tuple[EnforcementLevel, PolicyConfigSchema]:
+    options = {key: dict(option.kind.schema) for key, option in POLICIES[name].options.items()}
+    return EnforcementLevel(POLICIES[name].level), PolicyConfigSchema(options | _EXEMPTIONS)
+
+
 def policies() -> list[Policy]:
-    """The policies of one pack. They share what they have seen, so make a new list for each run."""
+    """The policies of one pack. They share what they have seen, so make a new list for each run.
+
+    The `PolicyPack` that is made next starts from the stack's policy file, for these and for any others.
+    """
+    server.install()
     run = _Run()
     return [
         *(
             ResourceValidationPolicy(
-                rule.name,
-                rule.description,
-                partial(run.validate, rule),
-                rule.level,
-                PolicyConfigSchema(rule.options | _EXEMPTIONS),
+                rule.name, rule.description, partial(run.validate, rule), *_declared(rule.name)
             )
             for rule in RULES
         ),
         StackValidationPolicy(
-            "untainted-pool-in-stack",
+            _IN_STACK,
             "Pods without tolerations have nowhere to run, in a cluster that another component makes.",
             run.validate_stack,
-            ADVISORY,
-            PolicyConfigSchema(_EXEMPTIONS),
+            *_declared(_IN_STACK),
         ),
     ]

@@ -1,27 +1,24 @@
 """The rules. Each takes one subject and says what is wrong with it, or nothing.
 
+`nodepools.spec.policy_options` has each rule's default level and its options, under the rule's name.
 CrossGuard starts each message with the rule's docstring, so that states the fault, not what is wanted.
 Secrets reach a policy pack in clear, so a message never repeats a value of the resource, only its name.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
-
-from pulumi_policy import EnforcementLevel
 
 from nodepools import clouds
 from nodepools.spec import catalog
+from nodepools.spec.policy_options import matches
 from nodepools.spec.rules.system import keeps_off_system_pods
 from nodepools.spec.taints import SYSTEM_KEY, isolates_system_pods
 from nodepools_policy.readers.component import ConfiguredCluster
-from nodepools_policy.subjects import ControlPlane, Machines, NodePool, Subject, SystemPools, matches
+from nodepools_policy.subjects import ControlPlane, Machines, NodePool, Subject, SystemPools
 from nodepools_policy.unknown import all_of
 
-MANDATORY, ADVISORY = EnforcementLevel.MANDATORY, EnforcementLevel.ADVISORY
 NO_ROOM = "has no pool for pods that tolerate no taint. Add a Linux pool without taints."
-_TEXTS = {"type": "array", "items": {"type": "string"}}
-_COUNT = {"type": "integer", "minimum": 0}
 S = TypeVar("S", bound=Subject)
 
 
@@ -39,10 +36,8 @@ class Context:
 class Rule:
     name: str
     description: str
-    level: EnforcementLevel
     about: type[Subject]
     check: Callable[[Any, Context], str | None]
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)
     core: bool = False
     """Also held against the resources beneath our components, which a transformation may have changed."""
 
@@ -50,12 +45,10 @@ class Rule:
 RULES: list[Rule] = []
 
 
-def _rule(
-    about: type[S], level: EnforcementLevel, core: bool = False, **options: dict[str, Any]
-) -> Callable[[Callable[[S, Context], str | None]], Rule]:
+def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, Context], str | None]], Rule]:
     def register(check: Callable[[S, Context], str | None]) -> Rule:
         name = check.__name__.replace("_", "-")
-        RULES.append(Rule(name, check.__doc__ or name, level, about, check, options, core))
+        RULES.append(Rule(name, check.__doc__ or name, about, check, core))
         return RULES[-1]
 
     return register
@@ -65,17 +58,7 @@ def _system_pool_with(fault: Callable[[], object], pool: NodePool, context: Cont
     return all_of(lambda: pool.is_system(context.system), fault)
 
 
-@_rule(
-    NodePool,
-    MANDATORY,
-    core=True,
-    systemLabels={
-        "type": "object",
-        "additionalProperties": {"type": "string"},
-        "default": SystemPools().labels,
-    },
-    systemNames={**_TEXTS, "default": list(SystemPools().names)},
-)
+@_rule(NodePool, core=True)
 def system_pool_taint(pool: NodePool, context: Context) -> str | None:
     """A system pool lacks the CriticalAddonsOnly taint."""
     if _system_pool_with(lambda: not isolates_system_pods(pool.taints()), pool, context):
@@ -83,7 +66,7 @@ def system_pool_taint(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, MANDATORY, core=True)
+@_rule(NodePool, core=True)
 def system_pool_not_spot(pool: NodePool, context: Context) -> str | None:
     """A system pool runs on machines that the cloud can take back."""
     if _system_pool_with(pool.spot, pool, context):
@@ -91,7 +74,7 @@ def system_pool_not_spot(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, MANDATORY, core=True)
+@_rule(NodePool, core=True)
 def system_pool_linux(pool: NodePool, context: Context) -> str | None:
     """A system pool does not run Linux, which the cluster's own pods need."""
     if _system_pool_with(pool.windows, pool, context):
@@ -99,7 +82,7 @@ def system_pool_linux(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, ADVISORY)
+@_rule(NodePool)
 def system_pool_other_taints(pool: NodePool, context: Context) -> str | None:
     """A system pool has a second taint that keeps the cluster's own pods off."""
 
@@ -111,7 +94,7 @@ def system_pool_other_taints(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, ADVISORY, minNodes={**_COUNT, "default": 2})
+@_rule(NodePool)
 def system_pool_size(pool: NodePool, context: Context) -> str | None:
     """A system pool has too few nodes, or too small ones."""
     least = context.config["minNodes"]
@@ -130,7 +113,7 @@ def system_pool_size(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, ADVISORY, minZones={**_COUNT, "default": 2})
+@_rule(NodePool)
 def system_pool_zones(pool: NodePool, context: Context) -> str | None:
     """A system pool is in too few zones."""
     least = context.config["minZones"]
@@ -139,14 +122,14 @@ def system_pool_zones(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(ConfiguredCluster, ADVISORY)
+@_rule(ConfiguredCluster)
 def untainted_pool(cluster: ConfiguredCluster, context: Context) -> str | None:
     """Pods without tolerations have nowhere to run."""
     has_room = cluster.has_other_compute() or any(pool.takes_any_pod() for pool in cluster.pools)
     return None if has_room else NO_ROOM
 
 
-@_rule(NodePool, ADVISORY)
+@_rule(NodePool)
 def gpu_pool_taint(pool: NodePool, context: Context) -> str | None:
     """A GPU pool is untainted, so other pods can keep it running."""
     if all_of(pool.gpu, lambda: not any(taint.hard for taint in pool.taints())):
@@ -154,21 +137,21 @@ def gpu_pool_taint(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, MANDATORY, keys={**_TEXTS, "default": []})
+@_rule(NodePool)
 def required_labels(pool: NodePool, context: Context) -> str | None:
     """A pool lacks a required Kubernetes label."""
     missing = [key for key in context.config["keys"] if key not in set(pool.labels())]
     return f"lacks the labels {', '.join(missing)}. {pool.fix('labels')}" if missing else None
 
 
-@_rule(NodePool, MANDATORY, keys={**_TEXTS, "default": []})
+@_rule(NodePool)
 def required_tags(pool: NodePool, context: Context) -> str | None:
     """A pool lacks a required cloud tag."""
     missing = [key for key in context.config["keys"] if key not in pool.tag_keys()]
     return f"lacks the tags {', '.join(missing)}. {pool.fix('tags')}" if missing else None
 
 
-@_rule(Machines, MANDATORY, sizes={**_TEXTS, "default": []})
+@_rule(Machines)
 def allowed_sizes(machines: Machines, context: Context) -> str | None:
     """Nodes are of a size that is not allowed."""
     allowed = context.config["sizes"]
@@ -177,7 +160,7 @@ def allowed_sizes(machines: Machines, context: Context) -> str | None:
     return None
 
 
-@_rule(ControlPlane, MANDATORY, regions={**_TEXTS, "default": []})
+@_rule(ControlPlane)
 def allowed_regions(cluster: ControlPlane, context: Context) -> str | None:
     """A cluster is outside the allowed regions."""
     allowed = context.config["regions"]
@@ -186,10 +169,10 @@ def allowed_regions(cluster: ControlPlane, context: Context) -> str | None:
     return None
 
 
-@_rule(NodePool, MANDATORY, maxNodesPerPool=_COUNT, maxNodes=_COUNT)
+@_rule(NodePool)
 def node_ceiling(pool: NodePool, context: Context) -> str | None:
     """A pool can grow past the node ceiling."""
-    each, total = context.config.get("maxNodesPerPool"), context.config.get("maxNodes")
+    each, total = context.config["maxNodesPerPool"], context.config["maxNodes"]
     if each is not None and pool.max_nodes() > each:
         return f"can grow past {each:g} nodes. {pool.fix('nodes')}"
     if total is not None:
@@ -200,13 +183,13 @@ def node_ceiling(pool: NodePool, context: Context) -> str | None:
     return None
 
 
-@_rule(Machines, ADVISORY)
+@_rule(Machines)
 def imdsv2(machines: Machines, context: Context) -> str | None:
     """AWS nodes do not require IMDSv2."""
     return f"allows IMDSv1. {machines.fix('imds')}" if machines.imdsv1() else None
 
 
-@_rule(Machines, ADVISORY, azureHostEncryption={"type": "boolean", "default": False})
+@_rule(Machines)
 def encrypted_disks(machines: Machines, context: Context) -> str | None:
     """Node disks may be unencrypted."""
     if machines.unencrypted(on_host=context.config["azureHostEncryption"]):
@@ -214,19 +197,19 @@ def encrypted_disks(machines: Machines, context: Context) -> str | None:
     return None
 
 
-@_rule(Machines, ADVISORY)
+@_rule(Machines)
 def no_public_node_ips(machines: Machines, context: Context) -> str | None:
     """Nodes have public addresses."""
     return f"gives its nodes public addresses. {machines.fix('public-ip')}" if machines.public_ip() else None
 
 
-@_rule(Subject, ADVISORY)
+@_rule(Subject)
 def no_open_ssh(subject: Subject, context: Context) -> str | None:
     """SSH or RDP is open to the internet."""
     return f"opens SSH or RDP to every address. {subject.fix('ssh')}" if subject.open_ssh() else None
 
 
-@_rule(ControlPlane, ADVISORY)
+@_rule(ControlPlane)
 def restricted_api_endpoint(cluster: ControlPlane, context: Context) -> str | None:
     """The API server is open to the internet."""
     if cluster.open_endpoint():

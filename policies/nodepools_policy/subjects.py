@@ -5,8 +5,7 @@ Answers are worked out when a rule asks, so an unknown value troubles only the r
 
 import ipaddress
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,14 +13,11 @@ from pulumi_policy.proxy import UnknownValueError
 from pydantic import ValidationError
 
 from nodepools.spec import Taint, catalog
+from nodepools.spec.policy_options import matches
 from nodepools.spec.resolved import ROLE_LABEL
 from nodepools_policy.unknown import any_of
 
 Props = Mapping[str, Any]
-
-
-def matches(text: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in patterns)
 
 
 def is_everyone(cidrs: Iterable[str]) -> bool:
@@ -57,8 +53,8 @@ def read_taints(items: Iterable[str | Props]) -> list[Taint]:
 class SystemPools:
     """How a system pool is recognised where the cloud has no such notion."""
 
-    labels: Mapping[str, str] = field(default_factory=lambda: {"role": "system"})
-    names: Sequence[str] = ("system", "system-*", "*-system")
+    labels: Mapping[str, str]
+    names: Sequence[str]
 
 
 class Subject:

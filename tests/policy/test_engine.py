@@ -94,4 +94,4 @@ def test_an_exemption_needs_a_reason(preview):
         "digitalocean", config={"system-pool-taint": {"exemptions": [{"resource": "core"}]}}
     )
     assert status != 0
-    assert "reason is required" in output
+    assert "config.json:1: system-pool-taint.exemptions[0]: write each exemption as" in output

@@ -25,7 +25,7 @@ def run(capsys):
 
 
 def spoil(changes):
-    Path("Pulumi.prod.yaml").write_text(stack_text({"c": cluster("azure", changes)}))
+    Path("Pulumi.test.yaml").write_text(stack_text({"c": cluster("azure", changes)}))
 
 
 def test_warnings_fail_only_when_strict(run):
@@ -37,7 +37,7 @@ def test_text_shows_the_source_line_of_every_stack(run):
     status, out = run("validate")
     assert status == 1
     assert out.splitlines()[2:] == [
-        "Pulumi.prod.yaml:16: error[out-of-range] clusters.c.pools.app.maxPods: "
+        "Pulumi.test.yaml:16: error[out-of-range] clusters.c.pools.app.maxPods: "
         "300 is out of range; use 10 to 250",
         "    16 | maxPods: 300",
         "1 error, 1 warning in 2 files",
@@ -46,12 +46,12 @@ def test_text_shows_the_source_line_of_every_stack(run):
 
 def test_json_is_one_document(run):
     spoil("app.maxPods: 300")
-    assert json.loads(run("validate", "Pulumi.prod.yaml", "--format", "json")[1]) == {
+    assert json.loads(run("validate", "Pulumi.test.yaml", "--format", "json")[1]) == {
         "findings": [
             {
                 "severity": "error",
                 "code": "out-of-range",
-                "file": "Pulumi.prod.yaml",
+                "file": "Pulumi.test.yaml",
                 "line": 16,
                 "path": "clusters.c.pools.app.maxPods",
                 "message": "300 is out of range; use 10 to 250",
@@ -62,8 +62,8 @@ def test_json_is_one_document(run):
 
 def test_a_key_cannot_start_a_github_command(run):
     spoil('app: {"100%\\n::notice::\\e[31m": 1}')
-    annotation, _summary = run("validate", "Pulumi.prod.yaml", "--format", "github")[1].splitlines()
-    assert annotation.startswith("::error file=Pulumi.prod.yaml,line=16,title=unknown-key::")
+    annotation, _summary = run("validate", "Pulumi.test.yaml", "--format", "github")[1].splitlines()
+    assert annotation.startswith("::error file=Pulumi.test.yaml,line=16,title=unknown-key::")
     assert r"100%25\n::notice::\x1b[31m" in annotation
 
 

@@ -152,10 +152,10 @@ def test_a_shared_file_reads_the_same_from_windows(encoding):
 
 
 def test_validate_checks_a_shared_file_through_its_stacks(capsys):
-    write("Pulumi.prod.yaml", STACK)
+    write("Pulumi.test.yaml", STACK)
     assert validate(capsys, "shared/base.yaml") == []
     write("shared/base.yaml", BASE.replace("count: 2", "cout: 2"))
-    expected = [("shared/base.yaml", 11, 'unknown key "cout"; did you mean count? (for dev, prod)')]
+    expected = [("shared/base.yaml", 11, 'unknown key "cout"; did you mean count? (for dev, test)')]
     assert validate(capsys, "shared/base.yaml") == validate(capsys) == expected
 
 

@@ -109,9 +109,9 @@ def test_the_project_gives_its_name_and_default_clusters(write):
     )
     (finding,) = stackfile.load(write("config: {}")).findings
     assert (finding.file, finding.line) == (project, 12)
-    loaded = stackfile.load(write(STACK.replace("nodepools:", "infra:"), "Pulumi.prod.yaml"))
-    assert (loaded.project, loaded.stack, loaded.findings) == ("infra", "prod", [])
-    assert loaded.clusters["web"].name == "web-prod"
+    loaded = stackfile.load(write(STACK.replace("nodepools:", "infra:"), "Pulumi.test.yaml"))
+    assert (loaded.project, loaded.stack, loaded.findings) == ("infra", "test", [])
+    assert loaded.clusters["web"].name == "web-test"
 
 
 @pytest.mark.parametrize(

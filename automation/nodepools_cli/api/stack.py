@@ -17,7 +17,14 @@ from pulumi import automation
 from nodepools import approval, engine
 from nodepools.handover.replacement.targets import PENDING_EDITS
 from nodepools.progress import SEND_PROGRESS, Progress
-from nodepools.report import ALLOW_DISRUPTION, REPLACE_NODES, REPORT_DIR, ClusterReport, load_reports
+from nodepools.report import (
+    ALLOW_DISRUPTION,
+    LOOK_ONLY,
+    REPLACE_NODES,
+    REPORT_DIR,
+    ClusterReport,
+    load_reports,
+)
 from nodepools.spec import UserError, catalog, policy_config, stackfile
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
@@ -52,6 +59,7 @@ _ENVIRONMENT = {
     ALLOW_DISRUPTION: "",
     approval.APPROVED_CONFIG: "",
     CHECK_OUTDATED: "",
+    LOOK_ONLY: "",
     REPLACE_NODES: "",
 }
 
@@ -141,6 +149,8 @@ class Stack:
                     plan.warnings += [f"workloads on {item.name}: {caveat}" for caveat in report.caveats]
         plan.warnings[:0] = recovered
         self._with_policy_file(plan)
+        # A pack that cannot be loaded stops the engine before its first step.
+        plan.policies_ran = bool(policies) and bool(run.events.steps or plan.violations or not run.error)
         plan.allow_disruption, plan.refresh = allow_disruption, refresh
         plan._basis = basis.Basis(files, run.config_digest)
         if run.error and (run.events.errors or plan.preview_ok):
@@ -231,11 +241,10 @@ class Stack:
         names = list(dict.fromkeys(name.removeprefix("node/") for name in given))
         if not names or "" in names:
             raise UserError("give the name of each node to replace; `nodepools nodes` lists them")
-        self._check(policies=True)
+        self._check()
         state = self._settled_state()
         key = self._one_of(state.clusters(), cluster)
-        with self._policies() as policies:
-            run = self._preview(env={REPLACE_NODES: json.dumps({key: names})}, **policies).check()
+        run = self._preview(env={REPLACE_NODES: json.dumps({key: names})}).check()
         with catalog.of_project(self.folder):
             plan = plan_builder.build(self.name, run.events, run.reports, state.retained)
         report = next((item for item in run.reports if item.key == key and item.replacement), None)
@@ -252,14 +261,13 @@ class Stack:
         self._settled_state()
         if refusal := replacement.refusal():
             raise UserError(refusal)
-        with signals.deferred(), self._policies() as policies:
+        with signals.deferred():
             run = self._run(
                 self._stack.up,
                 self._following(replacement),
                 env={REPLACE_NODES: json.dumps({replacement.cluster: replacement.nodes})},
                 parallel=_PARALLEL,
                 show_secrets=False,
-                **policies,
             )
             if run.error:
                 raise UserError("\n".join([run.error, *self._release_nodes(run)]))
@@ -413,11 +421,10 @@ class Stack:
 
     def _check(self, *, policies: bool = False) -> None:
         """Quick checks before the engine starts. The system taint is left to any policy pack."""
-        self.config.raise_errors(
-            "no-clusters",
-            *([SYSTEM_TAINT_CODE] if policy_config.has_pack(self.folder) else []),
-            *([] if policies else [policy_config.ERROR_CODE]),
-        )
+        ignored = ["no-clusters"] if policies else ["no-clusters", policy_config.ERROR_CODE]
+        if not policies or policy_config.has_pack(self.folder):
+            ignored.append(SYSTEM_TAINT_CODE)
+        self.config.raise_errors(*ignored)
         for key, cluster in self.config.clusters.items():
             for program, page in cluster.cloud.required_programs.items():
                 if not shutil.which(program):
@@ -444,9 +451,6 @@ class Stack:
         config = self.config
         plan.policy_config = config.policy_config.name if config.policy_config else None
         broken = any(error.code == policy_config.ERROR_CODE for error in config.errors)
-        plan.policies_ran = policy_config.has_pack(self.folder) and not broken
-        if not (plan.policy_config or broken) and policy_config.looks_like_production(config.stack):
-            plan.warnings.insert(0, policy_config.production_warning(self.folder, config.stack))
         if not broken:
             plan.warnings[:0] = [
                 item.message for item in config.findings if item.code == policy_config.ERROR_CODE
@@ -481,7 +485,7 @@ class Stack:
     def _look(self, env: dict[str, str] | None = None) -> _Run:
         """The program reads the clouds with its providers' credentials, even in a preview that then fails."""
         self._check()
-        run = self._preview(env=env)
+        run = self._preview(env={LOOK_ONLY: "1", **(env or {})})
         return run if run.reports else run.check()
 
     def _saw_all(self, run: _Run) -> bool:

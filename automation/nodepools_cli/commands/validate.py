@@ -3,12 +3,15 @@
 import argparse
 import json
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from nodepools.spec import UserError, stackfile
+from nodepools.spec import UserError, exemptions, stackfile
 from nodepools.spec.hints import printable
 from nodepools.spec.located import FileError, Located
+from nodepools.spec.stackfile import StackFile
 from nodepools_cli import affected
 
 
@@ -27,11 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
 
 
+def _missed_exemptions(loaded: StackFile, load: Callable[[Path], StackFile]) -> Iterator[Located]:
+    """Stacks share policy files, so an exemption that misses this stack is tried on the project's others."""
+    file = loaded.policy_config.file if loaded.policy_config else None
+    if file and any(exemptions.near_misses(file, loaded.clusters.values())):
+        stacks = [loaded, *map(load, stackfile.project_stack_files(loaded.path.parent))]
+        if not any(stack.errors and not stack.clusters for stack in stacks):
+            yield from exemptions.near_misses(
+                file, [each for stack in stacks for each in stack.clusters.values()]
+            )
+
+
 def _findings(files: list[Path]) -> list[Located]:
     """Each finding once. One in a shared file names its stacks, as it may depend on their own settings."""
     stacks: dict[Located, list[str]] = {}
-    for loaded in map(stackfile.load, files):
-        for finding in loaded.findings:
+    load = cache(stackfile.load)
+    for loaded in map(load, files):
+        for finding in (*loaded.findings, *_missed_exemptions(loaded, load)):
             stacks.setdefault(finding, []).extend([loaded.stack] if finding.file in loaded.shared else [])
     return [
         replace(finding, message=f"{finding.message} (for {', '.join(dict.fromkeys(names))})")

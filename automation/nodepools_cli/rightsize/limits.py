@@ -1,15 +1,12 @@
 """What the stack's rules and policies allow a pool to become."""
 
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
-from typing import NamedTuple
-
-from pydantic import ConfigDict, ValidationError
+from typing import Any, NamedTuple
 
 from nodepools.scheduling.prediction import node_model
-from nodepools.spec import Cluster, Pool, PoolSpec, UserError, rules
-from nodepools.spec.fields import Model
+from nodepools.spec import Cluster, Pool, PoolSpec, rules
 from nodepools.spec.policy_config import PolicyConfig
+from nodepools.spec.policy_options import matches
 from nodepools.spec.rules.reporter import Reporter, RuleResult
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.rightsize.candidates import with_pools
@@ -21,29 +18,17 @@ class Minimum(NamedTuple):
     reason: str
 
 
-class _Options(Model):
-    """The options of the policies that judge a pool's size or count, with the pack's defaults."""
-
-    model_config = ConfigDict(extra="ignore")
-    min_nodes: int = 2
-    sizes: list[str] = []  # noqa: RUF012
-    max_nodes: int | None = None
-    max_nodes_per_pool: int | None = None
-
-
 class Limits:
     """An edit may bring no new error, warning or advisory, and must meet each mandatory policy."""
 
     def __init__(self, cluster: Cluster, stack: StackFile | None) -> None:
         self._cluster = cluster
-        self._policies = (stack and stack.policy_config) or PolicyConfig("")
+        self._policies = (stack and stack.policy_config) or PolicyConfig()
         others = [each for each in (stack.clusters.values() if stack else ()) if each.key != cluster.key]
         self._nodes_elsewhere = sum(pool.max for each in others for pool in each.pools.values())
         self._known = {(f.severity, f.code, f.path[1:]) for f in rules.check(cluster)}
         self._pools = dict(cluster.pools)
-        self._allowed_sizes = {
-            k: self._policy("allowed-sizes", "mandatory", p) for k, p in self._pools.items()
-        }
+        self._allowed_sizes = {k: self._policy("allowed-sizes", p) for k, p in self._pools.items()}
         self._pool_problems: dict[object, str | None] = {}
 
     def accept(self, key: str, spec: PoolSpec) -> None:
@@ -60,9 +45,9 @@ class Limits:
         found = [Minimum(1, "minimum", "a pool keeps at least one node")]
         if pool.spec.autoscale:
             found.append(Minimum(pool.min, "autoscale", f"autoscale.min is {pool.min}"))
-        elif pool.is_system and (policy := self._policy("system-pool-size", "advisory", pool)):
+        elif pool.is_system and (policy := self._policy("system-pool-size", pool)):
             mandatory, options = policy
-            least = options.min_nodes if mandatory else min(options.min_nodes, pool.min)
+            least = int(options["minNodes"] if mandatory else min(options["minNodes"], pool.min))
             found.append(Minimum(least, "policy", f"the policy system-pool-size asks for {least} nodes"))
         spanned = node_model(self._cluster).likely_zones(pool) if zonal else pool.spec.zones
         if zones := min(len(spanned), pool.max):
@@ -70,11 +55,13 @@ class Limits:
         return max(found, key=lambda each: each.nodes)
 
     def allows_sizes(self, pool: Pool, sizes: tuple[str, ...]) -> bool:
-        mandatory, options = self._allowed_sizes[pool.key] or (False, _Options())
+        if not (policy := self._allowed_sizes[pool.key]):
+            return True
+        mandatory, options = policy
         return (
-            not options.sizes
+            not options["sizes"]
             or (sizes == pool.sizes and not mandatory)
-            or all(any(fnmatchcase(size.lower(), each.lower()) for each in options.sizes) for size in sizes)
+            or all(matches(size, options["sizes"]) for size in sizes)
         )
 
     def problem(self, key: str, spec: PoolSpec) -> str | None:
@@ -93,25 +80,18 @@ class Limits:
         return next((f.message for f in findings if (f.severity, f.code, f.path) not in self._known), None)
 
     def _over_ceiling(self, pool: Pool, pools: Mapping[str, Pool]) -> str | None:
-        mandatory, options = self._policy("node-ceiling", "mandatory", pool) or (False, _Options())
+        if not (policy := self._policy("node-ceiling", pool)):
+            return None
+        mandatory, options = policy
         grows = pool.max > self._cluster.pools[pool.key].max
-        each, total = options.max_nodes_per_pool, options.max_nodes
+        each, total = options["maxNodesPerPool"], options["maxNodes"]
         if each is not None and pool.max > each and (grows or mandatory):
             return f"the policy node-ceiling allows a pool {each} nodes"
         if total is not None and grows and self._nodes_elsewhere + sum(p.max for p in pools.values()) > total:
             return f"the policy node-ceiling allows the stack {total} nodes"
         return None
 
-    def _policy(self, name: str, default: str, pool: Pool) -> tuple[bool, _Options] | None:
+    def _policy(self, name: str, pool: Pool) -> tuple[bool, Mapping[str, Any]] | None:
         """Whether the policy is mandatory for the pool, and its options. None if it does not apply."""
-        cluster = self._cluster
-        urn = f"urn:pulumi:{cluster.stack}::{cluster.project}::{cluster.cloud.component_type}::{cluster.key}"
-        entry = self._policies.policies.get(name)
-        try:
-            options = _Options.model_validate(entry if isinstance(entry, dict) else {})
-            level = self._policies.level(name, default, f"{cluster.key}/{pool.key}", urn)
-        except (ValidationError, TypeError, KeyError, AttributeError):
-            raise UserError(
-                f"{self._policies.name}: the options of {name} are malformed; see docs/policies.md"
-            ) from None
-        return None if level == "disabled" else (level != "advisory", options)
+        level = self._policies.level_for(name, f"{self._cluster.key}/{pool.key}", self._cluster)
+        return None if level == "disabled" else (level != "advisory", self._policies.options(name))

@@ -1,164 +1,197 @@
-"""Which file in `policies/` configures the policy pack for a stack, and what that file exempts."""
+"""Which file in `policies/` a stack gets, and what that file makes of each policy."""
 
-import json
+import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from nodepools.spec import files, policy_file, policy_pack
 from nodepools.spec.config_file import NAMESPACE, POLICY_CONFIG, Entry
 from nodepools.spec.findings import Finding
 from nodepools.spec.hints import did_you_mean, show
-from nodepools.spec.located import FileError, Located
+from nodepools.spec.located import FileError, Located, Source
+from nodepools.spec.policy_file import PolicyFile
+from nodepools.spec.policy_options import ALL, LEVEL, POLICIES, is_exempt
+from nodepools.spec.policy_pack import ERROR_CODE as ERROR_CODE
+from nodepools.spec.policy_pack import MANIFEST, OwnRules
+from nodepools.spec.resolved import Cluster
 
 FOLDER = "policies"
-ERROR_CODE = "policy-config"
-SYSTEM_TAINT_POLICY = "system-pool-taint"
-_LEVELS = ("mandatory", "remediate", "advisory", "disabled")
-_LIKELY_CAUSES = {
-    "```": "remove the Markdown fence",
-    "": "JSON has no comments, no comma after a last item, and only straight quotes and plain spaces",
-}
+_KEY = f"{NAMESPACE}:{POLICY_CONFIG}"
+_COPY_PACK = f"copy {FOLDER}/ from a project that `nodepools init` made"
+_PLACE = "(eu|us|uk|ca|ap|au|east|west|north|south|central)"
+_PRODUCTION = re.compile(rf"(?<!\bnon )(?<!\bnot )(?<!\bpre )\b({_PLACE}*prod(uction)?{_PLACE}*|prd|live)\b")
+_DEVELOPMENT = re.compile(r"\b(dev|development|test|testing|qa|sandbox)\b")
+_OTHER_ENDINGS = (".yaml", ".yml", ".jsonc", ".json5", ".json.txt", ".json.json")
 
 
 @dataclass(frozen=True)
 class PolicyConfig:
-    name: str
+    """With no arguments, each policy has its defaults."""
+
+    name: str = ""
     """The file's path from the project's folder."""
     policies: Mapping[str, Any] = field(default_factory=dict)
+    file: PolicyFile | None = None
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """From --policy-pack-config. Each of its entries takes the place of the file's."""
 
-    def level(self, policy: str, default: str, *names: str) -> str:
-        """How the pack enforces a policy on a resource that goes by these names."""
-        own, every = (_options(self.policies.get(key)) for key in (policy, "all"))
-        if is_exempt(own, *names):
-            return "disabled"
-        return str(own.get("enforcementLevel") or every.get("enforcementLevel") or default)
+    def chosen_level(self, policy: str) -> str | None:
+        """None where the policy keeps its default."""
+        for layer in (self.given, self.policies):
+            level = _entry(layer, policy).get(LEVEL) or _entry(layer, ALL).get(LEVEL)
+            if level or policy in layer:
+                return level
+        return None
+
+    def chosen_options(self, policy: str) -> dict[str, Any]:
+        entry = _entry(self.given if policy in self.given else self.policies, policy)
+        return {key: value for key, value in entry.items() if key != LEVEL}
+
+    def level(self, policy: str) -> str:
+        """Of one of our policies."""
+        return self.chosen_level(policy) or POLICIES[policy].level
+
+    def options(self, policy: str) -> dict[str, Any]:
+        """Of one of our policies, with its defaults."""
+        return POLICIES[policy].defaults | self.chosen_options(policy)
+
+    def level_for(self, policy: str, name: str, cluster: Cluster | None) -> str:
+        """The level for a cluster or one of its pools, by the name that an exemption gives it."""
+        urn = component_urn(cluster) if cluster else ""
+        return "disabled" if is_exempt(self.options(policy), name, urn) else self.level(policy)
 
 
-def _options(entry: Any) -> Mapping[str, Any]:
-    return {"enforcementLevel": entry} if isinstance(entry, str) else entry or {}
+def _entry(policies: Mapping[str, Any], policy: str) -> Mapping[str, Any]:
+    entry = policies.get(policy, {})
+    return {LEVEL: entry} if isinstance(entry, str) else entry
 
 
-def is_exempt(options: Mapping[str, Any], *names: str) -> bool:
-    """Whether one policy's `exemptions` cover any of these names."""
-    patterns = [exemption["resource"] for exemption in options.get("exemptions", ())]
-    return any(
-        name == pattern or fnmatchcase(name.lower(), pattern.lower())
-        for name in names
-        for pattern in patterns
-    )
+def component_urn(cluster: Cluster, parent: str = "") -> str:
+    """`parent` is the URN of the component's parent, if that is not the stack."""
+    types = [*parent.split("::")[2:3], cluster.cloud.component_type]
+    return f"urn:pulumi:{cluster.stack}::{cluster.project}::{'$'.join(types)}::{cluster.key}"
 
 
 def has_pack(project: Path) -> bool:
-    return (project / FOLDER / "PulumiPolicy.yaml").is_file()
+    return (project / FOLDER / MANIFEST).is_file()
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"PROD(?:UCTION)?(?![A-Z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)).lower()
 
 
 def looks_like_production(stack: str) -> bool:
-    """True of `prod-eu`, `euProd` and `prd2`; not of `nonprod`, `pre-prod` or `products`."""
-    words = " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", stack)).lower()
-    return bool(re.search(r"(?<!\bnon )(?<!\bpre )\b(prod|production|prd|live)\b", words))
+    """True of `prod-eu`, `euProd` and `prd2`; not of `nonprod`, `pre-prod` or `products`.
 
-
-def production_warning(project: Path, stack: str) -> str:
-    """For a stack that looks like production and has no policy file."""
-    start = f"the stack {stack} looks like production, but"
-    if not has_pack(project):
-        return f"{start} no policy runs; copy {FOLDER}/ from a project that `nodepools init` made"
-    fix = f"add {FOLDER}/{stack}.json"
-    if name := production_file(project):
-        fix = f"add `{NAMESPACE}:{POLICY_CONFIG}: {name}` to its config"
-    return f"{start} it has no policy file, so most policies only advise; {fix}"
-
-
-def inherited_choice(project: Path, stack: str, chosen: Entry) -> Iterator[Located]:
-    """Warns when a choice made for several stacks keeps a production stack from the production file."""
-    better = stack if stack in available(project) else production_file(project)
-    if better and looks_like_production(stack) and not looks_like_production(str(chosen.value)):
-        message = (
-            f"the stack {stack} looks like production, but inherits {show(chosen.value)} in place of "
-            f"{FOLDER}/{better}.json; set {NAMESPACE}:{POLICY_CONFIG} in its own file, to the one it needs"
-        )
-        yield chosen.locate(Finding("warning", ERROR_CODE, (), message))
-
-
-def production_file(project: Path) -> str | None:
-    return min(filter(looks_like_production, available(project)), key=len, default=None)
-
-
-def choose(project: Path, stack: str, chosen: Entry | None) -> PolicyConfig | None:
-    """The file that `nodepools:policyConfig` names, or else the stack's own, if any. Raises FileError."""
-    if chosen is None:
-        own = f"{FOLDER}/{stack}.json"
-        return _read(project, own) if has_pack(project) and (project / own).is_file() else None
-    if not has_pack(project):
-        message = (
-            f"there is no {FOLDER}/PulumiPolicy.yaml, so no policy would run; copy {FOLDER}/ from a project "
-            f"that `nodepools init` made, or remove {NAMESPACE}:{POLICY_CONFIG}"
-        )
-        raise FileError([chosen.error(ERROR_CODE, message)])
-    names = available(project)
-    name = chosen.value.removesuffix(".json") if isinstance(chosen.value, str) else chosen.value
-    if name not in names:
-        fix = did_you_mean(name, names) if names else "add one"
-        raise FileError([chosen.error(ERROR_CODE, f"{show(name)} names no .json file in {FOLDER}/; {fix}")])
-    return _read(project, f"{FOLDER}/{name}.json")
+    An organisation or a project in front of the name does not count.
+    """
+    return bool(_PRODUCTION.search(_words(stack.rpartition("/")[2])))
 
 
 def available(project: Path) -> list[str]:
     """The names that `nodepools:policyConfig` can have."""
-    return sorted(path.stem for path in (project / FOLDER).glob("*.json"))
+    return list(_json_files(project / FOLDER))
 
 
-def _read(project: Path, name: str) -> PolicyConfig:
-    path = project / name
-
-    def error(message: str, line: int = 1, *keys: str) -> FileError:
-        return FileError([Located("error", ERROR_CODE, keys, message, path, line, root=())])
-
-    try:
-        data = path.read_bytes()
-        policies = json.loads(data)
-    except OSError as failure:
-        raise error(f"cannot be read: {failure.strerror}; check the path") from None
-    except UnicodeError:
-        raise error("this is not UTF-8 text; save the file as UTF-8") from None
-    except json.JSONDecodeError as failure:
-        if not failure.doc.strip():
-            raise error(
-                "this file is empty; restore it, or write {} for each policy's default level"
-            ) from None
-        fix = next(fix for sign, fix in _LIKELY_CAUSES.items() if sign in failure.doc)
-        raise error(f"not JSON: {failure.msg} at column {failure.colno}; {fix}", failure.lineno) from None
-    except (ValueError, RecursionError):
-        raise error("a number is too long, or the values nest too deep; check the file") from None
-    if not isinstance(policies, dict):
-        raise error(f'{show(policies)} is not a map of policies; write one such as {{"imdsv2": "mandatory"}}')
-    for policy, entry in policies.items():
-        if problem := _problem(policy, entry):
-            raise error(problem, data.partition(json.dumps(policy).encode())[0].count(b"\n") + 1, policy)
-    return PolicyConfig(name, policies)
+def production_file(project: Path) -> str | None:
+    return _production_file(project / FOLDER)
 
 
-def _problem(policy: str, entry: Any) -> str | None:
-    """What is wrong with the parts that `validate` reads. The engine checks the other options."""
-    if not isinstance(entry, str | dict):
-        return f"{show(entry)} does not fit here; write a level, or a map of enforcementLevel and options"
-    options = _options(entry)
-    if (level := options.get("enforcementLevel", "advisory")) not in _LEVELS:
-        return f"{show(level)} is not a level; {did_you_mean(level, _LEVELS)}"
-    exemptions = options.get("exemptions", []) if policy in (SYSTEM_TAINT_POLICY, "all") else []
-    if not (isinstance(exemptions, list) and all(map(_is_exemption, exemptions))):
-        return (
-            'write exemptions as a list of {"resource": "cluster/pool", "reason": "why"}, with both filled in'
-        )
-    return None
+def _production_file(folder: Path) -> str | None:
+    return min(filter(looks_like_production, _json_files(folder)), key=len, default=None)
 
 
-def _is_exemption(item: Any) -> bool:
-    return (
-        isinstance(item, dict)
-        and item.keys() == {"resource", "reason"}
-        and all(isinstance(text, str) and text.strip() for text in item.values())
-    )
+def _listing(folder: Path) -> list[Path]:
+    return sorted(folder.iterdir()) if os.access(folder, os.R_OK) and folder.is_dir() else []
+
+
+def _json_files(folder: Path) -> dict[str, Path]:
+    return {path.stem: path for path in _listing(folder) if path.suffix.lower() == ".json"}
+
+
+def _own_file(folder: Path, stack: str) -> Path | None:
+    """In any letter case, so that a stack gets the same file on every file system."""
+    found = _json_files(folder)
+    alike = (path for name, path in found.items() if name.lower() == stack.lower())
+    return found.get(stack) or next(alike, None)
+
+
+def _error(path: Path, message: str) -> FileError:
+    return FileError([Located("error", ERROR_CODE, (), message, path, 1, root=())])
+
+
+def choose(
+    folder: Path, stack: str, chosen: Entry | None, own: OwnRules | None = None
+) -> PolicyConfig | None:
+    """The file in a pack's folder that `nodepools:policyConfig` names, or else the stack's own, if any.
+
+    Without `own`, the pack's further rules are read from its source. Raises FileError.
+    """
+    if not (folder / MANIFEST).is_file():
+        _check_no_pack_is_meant(folder, stack, chosen)
+        return None
+    own = own or policy_pack.read(folder).own
+    path = _named_file(folder, chosen) if chosen else _own_file(folder, stack)
+    if path is None:
+        for other in _listing(folder):
+            if other.name.lower() in (stack.lower() + ending for ending in _OTHER_ENDINGS):
+                raise _error(
+                    other, f"nothing reads this file; save it as JSON, in {folder.name}/{stack}.json"
+                )
+        return None
+    file = policy_file.read(path, own)
+    return PolicyConfig(f"{folder.name}/{path.name}", file.policies, file)
+
+
+def _named_file(folder: Path, chosen: Entry) -> Path:
+    found = _json_files(folder)
+    name = str(chosen.value).removesuffix(".json") if isinstance(chosen.value, str | int) else chosen.value
+    if isinstance(name, str) and name in found:
+        return found[name]
+    fix = did_you_mean(Path(str(name)).name, found) if found else "add one"
+    raise FileError([chosen.error(ERROR_CODE, f"{show(name)} names no .json file in {folder.name}/; {fix}")])
+
+
+def _check_no_pack_is_meant(folder: Path, stack: str, chosen: Entry | None) -> None:
+    """A folder of this name may hold something else, such as IAM policies."""
+    message = f"there is no {FOLDER}/{MANIFEST}, so no policy would run; {_COPY_PACK}"
+    if chosen:
+        raise FileError([chosen.error(ERROR_CODE, f"{message}, or remove {_KEY}")])
+    if policy_pack.read(folder).has_our_rules:
+        raise _error(folder / "__main__.py", message)
+    if (path := _own_file(folder, stack)) and path.is_file():
+        with suppress(OSError, files.TooLarge):
+            data = files.read_bytes(path, policy_file.MAX_BYTES)
+            if any(f'"{name}"'.encode() in data for name in POLICIES):
+                raise _error(path, message)
+
+
+def check_production(folder: Path, stack: str, source: Source, chosen: Entry | None) -> Iterator[Located]:
+    """A production stack needs a policy file, and one that was chosen with production in mind.
+
+    `source` is the stack's own file.
+    """
+    if not looks_like_production(stack):
+        return
+    start, own = f"the stack {stack} looks like production, but", _own_file(folder, stack)
+    better = own.stem if own else _production_file(folder)
+    if chosen is None and not (own and (folder / MANIFEST).is_file()):
+        if not (folder / MANIFEST).is_file():
+            fix = f"{_COPY_PACK}, and add `{_KEY}: prod` to its config"
+        elif better:
+            fix = f"add `{_KEY}: {better}` to its config"
+        else:
+            fix = f"add {folder.name}/{stack}.json, which may be {{}} for each policy's default level"
+        yield source.locate(Finding("error", ERROR_CODE, (), f"{start} it has no policy file; {fix}"), 1)
+    elif chosen and chosen.source is not source and not looks_like_production(name := str(chosen.value)):
+        for_development = bool(_DEVELOPMENT.search(_words(name)))
+        if better or for_development:
+            instead = f" in place of {folder.name}/{better}.json" if better else ""
+            message = (
+                f"{start} inherits {show(name)}{instead}; set {_KEY} in its own file, to the one it needs"
+            )
+            yield chosen.locate(Finding("error" if for_development else "warning", ERROR_CODE, (), message))

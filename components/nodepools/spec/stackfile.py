@@ -1,7 +1,8 @@
 """A stack file, read offline as Pulumi would read it, with each finding traced to its file and line."""
 
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from os.path import relpath
 from pathlib import Path
@@ -11,15 +12,21 @@ from nodepools.spec import catalog, config_file, policy_config
 from nodepools.spec.config_file import CLUSTERS, EXTENDS, NAMESPACE, POLICY_CONFIG, ConfigFile, Entry
 from nodepools.spec.extends import Layers, SharedFiles, strictly
 from nodepools.spec.findings import Finding, KeyPath
+from nodepools.spec.hints import misspelt, show
 from nodepools.spec.located import FileError, Located, Source
 from nodepools.spec.parse import parse_clusters
 from nodepools.spec.partial_validation import Secure, find
 from nodepools.spec.policy_config import PolicyConfig
+from nodepools.spec.policy_options import SYSTEM_TAINT_POLICY
+from nodepools.spec.policy_pack import OwnRules
 from nodepools.spec.resolved import Cluster
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.yaml_tree import Document, Node
 
 STACK_FILE = re.compile(r"Pulumi\.(.+)(?<!\.deploy)\.(ya?ml|json)")
+_LIKE_POLICY_CONFIG = re.compile(
+    r"polic(y|ies)[-_]?(file|pack|name|conf|config|configuration)?", re.IGNORECASE
+)
 
 
 @dataclass
@@ -48,11 +55,12 @@ class StackFile:
 class _Config:
     """The files that Pulumi reads for a stack: its own, and the project's."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, folder: Path | None = None) -> None:
         """Raises FileError."""
-        self.source, self.folder, self.project = source, project_dir(source.path), NAMESPACE
+        self.source, self.folder, self.project = source, folder or project_dir(source.path), NAMESPACE
         self.fallback = ConfigFile(source)
         project = _project_file(self.folder)
+        self.in_project = project is not None
         if project:
             name = project.document.root.get("name")
             self.project = name.value if name and isinstance(name.value, str) else NAMESPACE
@@ -91,6 +99,25 @@ class _Config:
         files = (self.own, *reversed(shared.files), self.fallback)
         entry = next((file.entries[POLICY_CONFIG] for file in files if POLICY_CONFIG in file.entries), None)
         return entry if entry and entry.value is not None else None
+
+    def policy_key_slips(self, shared: SharedFiles) -> Iterator[Located]:
+        """Keys that were meant to choose the policy file. They are errors, as the stack would get another."""
+        for file in (self.own, *shared.files, self.fallback):
+            for finding in file.findings:
+                if finding.code == "unknown-key" and misspelt(_key_name(finding.path[0]), [POLICY_CONFIG]):
+                    yield replace(finding, severity="error")
+            for key, line in file.other_keys.items():
+                if key.startswith(f"{NAMESPACE}:") and _LIKE_POLICY_CONFIG.fullmatch(_key_name(key)):
+                    message = f"nothing here reads {show(key)}; did you mean {NAMESPACE}:{POLICY_CONFIG}?"
+                    yield file.source.locate(Finding("error", "unknown-key", (key,), message), line)
+
+    def as_given(self, name: str, value: Any) -> Entry:
+        """A value from the engine, at the place where it is written, if it is."""
+        return replace(self.entry(name) or Entry(name, self.source, 1, Node(None, 1), None), value=value)
+
+
+def _key_name(key: str | int) -> str:
+    return str(key).rpartition(":")[2]
 
 
 def project_dir(path: Path) -> Path:
@@ -138,12 +165,8 @@ def _as_enforced(findings: list[Finding], stack_file: StackFile) -> Iterator[Fin
         level = "mandatory"
         if finding.code == SYSTEM_TAINT_CODE and stack_file.policy_config and finding.path[1] == "pools":
             key, _, pool, *_ = finding.path
-            names = [f"{key}/{pool}"]
-            if cluster := stack_file.clusters.get(str(key)):
-                names.append(
-                    f"urn:pulumi:{cluster.stack}::{cluster.project}::{cluster.cloud.component_type}::{key}"
-                )
-            level = stack_file.policy_config.level(policy_config.SYSTEM_TAINT_POLICY, level, *names)
+            cluster = stack_file.clusters.get(str(key))
+            level = stack_file.policy_config.level_for(SYSTEM_TAINT_POLICY, f"{key}/{pool}", cluster)
         if level != "disabled":
             yield replace(finding, severity="warning") if level == "advisory" else finding
 
@@ -158,12 +181,16 @@ def load(path: Path | str) -> StackFile:
         shared = config.shared(config.entry(EXTENDS))
         layers = config.layers(shared, config.entry(CLUSTERS))
         stack_file.project, stack_file.shared = config.project, shared.named
-        stack_file.findings = layers.findings
+        slips = {(slip.file, slip.path): slip for slip in config.policy_key_slips(shared)}
+        stack_file.findings = [item for item in layers.findings if (item.file, item.path) not in slips]
+        stack_file.findings += slips.values()
         try:
-            chosen = config.policy_entry(shared)
-            stack_file.policy_config = policy_config.choose(config.folder, stack_file.stack, chosen)
-            if chosen and chosen.source is not config.source:
-                stack_file.findings += policy_config.inherited_choice(config.folder, stack_file.stack, chosen)
+            chosen, pack = config.policy_entry(shared), config.folder / policy_config.FOLDER
+            stack_file.policy_config = policy_config.choose(pack, stack_file.stack, chosen)
+            if config.in_project and not (slips or shared.failures):
+                stack_file.findings += policy_config.check_production(
+                    pack, stack_file.stack, config.source, chosen
+                )
         except FileError as error:
             stack_file.findings += error.findings
         with catalog.of_project(config.folder):
@@ -186,13 +213,13 @@ def shared_files(path: Path) -> list[Path]:
     return config.shared(config.entry(EXTENDS)).named
 
 
-def _config_for_program(path: Path | str) -> _Config:
+def _config_for_program(path: Path | str, project: Path | None = None) -> _Config:
     """The engine has read its config already, perhaps from somewhere else, so there may be no such file."""
     try:
         source = config_file.read(Path(path))
     except FileError:
         source = Source(Path(path), Document(Node(None, 1), [], [], None))
-    return _Config(source)
+    return _Config(source, project)
 
 
 def _written_clusters(path: Path | str) -> Entry | None:
@@ -217,16 +244,59 @@ def lost_information(path: Path | str) -> list[Finding]:
 def extended(path: Path, clusters: Any, extends: Any) -> Layers:
     """The `clusters` that the engine gave the program, over the files in `extends`. Raises FileError."""
     config = _config_for_program(path)
-
-    def given(name: str, value: Any) -> Entry:
-        written = config.entry(name) or Entry(name, config.source, 1, Node(None, 1), None)
-        return replace(written, value=value)
-
-    layers = config.layers(config.shared(given(EXTENDS, extends)), given(CLUSTERS, clusters))
+    shared = config.shared(config.as_given(EXTENDS, extends))
+    layers = config.layers(shared, config.as_given(CLUSTERS, clusters))
     altered = [entry.locate(finding) for entry, finding in _altered(layers)]
     if (error := FileError([*layers.findings, *altered])).findings:
         raise error
     return layers
+
+
+def from_engine(config: Callable[[str], str | None], project: str, name: str) -> tuple[str, Any]:
+    """One of our keys in the config that the engine hands over, and its value.
+
+    A key without a prefix belongs to the project, whatever that is called.
+    """
+    for key in (f"{NAMESPACE}:{name}", f"{project}:{name}"):
+        if (text := config(key)) is not None:
+            try:
+                return key, json.loads(text)
+            except ValueError:
+                return key, text or None
+    return "", None
+
+
+def policies_for_run(
+    path: Path,
+    stack: str,
+    given: Callable[[str], tuple[str, Any]],
+    pack: Path,
+    *,
+    project: Path,
+    own: OwnRules | None,
+    needs_file: bool,
+) -> PolicyConfig:
+    """The stack's file in `pack`. Raises FileError.
+
+    `given` is `from_engine` for this run, whose config may differ from the stack file's, as with --config.
+    """
+    config = _config_for_program(path, project)
+    key, extends = given(EXTENDS)
+    shared = config.shared(config.as_given(EXTENDS, extends))
+    errors = list(config.policy_key_slips(shared))
+    if key.startswith(f"{NAMESPACE}:"):  # Another program may have a key of this name for its own ends.
+        errors += shared.failures
+    if errors:
+        raise FileError(errors)
+    chosen, written = config.policy_entry(shared), config.entry(POLICY_CONFIG)
+    _, name = given(POLICY_CONFIG)
+    if name is not None and not (written and str(written.value) == str(name)):
+        chosen = Entry(POLICY_CONFIG, config.source, 1, Node(None, 1), name)
+    found = policy_config.choose(pack, stack, chosen, own)
+    refusal = FileError(policy_config.check_production(pack, stack, config.source, chosen))
+    if needs_file and refusal.findings:
+        raise refusal
+    return found or PolicyConfig()
 
 
 def project_stack_files(directory: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """Our own cluster components. They carry their whole spec, so a violation stops every resource beneath."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from pulumi_policy import ResourceValidationArgs
@@ -117,18 +118,22 @@ def _plain(value: Any, path: KeyPath = ()) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def component_reader(cloud: str, kind: type[ConfiguredCluster] = ConfiguredCluster) -> dict[str, Reader]:
-    """The entry in a cloud's READERS for our component."""
+@dataclass(frozen=True)
+class ComponentReader:
+    kind: type[ConfiguredCluster]
 
-    def read(args: ResourceValidationArgs) -> list[Subject]:
+    def __call__(self, args: ResourceValidationArgs) -> list[Subject]:
         props = args.props
         spec = ClusterSpec.model_validate(
             {**_plain(props["spec"]), "name": props["name"], "owner": props["owner"]}
         )
         # Project and stack only feed the name and the owner, which are given.
-        cluster = kind(Cluster(props["key"], spec, project="", stack=""))
+        cluster = self.kind(Cluster(props["key"], spec, project="", stack=""))
         for pool in cluster.pools:
             pool.given_name = props.get("cloudNames", {}).get(pool.pool.key)
         return [cluster, *cluster.pools]
 
-    return {clouds.get(cloud).component_type: read}
+
+def component_reader(cloud: str, kind: type[ConfiguredCluster] = ConfiguredCluster) -> dict[str, Reader]:
+    """The entry in a cloud's READERS for our component."""
+    return {clouds.get(cloud).component_type: ComponentReader(kind)}

@@ -7,7 +7,7 @@ from nodepools.spec.rules.reporter import Reporter
 from nodepools.spec.taints import SYSTEM_KEY, SYSTEM_TAINT, Taint, isolates_system_pods
 
 SYSTEM_TAINT_CODE = "system-taint"
-"""An error for `validate` and the policy pack; the bare program only warns."""
+"""An error for `validate`. In a run, the policy system-pool-taint finds it instead."""
 
 
 def keeps_off_system_pods(taint: Taint) -> bool:

@@ -1,0 +1,179 @@
+"""Reads one policy file, and finds each slip in it. The engine would pass over most of them in silence."""
+
+import json
+import re
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from nodepools.spec import files
+from nodepools.spec.findings import Finding, KeyPath
+from nodepools.spec.hints import closest, did_you_mean, misspelt, show
+from nodepools.spec.located import FileError, Located
+from nodepools.spec.policy_options import ALL, EXEMPTIONS, LEVEL, LEVELS, POLICIES
+from nodepools.spec.policy_pack import ERROR_CODE, OwnRules
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 30
+_MAX_ERRORS = 100
+_TOO_DEEP = f"nested more than {MAX_DEPTH} deep; flatten it"
+_EXEMPTION = '{"resource": "cluster/pool", "reason": "why"}'
+_EXEMPTION_KEYS = ("resource", "reason")
+_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{},:\n]|[^\s\[\]{},:"]+')
+_LIKELY_CAUSES = {
+    "```": "remove the Markdown fence",
+    "": "JSON has no comments, no comma after a last item, and only straight quotes and plain spaces",
+}
+
+Problems = Iterator[tuple[KeyPath, str]]
+
+
+@dataclass
+class PolicyFile:
+    path: Path
+    policies: dict[str, Any] = field(default_factory=dict)
+    root: KeyPath = ()
+    """Where the policies are in the file."""
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def locate(self, finding: Finding) -> Located:
+        line = self.lines.get((*self.root, *finding.path), 1)
+        return Located(
+            finding.severity, finding.code, finding.path, finding.message, self.path, line, root=()
+        )
+
+    def error(self, message: str, line: int = 1, at: KeyPath = ()) -> FileError:
+        return FileError([Located("error", ERROR_CODE, at, message, self.path, line, root=())])
+
+
+def read(path: Path, own: OwnRules, *, for_engine: bool = False) -> PolicyFile:
+    """`for_engine` is a file given to --policy-pack-config, which has further forms. Raises FileError."""
+    file = PolicyFile(path)
+    text = _text(file)
+    content = _parse(file, text)
+    _find_lines(file, text)
+    if for_engine and isinstance(content, dict):
+        content.pop("environments", None)
+        if isinstance(content.get("version"), int | float):
+            file.root, content = ("policies",), content.get("policies") or {}
+    if not isinstance(content, dict):
+        example = '{"imdsv2": "mandatory"}'
+        raise file.error(f"{show(content)} is not a map of policies; write one such as {example}")
+    file.policies = content
+    problems = (problem for name, entry in content.items() for problem in _check_policy(name, entry, own))
+    if found := list(islice(problems, _MAX_ERRORS)):
+        raise FileError(file.locate(Finding("error", ERROR_CODE, at, message)) for at, message in found)
+    return file
+
+
+def _text(file: PolicyFile) -> str:
+    try:
+        if not stat.S_ISREG(file.path.stat().st_mode):  # Opening a pipe would wait for ever.
+            raise file.error("this is not a regular file; put the policy file in its place")
+        data = files.read_bytes(file.path, MAX_BYTES)
+        return data.decode(json.detect_encoding(data))
+    except OSError as failure:
+        raise file.error(f"cannot be read: {failure.strerror}; check the path") from None
+    except files.TooLarge as failure:
+        raise file.error(f"{failure}; exempt by pattern, with `*`") from None
+    except UnicodeError:
+        raise file.error("this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def _parse(file: PolicyFile, text: str) -> Any:
+    if not text.strip():
+        raise file.error("this file is empty; restore it, or write {} for each policy's default level")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as failure:
+        fix = next(fix for sign, fix in _LIKELY_CAUSES.items() if sign in text)
+        message = f"not JSON: {failure.msg} at column {failure.colno}; {fix}"
+        raise file.error(message, failure.lineno) from None
+    except RecursionError:
+        raise file.error(_TOO_DEEP) from None
+    except ValueError:
+        raise file.error("a number is too long; check the file") from None
+
+
+def _find_lines(file: PolicyFile, text: str) -> None:
+    """Note the line of each key and item of valid JSON. `json` keeps no lines, and drops a repeated key."""
+    path, line, previous = list[str | int](), 1, ""
+    for token in map(re.Match.group, _TOKEN.finditer(text)):
+        if token == "\n":
+            line += 1
+            continue
+        if token in ("]", "}"):
+            path.pop()
+        elif path and previous in ("[", "{", ","):
+            last = path[-1]
+            path[-1] = last + 1 if isinstance(last, int) else json.loads(token)
+            if first := file.lines.get(at := tuple(path)):
+                raise file.error(f"this key is already on line {first}; join them", line, at)
+            file.lines[at] = line
+        if token in ("[", "{"):
+            path.append(-1 if token == "[" else "")
+            if len(path) > MAX_DEPTH:
+                raise file.error(_TOO_DEEP, line)
+        previous = token
+
+
+def _check_policy(name: str, entry: Any, own: OwnRules) -> Problems:
+    known = (ALL, *POLICIES, *own.options)
+    if name not in known and name not in own.texts and (own.complete or misspelt(name, known)):
+        yield (name,), f"unknown policy {show(name)}; {did_you_mean(name, known)}"
+    elif isinstance(entry, str):
+        yield from _check_level((name,), entry)
+    elif isinstance(entry, dict):
+        for key, value in entry.items():
+            yield from _check_option(name, key, value, own)
+    else:
+        yield (name,), f"{show(entry)} does not fit here; write a level, or a map of {LEVEL} and options"
+
+
+def _check_level(at: KeyPath, level: Any) -> Problems:
+    if level not in LEVELS:
+        yield at, f"{show(level)} is not a level; {did_you_mean(level, LEVELS)}"
+
+
+def _check_option(name: str, key: str, value: Any, own: OwnRules) -> Problems:
+    at, ours = (name, key), POLICIES.get(name)
+    if key == LEVEL:
+        yield from _check_level(at, value)
+    elif name == ALL:
+        yield at, f"{ALL} takes only a level, as {LEVEL}; put options and exemptions under each policy"
+    elif ours is None:
+        if (keys := own.options.get(name)) is not None and key not in keys:
+            yield at, f"unknown option {show(key)}; {did_you_mean(key, (LEVEL, *keys))}"
+        elif keys is None and misspelt(key, [LEVEL]):
+            yield at, f"unknown option {show(key)}; did you mean {LEVEL}?"
+    elif key == EXEMPTIONS:
+        yield from _check_exemptions(at, value)
+    elif key not in ours.options:
+        yield at, f"unknown option {show(key)}; {_meant_option(key, (LEVEL, EXEMPTIONS, *ours.options))}"
+    elif not (kind := ours.options[key].kind).accepts(value):
+        yield at, f"{show(value)} does not fit here; write {kind.wanted}"
+
+
+def _meant_option(key: str, keys: tuple[str, ...]) -> str:
+    if owners := [name for name, policy in POLICIES.items() if key in policy.options]:
+        return f"move it under {' or '.join(owners)}, or use one of {', '.join(keys)}"
+    if closest(key, ("level", "enforcement", "severity")):
+        return f"did you mean {LEVEL}?"
+    return did_you_mean(key, keys)
+
+
+def _check_exemptions(at: KeyPath, exemptions: Any) -> Problems:
+    if not isinstance(exemptions, list):
+        yield at, f"{show(exemptions)} does not fit here; write a list of {_EXEMPTION}"
+        return
+    for index, item in enumerate(exemptions):
+        given = item if isinstance(item, dict) else {}
+        unknown = [key for key in given if key not in _EXEMPTION_KEYS]
+        for key in unknown:
+            yield (*at, index, key), f"unknown key {show(key)}; {did_you_mean(key, _EXEMPTION_KEYS)}"
+        texts = map(given.get, _EXEMPTION_KEYS)
+        if not (unknown or all(isinstance(text, str) and text.strip() for text in texts)):
+            yield (*at, index), f"write each exemption as {_EXEMPTION}, with both filled in"
