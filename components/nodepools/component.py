@@ -17,7 +17,7 @@ from nodepools.clouds.late_size import is_deploying
 from nodepools.discovery import generations, names, refusals, report
 from nodepools.discovery.changes import Changes, PoolChange, remember_first_sight
 from nodepools.discovery.live import LiveCluster
-from nodepools.discovery.secrets import Secrets
+from nodepools.discovery.secrets import Secrets, credentials_in_config
 from nodepools.discovery.state import stack_state
 from nodepools.handover import roll, verdict
 from nodepools.handover.replacement.step import Replacement
@@ -143,6 +143,11 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         self._made: list[pulumi.Resource] = []
         for finding in findings:
             self._warn(str(finding))
+        for key in credentials_in_config(cluster.cloud.cluster_type.partition(":")[0]):
+            self._warn(
+                f"Pulumi keeps `{key}` in the state, as it does every setting of a provider; give it in the "
+                "environment instead, and then rotate it"
+            )
         if _build:
             build([self])
 
@@ -180,6 +185,10 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
 
     def _to_hand_out(self, kubeconfig: Output[str]) -> Output[str]:
         """That kubeconfig, for others: without any credential that opens more than the cluster."""
+        return kubeconfig
+
+    def _to_store(self, kubeconfig: Output[str]) -> Output[str]:
+        """That kubeconfig, for the Kubernetes provider: without the account's credentials."""
         return kubeconfig
 
     @abstractmethod
@@ -348,7 +357,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         }
         self.kubernetes_provider = kubernetes.Provider(
             self._logical("kubernetes"),
-            kubeconfig=ours,
+            kubeconfig=self._to_store(ours),
             # Without it, new credentials would count as a new cluster and replace all that runs in it.
             cluster_identifier=cluster.owner,
             opts=self._options(depends_on=created_resources(before_addons)),

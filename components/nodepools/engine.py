@@ -142,7 +142,7 @@ def find_process() -> EngineProcess | None:
     return _processes[root]
 
 
-def _stack_name() -> str:
+def stack_name() -> str:
     # In Pulumi Cloud a bare name could be another organisation's. Old self-managed backends take no other.
     organization, stack = pulumi.get_organization(), pulumi.get_stack()
     return stack if organization == "organization" else f"{organization}/{pulumi.get_project()}/{stack}"
@@ -158,7 +158,7 @@ async def retained_on_delete() -> set[tuple[str, str]] | None:
         return None
     if root not in _exports:
         _exports[root] = asyncio.ensure_future(
-            asyncio.to_thread(process.export, _stack_name(), show_secrets=False)
+            asyncio.to_thread(process.export, stack_name(), show_secrets=False)
         )
     try:
         resources = await _exports[root]
@@ -173,7 +173,7 @@ async def read_stack_resources() -> dict[str, Any]:
     The engine's built-in function is tried first, because it needs no second process and no passphrase.
     Nothing in Pulumi uses that function any more, so `pulumi stack export` is the fallback.
     """
-    stack, process = _stack_name(), find_process() or EngineProcess()
+    stack, process = stack_name(), find_process() or EngineProcess()
     marker = pulumi.ComponentResource(MARKER_TYPE, "nodepools", {})
     preview = pulumi.runtime.is_dry_run()
     try:

@@ -13,6 +13,8 @@ from nodepools.upgrades.report import Change, Outdated, Upgrade
 
 REPORT_DIR = "NODEPOOLS_REPORT_DIR"
 """With this variable set, each cluster writes its report to a JSON file in that folder."""
+PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
+"""For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
 ALLOW_DISRUPTION = "NODEPOOLS_ALLOW_DISRUPTION"
 """Set to `1` or `true`, it lets edits in place go on past their blockers, as `up --allow-disruption` does."""
 LOOK_ONLY = "NODEPOOLS_LOOK_ONLY"

@@ -74,6 +74,14 @@ class Manifest(Kind):
         if "cluster" not in call.memo:
             plugin = user.get("exec", {})
             token = user.get("token") or kubelogin.token(plugin) or exec_token(plugin)
+            # No program is run for a cluster outside the sandbox.
+            if (
+                not token
+                and plugin.get("command") in ("sh", "doctl")
+                and uid
+                and call.store.find(cluster=uid)
+            ):
+                token = call.process.token(plugin)
             call.memo["cluster"] = Source(call.world).access(uid, token)
         if call.memo["cluster"] is not Access.ALLOWED:
             refused = call.memo["cluster"] is Access.REFUSED

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from nodepools_sandbox.errors import CloudError, SandboxError
+from nodepools_sandbox.exec_plugins import PluginProcess
 from nodepools_sandbox.faults import Faults, Target
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record, Store
@@ -142,6 +143,7 @@ class Call:
     account: str = ""
     region: str = ""
     waiting: Callable[[], bool] = lambda: True  # whether the client is still there
+    process: PluginProcess = field(default_factory=PluginProcess)  # the provider's
     memo: Props = field(default_factory=dict)
     afterwards: list[Callable[[], object]] = field(default_factory=list)
 

@@ -544,12 +544,12 @@ class Stack:
         """It is quicker without them, and the Automation API cannot leave them out."""
         with self._explained():
             if secrets:
-                return State(self._stack.export_stack())
+                return State(self._stack.export_stack(), self.folder)
             printed = self._command.run(
                 ["stack", "export", "--stack", self.name], str(self.folder), {}
             ).stdout
         export = json.loads(printed)
-        return State(automation.Deployment(export.get("version"), export.get("deployment")))
+        return State(automation.Deployment(export.get("version"), export.get("deployment")), self.folder)
 
     def _import(self, version: int | None, deployment: recovery.Deployment) -> None:
         with self._explained():

@@ -1,11 +1,13 @@
 """Reading a stack's exported state."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from pulumi import automation
 
 from nodepools.discovery import names
+from nodepools.report import PROJECT_DIR
 from nodepools.spec import UserError
 from nodepools_cli.api.events import resource_name, short_name
 
@@ -17,10 +19,20 @@ def _revealed(value: Any) -> str:
     return str(json.loads(value["plaintext"]) if isinstance(value, dict) else value)
 
 
+def _in_project(kubeconfig: str, folder: Path) -> str:
+    """Tell a plugin that reads the stack's config where that is."""
+    if PROJECT_DIR not in kubeconfig:
+        return kubeconfig
+    config = json.loads(kubeconfig)
+    config["users"][0]["user"]["exec"]["env"] = [{"name": PROJECT_DIR, "value": str(folder)}]
+    return json.dumps(config)
+
+
 class State:
     """One export. The kubeconfigs need one that has its secrets in the clear."""
 
-    def __init__(self, export: automation.Deployment) -> None:
+    def __init__(self, export: automation.Deployment, folder: Path) -> None:
+        self._folder = folder
         self.version = export.version
         self.deployment: dict[str, Any] = dict(export.deployment or {})
         self._resources: list[dict[str, Any]] = self.deployment.get("resources") or []
@@ -71,5 +83,5 @@ class State:
         name = names.logical("kubernetes", owner)
         for item in self._resources:
             if item["type"] == KUBERNETES_PROVIDER and resource_name(item["urn"]) == name:
-                return _revealed(item["inputs"]["kubeconfig"])
+                return _in_project(_revealed(item["inputs"]["kubeconfig"]), self._folder)
         raise UserError("the state holds no credentials for it")

@@ -7,7 +7,27 @@ import pulumi
 from pydantic.alias_generators import to_camel
 
 from nodepools import engine
+from nodepools.discovery.lookups import stack_settings
 from nodepools.report import ClusterReport
+
+_CREDENTIALS = (
+    "token",
+    "secretKey",
+    "spacesSecretKey",
+    "clientSecret",
+    "clientCertificatePassword",
+    "oidcToken",
+    "oidcRequestToken",
+)
+
+
+def credentials_in_config(package: str) -> list[str]:
+    """The keys in the stack's config that give this provider an account's credentials."""
+    found = list(stack_settings(package, _CREDENTIALS))
+    for key, value in stack_settings(package, ["assumeRoleWithWebIdentity"]).items():
+        if "webIdentityToken" in list(value):
+            found.append(key)
+    return [f"{package}:{key}" for key in found]
 
 
 class Secrets:

@@ -339,6 +339,7 @@ class KubernetesCluster(_Resource):
         _check_firewall(sent)
         super().change(call, record, props.omit(sent, "nodePool"))
         record.name, version = record.state["name"], record.state["version"]
+        self._renew_token(record)  # An update ends with a read.
         call.store.put(record)
         if version != before:
             refuse(version not in versions(call), f"validation error: invalid version slug {version}")

@@ -12,6 +12,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+from nodepools_sandbox.exec_plugins import PluginProcess
 from nodepools_sandbox.files import write
 from nodepools_sandbox.listener import Listener
 from nodepools_sandbox.world import World
@@ -65,7 +66,8 @@ class PluginHost(Listener):
         }
 
     def serve(self, connection: socket.socket) -> None:
-        package, _, engine = connection.makefile().readline().strip().partition(" ")
+        lines = connection.makefile()
+        package, _, engine = lines.readline().strip().partition(" ")
         if package not in self._versions:
             return
         # gRPC would log on every fork of this process. It loads late: most commands start no engine.
@@ -80,6 +82,7 @@ class PluginHost(Listener):
         provider = getattr(module, "PROVIDER", Provider)(
             self._world, module.TABLE, self._versions[package], partial(self._warn, engine)
         )
+        provider.process = PluginProcess(*json.loads(lines.readline()))
         with ThreadPoolExecutor(256) as workers:
             server = grpc.server(workers, options=[("grpc.max_receive_message_length", 400 << 20)])
             provider_pb2_grpc.add_ResourceProviderServicer_to_server(provider, server)

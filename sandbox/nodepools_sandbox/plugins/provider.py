@@ -13,6 +13,7 @@ from pulumi.runtime.proto import provider_pb2 as pb
 
 from nodepools_sandbox import props
 from nodepools_sandbox.errors import CloudError
+from nodepools_sandbox.exec_plugins import PluginProcess
 from nodepools_sandbox.faults import Target
 from nodepools_sandbox.kind import Diff, Kind, Table
 from nodepools_sandbox.props import Props
@@ -67,6 +68,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     def __init__(self, world: World, table: Table, version: str, warn: Callable[[str], None]) -> None:
         self.world, self.table, self.version, self._warn = world, table, version, warn
         self.config: Props = {}
+        self.process = PluginProcess()
 
     def Handshake(self, request: Any, context: Any) -> NoReturn:
         """Current engines ask, and then fall back to `Configure`. The base class would log a traceback."""
@@ -210,7 +212,9 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         partial: tuple[Kind, struct_pb2.Struct] | None = None,
     ) -> T:
         """Do `work` as the configured caller, with the real provider's retries and wording."""
-        call = Call(self.world, self.table.cloud, config=self.config, waiting=context.is_active)
+        call = Call(
+            self.world, self.table.cloud, config=self.config, waiting=context.is_active, process=self.process
+        )
         call.region = subject.get("region", "")
         for attempt in count():
             try:

@@ -3,6 +3,7 @@
 It runs as a bare script, to start quickly, and ends with the engine or the sandbox, whichever goes first.
 """
 
+import json
 import os
 import signal
 import socket
@@ -14,6 +15,7 @@ def main() -> None:
     with socket.create_connection(("127.0.0.1", int(os.environ["NODEPOOLS_SANDBOX_PORT"]))) as sandbox:
         # The package comes first. The engine adds its flags, and its own address last.
         sandbox.sendall(f"{sys.argv[1]} {''.join(sys.argv[2:][-1:])}\n".encode())
+        sandbox.sendall(f"{json.dumps([os.path.realpath(os.curdir), dict(os.environ)])}\n".encode())
         print(sandbox.makefile().readline(), end="", flush=True)
         sandbox.settimeout(0.2)
         while os.getppid() == engine:

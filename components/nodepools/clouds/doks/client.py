@@ -13,7 +13,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from nodepools.clouds.client import CloudClient
-from nodepools.clouds.doks import autoscaler, firewall
+from nodepools.clouds.doks import autoscaler, firewall, sign_in
 from nodepools.clouds.doks.settings import DigitalOceanPool
 from nodepools.discovery import names
 from nodepools.discovery.live import CLOSED, LiveCluster, LivePool, is_closed, tag_map, taint_list
@@ -65,6 +65,8 @@ class DoksClient(CloudClient):
         }
         self._id: str | None = None
         self.token = ""
+        self.token_in_environment = False
+        """False if it is a setting of the provider, from the stack's config or from the program."""
         self._url = ""
 
     async def _call(self, method: str, path: str, **options: Any) -> Any:
@@ -74,17 +76,15 @@ class DoksClient(CloudClient):
                 settings.get("token")
                 or env.get("DIGITALOCEAN_TOKEN")
                 or env.get("DIGITALOCEAN_ACCESS_TOKEN", "")
-            )
+            ).strip()
+            self.token_in_environment = "token" not in settings
             self._url = (
                 settings.get("apiEndpoint")
                 or env.get("DIGITALOCEAN_API_URL")
                 or "https://api.digitalocean.com"
             )
         if not self.token:
-            raise UserError(
-                "there is no DigitalOcean token; set DIGITALOCEAN_TOKEN, or run `pulumi config set "
-                "--secret digitalocean:token`"
-            )
+            raise UserError(sign_in.NO_TOKEN)
         return await asyncio.to_thread(self._send, method, f"/v2/kubernetes/{path}", options)
 
     def _send(self, method: str, path: str, options: dict[str, Any]) -> Any:
@@ -99,7 +99,7 @@ class DoksClient(CloudClient):
                 response = session.request(
                     method,
                     self._url.rstrip("/") + path,
-                    headers={"Authorization": f"Bearer {self.token.strip()}"},
+                    headers={"Authorization": f"Bearer {self.token}"},
                     timeout=30,
                     **options,
                 )
@@ -233,7 +233,7 @@ class DoksClient(CloudClient):
         import pydo
         from azure.core.exceptions import AzureError, HttpResponseError
 
-        with pydo.Client(self.token.strip(), endpoint=self._url.rstrip("/"), retry_total=0) as client:
+        with pydo.Client(self.token, endpoint=self._url.rstrip("/"), retry_total=0) as client:
             for node_id in node_ids:
                 try:
                     # Like the provider, this takes an `apiEndpoint` without TLS. A 404 is no error to pydo.

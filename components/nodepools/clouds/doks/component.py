@@ -1,5 +1,6 @@
 """A DOKS cluster and its pools."""
 
+import asyncio
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import pulumi_digitalocean as digitalocean
 from pulumi import Output, ResourceOptions
 
 from nodepools import addons, engine
-from nodepools.clouds.doks import autoscaler, firewall, upgrades
+from nodepools.clouds.doks import autoscaler, firewall, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient, tag_list
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.clouds.late_size import LateSizes
@@ -27,6 +28,12 @@ from nodepools.spec.generation import minor
 
 _IN_PLACE = ["nodeCount", "autoScale", "minNodes", "maxNodes", "labels", "taints", "tags"]
 _ALL_INPUTS = engine.input_names(digitalocean.KubernetesNodePoolArgs)
+
+
+def _with_user(kubeconfig: str, user: sign_in.User) -> str:
+    config = json.loads(kubeconfig)
+    config["users"][0]["user"] = user
+    return json.dumps(config, indent=2)
 
 
 class DoksNodePoolComponent(NodePoolComponent):
@@ -80,6 +87,32 @@ class DoksNodePoolComponent(NodePoolComponent):
                 )
 
     async def _prepare(self, changes: Changes) -> None:
+        await self._choose_stored_user()
+        await self._choose_version(changes)
+
+    async def _choose_stored_user(self) -> None:
+        """How the Kubernetes provider, whose inputs are kept in state, comes by the token."""
+        token, process = self._cloud.token, engine.find_process()
+        from_config = sign_in.at_run_time(engine.stack_name())
+        if self._cloud.token_in_environment:
+            self._stored_user = sign_in.at_run_time()
+        elif process is not None and await asyncio.to_thread(
+            sign_in.finds, token, from_config, process.environment
+        ):
+            self._stored_user = from_config
+        else:
+            # Only the DigitalOcean provider has it, and Pulumi keeps that provider's inputs in state anyway.
+            self._stored_user = {"token": token}
+            return
+        provider = self._state.get("pulumi:providers:kubernetes", self._logical("kubernetes")) or {}
+        users = json.loads(provider.get("kubeconfig") or "{}").get("users") or ()
+        if engine.is_update() and any("token" in entry["user"] for entry in users):
+            self._warn(
+                "the stored kubeconfig holds a DigitalOcean token, which `up` takes out with nothing "
+                "replaced. Earlier copies of the state still have it, so rotate the token after that"
+            )
+
+    async def _choose_version(self, changes: Changes) -> None:
         """Choose the version's slug, never one below the live version: that would replace the cluster."""
         wanted, live = self.cluster.spec.version, changes.live
         if live and not live.raw.get("tags"):  # DigitalOcean gives every cluster tags of its own.
@@ -116,8 +149,8 @@ class DoksNodePoolComponent(NodePoolComponent):
                 )
 
     def _kubeconfig(self, endpoint: str, certificate_authority: str) -> str:
-        # The API token opens the cluster too, and does not expire in a week as the provider's does.
-        user = {"token": self._cloud.token.strip()}
+        """For this run alone. The API token opens the cluster too."""
+        user = sign_in.at_run_time() if self._cloud.token_in_environment else {"token": self._cloud.token}
         return kubeconfig(self.cluster.name, endpoint, certificate_authority, user)
 
     async def _live_kubeconfig(self, changes: Changes) -> str:
@@ -154,25 +187,12 @@ class DoksNodePoolComponent(NodePoolComponent):
             raise pulumi.RunError(self._secrets.redact(f"cluster {self.cluster.key}: {error}")) from None
 
     def _to_hand_out(self, kubeconfig: Output[str]) -> Output[str]:
-        def with_doctl(text: str, cluster_id: str) -> str:
-            config = json.loads(text)
-            arguments = [
-                "kubernetes",
-                "cluster",
-                "kubeconfig",
-                "exec-credential",
-                "--version=v1beta1",
-                cluster_id,
-            ]
-            plugin = {
-                "apiVersion": "client.authentication.k8s.io/v1beta1",
-                "command": "doctl",
-                "args": arguments,
-            }
-            config["users"][0]["user"] = {"exec": plugin}
-            return json.dumps(config, indent=2)
+        return Output.all(kubeconfig, self._cluster_id).apply(
+            lambda found: _with_user(found[0], sign_in.with_doctl(found[1]))
+        )
 
-        return Output.all(kubeconfig, self._cluster_id).apply(lambda found: with_doctl(*found))
+    def _to_store(self, kubeconfig: Output[str]) -> Output[str]:
+        return kubeconfig.apply(lambda text: _with_user(text, self._stored_user))
 
     def _make_cluster(self, changes: Changes) -> digitalocean.KubernetesCluster:
         cluster, live = self.cluster, changes.live
@@ -204,6 +224,8 @@ class DoksNodePoolComponent(NodePoolComponent):
             else None,
             nvidia_gpu_device_plugin={"enabled": "nvidia" in vendors},
             amd_gpu_device_plugin={"enabled": "amd" in vendors},
+            # The provider always fetches a token of the account's, and keeps it in state. We never use it.
+            kubeconfig_expire_seconds=1,
             tags=tag_list(cluster.tags),
             node_pool={"name": BOOTSTRAP_NAME, "size": BOOTSTRAP_SIZE, "node_count": 1},
             opts=self._options(

@@ -86,6 +86,7 @@ class Doks(CloudDefinition):
 
     component = "DoksNodePoolComponent"
     cluster_type = "digitalocean:index/kubernetesCluster:KubernetesCluster"
+    bookkeeping_inputs = ("kubeconfigExpireSeconds",)
 
     def identity(self, cluster: Cluster) -> tuple[str | None, ...]:
         return (cluster.name.lower(),)
