@@ -26,6 +26,11 @@ class Pools:
             raise UserError("the cloud no longer has it; run again with --refresh")
         return live
 
+    async def read_again(self, pool: LivePool) -> LivePool:
+        if (found := (await self.live()).pools.get(pool.name)) is None:
+            raise UserError(f"the cloud no longer has the pool {pool.name}; run `up --refresh`")
+        return found
+
     async def tag(self, pool: LivePool, tags: dict[str, str | None]) -> None:
         await self._deadline.retry(partial(self._client.tag, pool, tags))
 

@@ -441,4 +441,4 @@ class Stages:
                     )
                 self._status(Tracked(f"{ready} of {pool.nodes} nodes of {pool.name} are Ready"))
                 await self._deadline.pause(1)
-                pool = (await self._pools.live()).pools.get(pool.name, pool)
+                pool = await self._pools.read_again(pool)

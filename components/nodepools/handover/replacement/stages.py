@@ -52,6 +52,7 @@ class Stages:
         self._log, self._status, self._announce = log, status, announce
         self._cluster = changes.cluster
         self._deadline = Deadline(self._cluster.spec.drain.timeout_minutes, status)
+        self._pools = Pools(changes, client, self._deadline)
         self._removing: set[str] = set()
         self.unready: dict[str, str] = {}
         """The workloads that were short of pods before the drain and still are, each with the cause."""
@@ -124,9 +125,7 @@ class Stages:
         self._deadline.renew()
         while True:
             # An old node that recovers meanwhile must not pass for one that the cloud has yet to add.
-            live = (await self._present_changes()).pools[target.pool.key].live
-            if live is None:
-                raise UserError(f"the cloud no longer has the pool {name}; run `up --refresh`")
+            live = await self._pools.read_again(target.live)
             uncounted = progress.size + progress.added - live.nodes
             if (missing := max(uncounted, target.awaited(await self._kube.list("nodes")))) <= 0:
                 self._tracker.nodes(target.pool.key, progress.added, progress.added)
@@ -258,8 +257,7 @@ class Stages:
         return await Workloads.read(self._kube, await self._kube.list("pods"))
 
     async def _present_changes(self) -> Changes:
-        live = await Pools(self._changes, self._client, self._deadline).live()
-        return Changes(self._cluster, self._changes.state, live)
+        return Changes(self._cluster, self._changes.state, await self._pools.live())
 
     async def _set_bounds(self, target: Target, minimum: int, maximum: int) -> bool:
         return await self._deadline.retry(partial(self._client.set_bounds, target.live, minimum, maximum))
@@ -271,7 +269,7 @@ class Stages:
         target.progress = progress
 
     async def _tag(self, target: Target, value: str | None) -> None:
-        await self._deadline.retry(partial(self._client.tag, target.live, {HANDOVER_TAG: value}))
+        await self._pools.tag(target.live, {HANDOVER_TAG: value})
 
     async def _release(self, forget: bool = False) -> None:
         await nodes.release(
