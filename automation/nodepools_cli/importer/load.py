@@ -4,12 +4,13 @@ import json
 import sys
 from pathlib import Path
 
-from nodepools.spec import UserError
+from nodepools.spec import UserError, files
 from nodepools.spec.hints import printable
 from nodepools_cli.importer import eksctl, terraform
 from nodepools_cli.importer.draft import Draft
 
-MAX_BYTES = 200_000_000
+MAX_BYTES = 100_000_000
+MAX_VALUES = 5_000_000
 WANTED = "a Terraform or OpenTofu state, the output of `terraform show -json`, or an eksctl ClusterConfig"
 _SHOW = "terraform show -json | nodepools import -"
 
@@ -24,12 +25,14 @@ def _text(path: str) -> str:
             "  terraform plan -out=plan && terraform show -json plan | nodepools import --new -"
         )
     try:
-        with sys.stdin.buffer if path == "-" else source.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        data = files.read_bytes(sys.stdin.buffer if path == "-" else source, MAX_BYTES)
     except OSError as error:
         raise UserError(f"cannot be read: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise UserError(f"is larger than {MAX_BYTES:,} bytes")
+    except files.TooLarge as error:
+        raise UserError(f"is {error}; {terraform.SPLIT}") from None
+    # Each value follows one of these. Parsed, it takes many times the memory of its text.
+    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        raise UserError(f"has more than {MAX_VALUES:,} values; {terraform.SPLIT}")
     if data.startswith(b"PK\x03\x04"):
         raise UserError("looks like a binary plan. Run: terraform show -json PLAN | nodepools import -")
     try:

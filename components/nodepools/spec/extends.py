@@ -14,6 +14,8 @@ from nodepools.spec.located import FileError, Located
 from nodepools.spec.partial_validation import reach
 from nodepools.spec.yaml_tree import Node
 
+MAX_FILES = 100
+MAX_VALUES = 500_000
 _POOL_DEPTH = 3
 """The length of a pool's path: its cluster's key, `pools` and its own key."""
 
@@ -30,6 +32,11 @@ class SharedFiles:
     """Also those that could not be read."""
     failures: list[Located] = field(default_factory=list)
     """Why some could not. The clusters are then incomplete."""
+    _values: int = 0
+
+    @property
+    def _is_too_big(self) -> bool:
+        return len(self.named) > MAX_FILES or self._values > MAX_VALUES
 
     def follow(self, extends: Entry, chain: Sequence[Path]) -> None:
         """Read the files that `extends` names. `chain` is the stack file and those that led here from it."""
@@ -45,6 +52,14 @@ class SharedFiles:
             elif not any(_same(path, other) for other in self.named):
                 self.named.append(path)
                 self._add(path, chain)
+            if self._is_too_big:
+                message = (
+                    f"the stack extends more than {MAX_FILES} files, or {MAX_VALUES:,} values in all; join "
+                    "some files, or split the stack"
+                )
+                if not any(failure.message == message for failure in self.failures):
+                    self.failures.append(extends.error("too-big", message, at))
+                return
 
     def _names(self, extends: Entry) -> Iterator[tuple[KeyPath, str]]:
         listed = isinstance(extends.value, list)
@@ -75,7 +90,8 @@ class SharedFiles:
             message = f"a shared file is shaped like a stack file; put {NAMESPACE}:clusters under config"
             self.failures.append(file.source.locate(Finding("error", "no-config", (), message), root.line))
             return
-        if extends := file.entries.get(EXTENDS):
+        self._values += root.size[0]
+        if (extends := file.entries.get(EXTENDS)) and not self._is_too_big:
             self.follow(extends, (*chain, path))
         self.files.append(file)
 

@@ -5,18 +5,29 @@ Each cloud has a module here, named like its package in `nodepools.clouds`, with
 
 from collections import Counter
 from importlib import import_module
+from itertools import islice
 from typing import Any
 
 from nodepools import clouds
 from nodepools.spec import UserError
+from nodepools.spec.parse import MAX_POOLS
 from nodepools_cli.importer.draft import Draft
 from nodepools_cli.importer.terraform.documents import resources
 from nodepools_cli.importer.terraform.inventory import Inventory
 
+MAX_RESOURCES = 200_000
+SPLIT = "move the clusters that you want to a state of their own, with `terraform state mv` on a copy"
+_CLUSTER_OR_POOL = ("_eks_cluster", "_kubernetes_cluster", "_node_group", "_node_pool", "_autoscaling_group")
+
 
 def _convert(document: dict[str, Any], live: bool, adopt: bool) -> Draft:
     draft = Draft(adopt)
-    inventory = Inventory(resources(document, live), draft)
+    found = list(islice(resources(document, live), MAX_RESOURCES + 1))
+    if len(found) > MAX_RESOURCES:
+        raise UserError(f"has more than {MAX_RESOURCES:,} resources; {SPLIT}")
+    if sum(resource.type.endswith(_CLUSTER_OR_POOL) for resource in found) > MAX_POOLS:
+        raise UserError(f"has more than {MAX_POOLS:,} clusters and pools; {SPLIT}")
+    inventory = Inventory(found, draft)
     for cloud in clouds.all_clouds():
         import_module(f"{__name__}.{cloud.package}").read(inventory)
     if rest := Counter(resource.type for resource in inventory.unused()):

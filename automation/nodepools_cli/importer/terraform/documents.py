@@ -151,7 +151,7 @@ def _from_show(values: dict[str, Any], plan: dict[str, Any]) -> Iterator[Resourc
         )
 
 
-def resources(document: dict[str, Any], live: bool) -> list[Resource]:
+def resources(document: dict[str, Any], live: bool) -> Iterator[Resource]:
     """`live` asks for what exists now. Otherwise the document must be a plan."""
     if "encrypted_data" in document:
         raise UserError("is encrypted. In its folder, run: tofu show -json | nodepools import -")
@@ -161,13 +161,14 @@ def resources(document: dict[str, Any], live: bool) -> list[Resource]:
         raise UserError("is a state of Terraform 0.11 or older. Refresh it with a newer Terraform first")
     try:
         if not live:
-            return list(_from_show(document["planned_values"], document))
-        if "format_version" in document:
-            return list(_from_show(document.get("prior_state", document).get("values") or {}, {}))
-        if "version" in document and "resources" in document:
-            return list(_from_state(document))
+            yield from _from_show(document["planned_values"], document)
+        elif "format_version" in document:
+            yield from _from_show(document.get("prior_state", document).get("values") or {}, {})
+        elif "version" in document and "resources" in document:
+            yield from _from_state(document)
+        else:
+            raise UserError("is JSON, but neither a Terraform state nor the output of `terraform show -json`")
     except (AttributeError, KeyError, TypeError, RecursionError):
         raise UserError(
             "is damaged: its resources are not laid out as Terraform's are. Export it again"
         ) from None
-    raise UserError("is JSON, but neither a Terraform state nor the output of `terraform show -json`")

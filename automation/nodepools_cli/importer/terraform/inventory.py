@@ -1,5 +1,6 @@
 """Finds resources by type, and the ones that belong together."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -39,15 +40,14 @@ class Inventory:
     def __init__(self, resources: list[Resource], draft: Draft) -> None:
         self.draft = draft
         self._items = [Item(resource, draft) for resource in resources]
+        self._by_type: dict[str, list[Item]] = defaultdict(list)
+        for item in self._items:
+            self._by_type[item.resource.type].append(item)
         self._used: set[Resource] = set()
 
     def all(self, kind: str, managed: bool | None = True) -> list[Item]:
         """`managed=False` gives data sources, and None both."""
-        return [
-            item
-            for item in self._items
-            if item.resource.type == kind and managed in (None, item.resource.managed)
-        ]
+        return [item for item in self._by_type[kind] if managed in (None, item.resource.managed)]
 
     def use(self, item: Item) -> Item:
         self._used.add(item.resource)
