@@ -23,6 +23,7 @@ from nodepools import engine_flags, project_file
 
 _NOT_UPDATES = {"refresh", "destroy", "down", "dn"}
 _TARGETING = ("target", "target-replace", "exclude")
+_ENGINE = re.compile(r"pulumi(?!-language-|-analyzer-).*")
 _TRUE = ("1", "t", "true")
 _NO_OPTION_VARIABLES_BEFORE = (3, 199)
 _EXPORT_ATTEMPTS = 4
@@ -153,7 +154,7 @@ def find_above() -> EngineProcess | None:
     """For a policy pack, which the engine starts through a script or a language host."""
     try:
         parents = psutil.Process().parents()
-        return next((_describe(each) for each in parents if _program(each) == "pulumi"), None)
+        return next((_describe(each) for each in parents if _ENGINE.fullmatch(_program(each))), None)
     except (psutil.Error, OSError):
         return None
 

@@ -28,7 +28,7 @@ from nodepools_policy import server
 from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
-from nodepools_policy.rules import NO_ROOM, RULES, Context, Rule, system_pool_taint
+from nodepools_policy.rules import NO_ROOM, RULES, Context, Rule
 from nodepools_policy.subjects import ControlPlane, Machines, NodePool, Subject, SystemPools
 from nodepools_policy.unknown import any_of
 
@@ -64,27 +64,27 @@ def _unknown(error: UnknownValueError) -> str:
     )
 
 
-def _system_pools(options: Mapping[str, Any]) -> SystemPools:
-    return SystemPools(options["systemLabels"], options["systemNames"])
-
-
 class _Run:
     """What the pack has seen of one preview or update. A parent always comes before its children."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._system = _system_pools(POLICIES[SYSTEM_TAINT_POLICY].defaults)
+        self.recognise_system_pools({})
         self._subjects: dict[str, list[Subject]] = {}
         self._nodes: dict[NodePool, float] = {}
         self._eks_groups: set[str] = set()
         self._faults: set[tuple[str, str]] = set()
 
+    def recognise_system_pools(self, given: Mapping[str, Any]) -> None:
+        """Config is per policy, but these options of system-pool-taint hold for all."""
+        options = {**POLICIES[SYSTEM_TAINT_POLICY].defaults, **given}
+        self._system = SystemPools(options["systemLabels"], options["systemNames"])
+
     def validate(self, rule: Rule, args: ResourceValidationArgs, report: ReportViolation) -> None:
         config = {**POLICIES[rule.name].defaults, **args.get_config()}
         with self._lock:
-            if rule is system_pool_taint:
-                # Config is per policy. This one runs first, and tells the others what a system pool is.
-                self._system = _system_pools(config)
+            if rule.name == SYSTEM_TAINT_POLICY:  # For a caller that runs the policies with no `PolicyPack`.
+                self.recognise_system_pools(config)
             if _is_ours(args.urn) and not rule.core:
                 return
             try:
@@ -209,8 +209,8 @@ def policies() -> list[Policy]:
 
     The `PolicyPack` that is made next starts from the stack's policy file, for these and for any others.
     """
-    server.install()
     run = _Run()
+    server.install(run.recognise_system_pools)
     return [
         *(
             ResourceValidationPolicy(

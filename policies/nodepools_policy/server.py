@@ -2,16 +2,18 @@
 
 A project's `__main__.py` only hands a list to `PolicyPack`, which tells a policy nothing of the others, and
 takes its initial config before a current engine has said which stack runs. So this module extends the SDK's
-private server, by two calls of Pulumi's analyzer protocol. tests/policy/test_ways_in.py holds that.
+private server, by three calls of Pulumi's analyzer protocol. tests/policy/test_ways_in.py holds that.
 """
 
 import os
 import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
 import pulumi
+from google.protobuf.json_format import MessageToDict  # type: ignore[import-untyped]
 from pulumi.runtime import proto
 from pulumi_policy import policy as sdk
 
@@ -20,12 +22,13 @@ from nodepools.engine_process import EngineProcess
 from nodepools.policy_run import PolicyRun
 from nodepools.spec import UserError
 from nodepools.spec.policy_config import PolicyConfig
-from nodepools.spec.policy_options import ALL, POLICIES
+from nodepools.spec.policy_options import ALL, POLICIES, SYSTEM_TAINT_POLICY
 from nodepools.spec.policy_pack import OwnRules
 
 
 class _Server(sdk._PolicyAnalyzerServicer):
     pack: Path
+    on_system_options: Callable[[Mapping[str, Any]], None]
     _stack: Any = None
 
     def ConfigureStack(self, request: Any, context: Any) -> Any:
@@ -45,6 +48,11 @@ class _Server(sdk._PolicyAnalyzerServicer):
             except UserError as error:
                 context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         return info
+
+    def Configure(self, request: Any, context: Any) -> Any:
+        if SYSTEM_TAINT_POLICY in request.policyConfig:
+            self.on_system_options(MessageToDict(request.policyConfig[SYSTEM_TAINT_POLICY].properties))
+        return super().Configure(request, context)  # type: ignore[no-untyped-call]
 
     def _run(self) -> PolicyRun | None:
         """None for a pack that is being published, or that Pulumi Cloud runs with a config of its own."""
@@ -71,8 +79,12 @@ def _start_from(config: PolicyConfig, info: Any) -> None:
         initial[policy.name].properties.update(config.chosen_options(policy.name))
 
 
-def install() -> None:
-    """Have the next `PolicyPack` in this process use this server."""
+def install(on_system_options: Callable[[Mapping[str, Any]], None]) -> None:
+    """Have the next `PolicyPack` in this process use this server.
+
+    `on_system_options` gets the options that say what a system pool is, even if their policy is disabled.
+    """
+    _Server.on_system_options = staticmethod(on_system_options)
     # Pulumi runs the pack's folder as the main module. The working directory differs between engines.
-    _Server.pack = Path(getattr(sys.modules["__main__"], "__file__", "__main__.py")).resolve().parent
+    _Server.pack = Path(getattr(sys.modules["__main__"], "__file__", "__main__.py")).parent.resolve()
     sdk._PolicyAnalyzerServicer = _Server  # type: ignore[misc]

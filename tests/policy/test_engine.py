@@ -89,6 +89,16 @@ def test_an_exemption_lets_a_resource_through(preview):
 
 
 @pytest.mark.exhaustive
+def test_a_disabled_taint_policy_still_says_what_a_system_pool_is(preview):
+    config = {
+        "system-pool-taint": {"enforcementLevel": "disabled", "systemNames": ["app*"]},
+        "system-pool-size": {"enforcementLevel": "mandatory", "minNodes": 99},
+    }
+    _, _, output = preview("digitalocean", config=config)
+    assert 'Pool "shop/apps" is a system pool that can have fewer than 99' in output
+
+
+@pytest.mark.exhaustive
 def test_an_exemption_needs_a_reason(preview):
     status, _, output = preview(
         "digitalocean", config={"system-pool-taint": {"exemptions": [{"resource": "core"}]}}

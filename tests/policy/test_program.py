@@ -61,9 +61,12 @@ def test_the_file_can_lift_that(entry, warned, warnings):
 
 
 def test_a_project_with_no_policies_gets_no_advice(warnings):
-    shutil.rmtree("policies")
-    assert run_program({"shop": cluster("doks", app={})})
-    assert warnings == []
+    Path("policies/dev.json").unlink()
+    for advised in (True, False):
+        assert run_program({"shop": cluster("doks", app={})})
+        assert any("restricted-api-endpoint" in text for text in warnings) == advised
+        shutil.rmtree("policies", ignore_errors=True)
+        warnings.clear()
 
 
 def test_every_cluster_is_judged_once_and_at_once():

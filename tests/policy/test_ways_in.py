@@ -101,7 +101,7 @@ def test_a_violation_stops_no_mending(rig):
     configure(rig)
     rig.up()
     write("policies/dev.json", CAP)
-    rig.nodepools("outdated")
+    rig.nodepools("outdated", expect=3)
     rig.nodepools("recover")
     rig.pulumi("refresh", "--yes", "--skip-preview")
     node = rig.get("doks", "/api/v1/nodes?labelSelector=nodepools%2Fpool%3Dapp")[0]["metadata"]["name"]

@@ -159,7 +159,7 @@ def test_every_slip_is_reported_on_its_own_line(capsys):
     ("files", "knows_all"),
     [
         ({"__main__": 'ResourceValidationPolicy("ask-first", "Ask.", print)'}, True),
-        ({"__main__": "import own", "own": 'pp.StackValidationPolicy(name="ask-first")'}, True),
+        ({"__main__": "import secrets", "secrets": 'pp.StackValidationPolicy(name="ask-first")'}, True),
         ({"__main__": 'NAME = "ask-first"\nResourceValidationPolicy(NAME, "Ask.", print)'}, False),
         ({"__main__": 'class Ask(ResourceValidationPolicy):\n    name = "ask-first"'}, False),
         ({"__main__": "from acme_policies import rules"}, False),
@@ -174,6 +174,16 @@ def test_rules_of_your_own_are_known_without_running_them(files, knows_all, caps
     Path("policies/dev.json").write_text('{"node-celing": "mandatory",\n"something": "advisory"}')
     lines = [text.split()[1] for text in validate(capsys)]
     assert lines == ["policies/dev.json:1", "policies/dev.json:2"][: 1 + knows_all]
+
+
+def test_a_policy_file_that_no_stack_reads_is_checked_too(capsys):
+    load("dev")
+    Path("policies/prod.json").write_text('{"node-celing": "mandatory"}')
+    Path("policies/teams.json").write_text('["data", "for a rule of our own"]')
+    for arguments in ((), ["policies/prod.json"], ["--changed", "policies/prod.json"]):
+        (found,) = validate(capsys, *arguments)
+        assert found.startswith("error policies/prod.json:1 ")
+    assert validate(capsys, "Pulumi.dev.yaml") == []
 
 
 def test_a_pack_that_cannot_load_is_an_error(capsys):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from nodepools.spec import UserError, exemptions, stackfile
+from nodepools.spec import UserError, exemptions, policy_config, stackfile
 from nodepools.spec.hints import printable
 from nodepools.spec.located import FileError, Located
 from nodepools.spec.stackfile import StackFile
@@ -41,6 +41,14 @@ def _missed_exemptions(loaded: StackFile, load: Callable[[Path], StackFile]) -> 
             )
 
 
+def _policy_file_slips(path: Path) -> Iterator[Located]:
+    """A policy file that no stack reads may be for --policy-pack-config, or for a stack that is to come."""
+    if path.is_dir():
+        yield from policy_config.check_files(stackfile.project_dir(path / "any"))
+    elif path.absolute().parent.name == policy_config.FOLDER:
+        yield from policy_config.check_files(stackfile.project_dir(path), path)
+
+
 def _findings(files: list[Path]) -> list[Located]:
     """Each finding once. One in a shared file names its stacks, as it may depend on their own settings."""
     stacks: dict[Located, list[str]] = {}
@@ -61,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
     for path in affected.by_commit(args.files) if args.changed else args.files or [Path()]:
         try:
             files += affected.by_path(path)
+            found += _policy_file_slips(path)
         except FileError as error:
             found += error.findings
         except UserError as error:

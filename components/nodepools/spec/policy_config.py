@@ -3,12 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nodepools.spec import files, policy_file, policy_pack
+from nodepools.spec import policy_file, policy_pack
 from nodepools.spec.config_file import NAMESPACE, POLICY_CONFIG, Entry
 from nodepools.spec.findings import Finding
 from nodepools.spec.hints import did_you_mean, show
@@ -163,11 +162,20 @@ def _check_no_pack_is_meant(folder: Path, stack: str, chosen: Entry | None) -> N
         raise FileError([chosen.error(ERROR_CODE, f"{message}, or remove {_KEY}")])
     if policy_pack.read(folder).has_our_rules:
         raise _error(folder / "__main__.py", message)
-    if (path := _own_file(folder, stack)) and path.is_file():
-        with suppress(OSError, files.TooLarge):
-            data = files.read_bytes(path, policy_file.MAX_BYTES)
-            if any(f'"{name}"'.encode() in data for name in POLICIES):
-                raise _error(path, message)
+    if (path := _own_file(folder, stack)) and policy_file.is_policy_file(path):
+        raise _error(path, message)
+
+
+def check_files(project: Path, named: Path | None = None) -> Iterator[Located]:
+    """The slips in one of a project's policy files, or in all, whether or not a stack reads them."""
+    folder = project / FOLDER
+    for path in _json_files(folder).values() if has_pack(project) else ():
+        is_wanted = path.name == named.name if named else policy_file.is_policy_file(path)
+        if is_wanted:
+            try:
+                policy_file.read(path, policy_pack.read(folder).own, for_engine=True)
+            except FileError as error:
+                yield from error.findings
 
 
 def check_production(folder: Path, stack: str, source: Source, chosen: Entry | None) -> Iterator[Located]:

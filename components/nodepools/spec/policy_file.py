@@ -4,6 +4,7 @@ import json
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -67,6 +68,14 @@ def read(path: Path, own: OwnRules, *, for_engine: bool = False) -> PolicyFile:
     if found := list(islice(problems, _MAX_ERRORS)):
         raise FileError(file.locate(Finding("error", ERROR_CODE, at, message)) for at, message in found)
     return file
+
+
+def is_policy_file(path: Path) -> bool:
+    """Whether a file has the name of a policy or of a level, as other JSON beside a pack would not."""
+    with suppress(FileError):
+        text = _text(PolicyFile(path))
+        return any(f'"{word}"' in text for word in (*POLICIES, *LEVELS, EXEMPTIONS))
+    return False
 
 
 def _text(file: PolicyFile) -> str:

@@ -13,7 +13,7 @@ MANIFEST = "PulumiPolicy.yaml"
 ERROR_CODE = "policy-config"
 MAX_BYTES = 1_000_000
 _OURS = "nodepools_policy"
-_HAVE_NO_OTHER_RULES = {*sys.stdlib_module_names, _OURS, "nodepools", "pulumi", "pulumi_policy"}
+_HAVE_NO_OTHER_RULES = {*sys.stdlib_module_names, "__main__", "nodepools", "pulumi", "pulumi_policy"}
 _RULE_CLASSES = ("ResourceValidationPolicy", "StackValidationPolicy")
 
 
@@ -41,10 +41,10 @@ def read(folder: Path) -> PackSource:
     complete = not (folder / "package.json").exists()
     while pending:
         name = pending.pop()
-        if name in _HAVE_NO_OTHER_RULES - {"__main__"}:
+        if name == _OURS:
             continue
         paths = [path for path in (folder / f"{name}.py", *(folder / name).rglob("*.py")) if path.is_file()]
-        complete = complete and (bool(paths) or name == "__main__")
+        complete = complete and (bool(paths) or name in _HAVE_NO_OTHER_RULES)
         found = [node for path in paths for node in ast.walk(_parse(path))]
         pending += (new := {module for node in found for module in _imports(node)} - imported)
         imported |= new
