@@ -38,6 +38,9 @@ class Shape:
     gpu_vendor: str = ""
     max_pods: int = 110
     efa_interfaces: int | None = None
+    kernel_mib: int = 0  # EC2: what real instances were measured to lose
+    interface_addresses: int = 10  # EC2
+    disk_gb: int = 50  # a Droplet's own disk
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Shape":
@@ -50,6 +53,9 @@ class Shape:
             gpu_vendor=row.get("gpu_vendor") or "",
             max_pods=int(row.get("max_pods") or cls.max_pods),
             efa_interfaces=int(adapters) if (adapters := row.get("efa_interfaces")) else None,
+            kernel_mib=int(row.get("kernel_mib") or 0),
+            interface_addresses=int(row.get("interface_addresses") or cls.interface_addresses),
+            disk_gb=int(row.get("disk_gb") or cls.disk_gb),
         )
 
 
@@ -135,7 +141,7 @@ def make_node(catalog: Path, template: NodeTemplate, serial: int, *, ready: bool
         **template.labels,
     }
     taints = {(taint.key, taint.effect): taint for taint in (*extra.taints, *template.taints)}
-    disk_mib = (template.disk_gb or extra.disk_gb) * 1024
+    disk_mib, memory_mib = extra.disk_mib, hardware.memory_mib - extra.hidden_mib
     whole = {"pods": str(extra.max_pods)}
     if hardware.gpus and hardware.gpu_vendor in ("nvidia", "amd"):
         whole[f"{hardware.gpu_vendor}.com/gpu"] = str(hardware.gpus)
@@ -148,13 +154,13 @@ def make_node(catalog: Path, template: NodeTemplate, serial: int, *, ready: bool
         taints=tuple(taints.values()),
         capacity={
             "cpu": str(hardware.vcpus),
-            "memory": f"{hardware.memory_mib}Mi",
+            "memory": f"{memory_mib}Mi",
             "ephemeral-storage": f"{disk_mib}Mi",
             **whole,
         },
         allocatable={
             "cpu": f"{hardware.vcpus * 1000 - extra.reserved_millicpu}m",
-            "memory": f"{max(hardware.memory_mib - extra.reserved_mib, 0)}Mi",
+            "memory": f"{max(memory_mib - extra.reserved_mib, 0)}Mi",
             "ephemeral-storage": f"{max(disk_mib * 9 // 10 - extra.reserved_disk_mib, 0)}Mi",
             **whole,
         },
@@ -171,7 +177,8 @@ class _CloudPart:
     labels: Mapping[str, str]
     taints: Sequence[Taint]
     max_pods: int
-    disk_gb: int
+    disk_mib: int  # the file system that the kubelet is on
+    hidden_mib: int  # the memory that the operating system never reports
     reserved_millicpu: int
     reserved_mib: int
     reserved_disk_mib: int = 0
@@ -179,6 +186,11 @@ class _CloudPart:
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _linux_keeps(hardware: Shape, image_mib: int) -> int:
+    """Linux describes each 4 KiB page in 64 bytes, and its image and boot buffers come on top."""
+    return hardware.memory_mib // 64 + image_mib
 
 
 def _azure(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _CloudPart:
@@ -206,6 +218,7 @@ def _azure(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _Clou
     if hardware.gpus and hardware.gpu_vendor:
         own["accelerator"] = labels["accelerator"] = hardware.gpu_vendor
     max_pods = pool.max_pods or 250
+    disk_gb = pool.disk_gb or (128 if cores < 8 else 256 if cores < 16 else 512 if cores < 64 else 1024)
     return _CloudPart(
         name=f"aks{pool.pool}{serial:06d}" if windows else f"{scale_set}{serial:06d}",
         instance_id=str(serial),
@@ -214,7 +227,8 @@ def _azure(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _Clou
         labels=labels | {f"kubernetes.azure.com/{key}": value for key, value in own.items()},
         taints=[Taint("kubernetes.azure.com/scalesetpriority", "spot", "NoSchedule")] if pool.spot else [],
         max_pods=max_pods,
-        disk_gb=128 if cores < 8 else 256 if cores < 16 else 512 if cores < 64 else 1024,
+        disk_mib=disk_gb * 991,  # 128 GiB report 129886128Ki
+        hidden_mib=1 if windows else _linux_keeps(hardware, 125),  # 8 GiB report 8129936Ki
         reserved_millicpu=60 if cores == 1 else 100 + 20 * min(cores - 2, 2) + 10 * max(cores - 4, 0),
         reserved_mib=min(20 * max_pods + 50, hardware.memory_mib // 4) + 100 + (2048 if windows else 0),
     )
@@ -230,22 +244,24 @@ def _aws(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _CloudP
         labels["eks.amazonaws.com/capacityType"] = "SPOT" if pool.spot else "ON_DEMAND"
         max_pods = min(max_pods, 110 if cores < 30 else 250)
     if pool.os == "windows":
-        # Windows uses one network interface. The catalog has the total only, so take the usual number.
-        interfaces = 3 if cores < 4 else 4 if cores < 16 else 8 if cores < 64 else 15
-        max_pods = max((hardware.max_pods - 2) // interfaces, 1)
+        max_pods = hardware.interface_addresses - 1  # Windows uses one network interface
+    max_pods = pool.max_pods or max_pods
+    # nodeadm and bootstrap.sh reserve for the size's addresses, and Bottlerocket for its max-pods setting.
+    reserved_for = hardware.max_pods if pool.os in ("linux", "al2") else max_pods
     return _CloudPart(
         name=f"{instance}.{pool.region}.compute.internal",
         instance_id=instance,
         provider_id=f"aws:///{zone}/{instance}",
         labels=labels,
         taints=[],
-        max_pods=pool.max_pods or max_pods,
-        disk_gb=50 if pool.os == "windows" else 20,
+        max_pods=max_pods,
+        disk_mib=(pool.disk_gb or (50 if pool.os == "windows" else 20)) * 1024 - 76,  # 20 report 20893676Ki
+        # Where it was not measured, Nitro takes about as much as Linux does.
+        hidden_mib=hardware.kernel_mib or 2 * _linux_keeps(hardware, 80),
         reserved_millicpu=int(
             60 + 10 * (cores > 1) + 5 * min(max(cores - 2, 0), 2) + 2.5 * max(cores - 4, 0)
         ),
-        # The image reserves for the size's own pod limit, whatever limit the kubelet is then given.
-        reserved_mib=255 + 11 * max_pods + 100,
+        reserved_mib=255 + 11 * reserved_for + 100,
         reserved_disk_mib=1024,
     )
 
@@ -257,6 +273,15 @@ _DOKS_MEMORY = (
 )
 
 
+def _doks_reserves(gib: float, capacity_mib: int) -> int:
+    if gib > 192:
+        return int(6611 + 20.48 * gib)  # 1280, 2048 and 3584 GiB keep 32825, 48554 and 80011 MiB back
+    (low, left_low), (high, left_high) = next(step for step in pairwise(_DOKS_MEMORY) if gib <= step[1][0])
+    left = left_low + (gib - low) * (left_high - left_low) / (high - low)
+    # The table is net of DigitalOcean's own pods: nodes of 4 and 8 GiB report 3110Mi and 6694Mi.
+    return max(capacity_mib - int(left * 1024) - 550, 0)
+
+
 def _digitalocean(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _CloudPart:
     digest, gib = _digest(pool.pool_id, serial), hardware.memory_mib / 1024
     droplet = str(10**8 + int(digest, 16) % (9 * 10**8))
@@ -266,14 +291,12 @@ def _digitalocean(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -
         "node-id": str(uuid.UUID(digest[:32])),
         "version": pool.version,
     }
+    hidden = _linux_keeps(hardware, 117)  # 4 GiB report 4009092Ki
     taints = []
     if hardware.gpus and hardware.gpu_vendor:
         own["gpu-brand"] = hardware.gpu_vendor
         own["gpu-model"] = pool.sizes[0].removeprefix("gpu-").partition("-")[0].rpartition("x")[0]
         taints.append(Taint(f"{hardware.gpu_vendor}.com/gpu", "", "NoSchedule"))
-    steps = list(pairwise(_DOKS_MEMORY))
-    (low, left_low), (high, left_high) = next((step for step in steps if gib <= step[1][0]), steps[-1])
-    left = left_low + (gib - low) * (left_high - left_low) / (high - low)
     return _CloudPart(
         name=f"{pool.pool}-{digest[:6]}",
         instance_id=droplet,
@@ -281,9 +304,10 @@ def _digitalocean(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -
         labels={"region": pool.region} | {f"doks.digitalocean.com/{key}": text for key, text in own.items()},
         taints=taints,
         max_pods=110,
-        disk_gb=50,  # the catalog has no disk sizes; this is the disk of the smallest node
-        reserved_millicpu=100,  # not published
-        reserved_mib=hardware.memory_mib - int(left * 1024),
+        disk_mib=hardware.disk_gb * 1006,  # 80 GB report 82394940Ki
+        hidden_mib=hidden,
+        reserved_millicpu=100 if hardware.vcpus <= 4 else 100 + hardware.vcpus * 5 // 2,
+        reserved_mib=_doks_reserves(gib, hardware.memory_mib - hidden),
     )
 
 

@@ -283,8 +283,8 @@ def test_the_pod_limit_of_a_node_counts_unless_live_nodes_show_a_higher_one():
     assert live.replace(count=2, maxPods=20).blockers
 
 
-def test_a_size_that_the_catalog_lacks_may_have_any_room(one):
-    one.workload("web", cpu="1100m")
+def test_a_size_that_the_catalog_lacks_takes_pods_that_request_nothing(one):
+    one.workload("web")
     assert silent(one.replace(count=1, size="s-64vcpu-next"))
 
 

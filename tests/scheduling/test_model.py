@@ -55,7 +55,7 @@ def pod(**spec):
 def test_a_node_that_may_land_in_several_zones_admits_a_pod_for_any_of_them():
     either = Node.any_of([node("n", "a"), node("n", "b", 2000)])
     assert [pod(nodeSelector={ZONE: zone}).allows(either) for zone in "abc"] == [True, True, False]
-    assert either.allocatable["cpu"] == 2000
+    assert either.allocatable["cpu"] == node("n", "a").allocatable["cpu"] < 2000
     assert not pod(nodeSelector={ZONE: "a"}).allows(either.as_known())
 
 

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodepools.scheduling.nodes import Node
-from nodepools.scheduling.prediction import node_model, predict_node
+from nodepools.scheduling.prediction import DISK, node_model, predict_node
+from nodepools.scheduling.resources import amounts
 from nodepools.spec import Cluster, Pool
+
+_STAND_IN = amounts({"cpu": "1900m", "memory": "6Gi", "pods": "110", DISK: "16Gi"})
+"""The real scheduler needs some room to try a size that has no figures. What lands there is in doubt."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,5 +45,7 @@ def _groups(pool: Pool) -> Iterator[NodeGroup]:
     combinations = math.lcm(len(sizes), len(zones) or 1)
     for first in range(min(combinations, pool.max)):
         node = predict_node(pool, sizes[first % len(sizes)], zones[first % len(zones)] if zones else None)
+        if node.unknown_sizes:
+            node = replace(node, allocatable=_STAND_IN | node.allocatable)
         # The real scheduler sees only the labels that are predicted, so our own reasoning must too.
         yield NodeGroup(pool, node.as_known(), range(first, pool.max, combinations))

@@ -17,7 +17,7 @@ NAME_FIELD = "metadata.name"
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """Whatever is not known about a predicted node counts in a pod's favour."""
+    """Whatever is not known about a predicted node counts in a pod's favour, so check `unknown_sizes`."""
 
     name: str
     labels: Mapping[str, str]
@@ -29,6 +29,8 @@ class Node:
     """For keys not in `labels`, the values that they may get. None stands for no such label."""
     unknown_labels: tuple[str, ...] = ()
     """Other keys that it may get with any value: whole keys, or domains with their subdomains."""
+    unknown_sizes: tuple[str, ...] = ()
+    """The sizes that it may be, and whose CPU and memory are not known."""
 
     @classmethod
     def from_object(cls, node: Object) -> "Node":
@@ -40,7 +42,7 @@ class Node:
 
     @classmethod
     def any_of(cls, nodes: Sequence["Node"]) -> "Node":
-        """A node that will turn out as one of these, such as in one of several zones."""
+        """A node that will turn out as one of these, such as in one of several zones, with the least room."""
         first = nodes[0]
         values: dict[str, set[str | None]] = {}
         for key in {key for node in nodes for key in (*node.labels, *node.possible_labels)}:
@@ -53,13 +55,14 @@ class Node:
             shared,
             [taint for taint in first.taints if all(taint in node.taints for node in nodes)],
             {
-                name: max(node.allocatable[name] for node in nodes)
+                name: min(node.allocatable[name] for node in nodes)
                 for name in first.allocatable
                 if all(name in node.allocatable for node in nodes)
             },
             predicted=True,
             possible_labels={key: found for key, found in values.items() if key not in shared},
             unknown_labels=tuple({key for node in nodes for key in node.unknown_labels}),
+            unknown_sizes=tuple(sorted({size for node in nodes for size in node.unknown_sizes})),
         )
 
     def to_object(self) -> Object:

@@ -8,60 +8,67 @@ from typing import Any
 
 from nodepools.scheduling.nodes import HOSTNAME, INSTANCE_TYPE, OS, Node
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.resources import MIB, UNIT
-from nodepools.spec import Cluster, Pool, catalog
+from nodepools.scheduling.resources import MIB, UNIT, Amounts
+from nodepools.spec import Cluster, Pool, PoolSpec
+from nodepools.spec.catalog import Machine
 
 GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
+DISK = "ephemeral-storage"
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """One machine size. Where the catalog lacks a figure, it is that of a small general-purpose machine."""
+    """A size whose figures are known."""
 
-    size: str
+    machine: Machine
     vcpus: int
     memory_mib: int
-    gpus: int
-    max_pods: int
-
-    @classmethod
-    def of(cls, cluster: Cluster, size: str) -> "Hardware":
-        known = catalog.machine(cluster.spec.cloud, size) or catalog.Machine(size)
-        return cls(
-            size,
-            vcpus=math.ceil(known.vcpus or 2),
-            memory_mib=int((known.memory_gib or 8) * 1024),
-            gpus=math.ceil(known.gpus or 0),  # A slice of a GPU is one device.
-            max_pods=int(known.max_pods or 110),
-        )
-
-
-@dataclass(frozen=True)
-class CloudDefaults:
-    """What a cloud gives a node, and what it keeps back for the system."""
-
-    labels: Mapping[str, str | None]
-    """None marks a label that this node is sure to lack, though other nodes on the cloud have it."""
-    max_pods: int
-    disk_gb: int
-    reserved_millicpus: int
-    reserved_memory_mib: int
-    reserved_disk_mib: int = 0
 
 
 class NodeModel(ABC):
     """What one cloud does to nodes and to the pods that are scheduled on them."""
 
     label_domains: tuple[str, ...] = ()
-    """The domains of the cloud's own labels, of which `defaults` predicts only some."""
+    """The domains of the cloud's own labels, of which `labels` predicts only some."""
     admission_plugins: tuple[str, ...] = ()
     """The plugins that bear on scheduling and that its API server runs beside Kubernetes' default ones."""
     keeps_removed_labels = False
     """Whether a label that is removed from a pool stays on the nodes that the pool already has."""
+    room_settings: tuple[str, ...] = ("os", "maxPods", "diskGb")
+    """The paths of the pool settings, beside `size`, that bear on what is allocatable."""
 
     @abstractmethod
-    def defaults(self, pool: Pool, hardware: Hardware, zone: str | None) -> CloudDefaults:
-        """`zone` is spelled as in config. None leaves it to the cloud."""
+    def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:
+        """The cloud's labels. None marks one that this node lacks, though other nodes on the cloud have it.
+
+        `zone` is spelled as in config. None leaves it to the cloud.
+        """
+
+    @abstractmethod
+    def kernel_mib(self, pool: Pool, hardware: Hardware) -> float:
+        """At least the part of the memory that the hypervisor and the kernel keep from Kubernetes."""
+
+    @abstractmethod
+    def allocatable(self, pool: Pool, hardware: Hardware, capacity_mib: int) -> Amounts:
+        """The CPU, memory, pods and disk left for pods, on a node that reports this much memory."""
+
+    def hardware(self, machine: Machine) -> Hardware | None:
+        """None if the size lacks a figure that `allocatable` needs."""
+        if not (machine.vcpus and machine.memory_gib):
+            return None
+        return Hardware(machine, math.ceil(machine.vcpus), int(machine.memory_gib * 1024))
+
+    def disk_is_known(self, pool: Pool, machine: Machine) -> bool:
+        """If not, the predicted disk is only the least that the cloud would give."""
+        return True
+
+    def as_deployed(self, pool: Pool, settings: Mapping[str, Any], size: str) -> Pool:
+        """A pool that makes nodes of this size with the room that these earlier `pool_settings` gave."""
+        spec: dict[str, Any] = {"size": size}
+        for path in settings.keys() & set(self.room_settings):
+            block, _, key = path.rpartition(".")
+            (spec.setdefault(block, {}) if block else spec)[key] = settings[path]
+        return Pool(pool.key, PoolSpec.model_validate(spec), pool.cluster)
 
     def zones(self, pool: Pool) -> Sequence[str]:
         """The zones that config gives the pool's nodes."""
@@ -106,10 +113,40 @@ def unpredictable_labels(cluster: Cluster) -> tuple[str, ...]:
     return ("kubernetes.io", "k8s.io", "nvidia.com", "amd.com", *node_model(cluster).label_domains)
 
 
+def machine_of(pool: Pool, size: str) -> Machine:
+    known = pool.machines[pool.sizes.index(size)] if size in pool.sizes else pool.cluster.machine(size)
+    return known or Machine(size)
+
+
+def unknown_sizes(pool: Pool) -> list[str]:
+    """Those of the pool's sizes whose room cannot be predicted."""
+    return [size for size in pool.sizes if not node_model(pool.cluster).hardware(machine_of(pool, size))]
+
+
+def predict_room(pool: Pool, size: str, capacity_mib: int | None = None) -> Amounts:
+    """What a new node would have for pods, erring low. It lacks whatever is not known.
+
+    `capacity_mib` is the memory that a live node of that size reports.
+    """
+    model, machine = node_model(pool.cluster), machine_of(pool, size)
+    room = {"pods": pool.spec.max_pods * UNIT} if pool.spec.max_pods else {}
+    if hardware := model.hardware(machine):
+        capacity = capacity_mib or math.floor(hardware.memory_mib - model.kernel_mib(pool, hardware))
+        room = {name: max(amount, 0) for name, amount in model.allocatable(pool, hardware, capacity).items()}
+    if hardware or machine.gpus is not None:
+        gpus = math.ceil(machine.gpus or 0) * UNIT  # A slice of a GPU is one device.
+        room |= {name: gpus if vendor == pool.gpu_vendor else 0 for vendor, name in GPU_RESOURCES.items()}
+    return room
+
+
+def usable_disk(gib: float, overhead: float) -> int:
+    """What is left of a disk without this share for its file systems, and the tenth that must stay free."""
+    return int(gib * 1024 * (1 - overhead) * 0.9) * MIB
+
+
 def predict_node(pool: Pool, size: str, zone: str | None) -> Node:
     """A new node of the pool, before any pod runs on it."""
-    model, hardware = node_model(pool.cluster), Hardware.of(pool.cluster, size)
-    cloud = model.defaults(pool, hardware, zone)
+    allocatable = predict_room(pool, size)
     system = "windows" if pool.is_windows else "linux"
     labels = {
         HOSTNAME: pool.cloud_name,
@@ -120,19 +157,9 @@ def predict_node(pool: Pool, size: str, zone: str | None) -> Node:
         "beta.kubernetes.io/os": system,
         "beta.kubernetes.io/arch": pool.arch,
         "beta.kubernetes.io/instance-type": size,
-        **cloud.labels,
+        **node_model(pool.cluster).labels(pool, machine_of(pool, size), zone),
         **pool.labels,
     }
-    # The kubelet keeps a tenth of the disk free.
-    disk_mib = (pool.spec.disk_gb or cloud.disk_gb) * 1024 * 9 // 10
-    allocatable = {
-        "cpu": hardware.vcpus * UNIT - cloud.reserved_millicpus,
-        "memory": max(hardware.memory_mib - cloud.reserved_memory_mib, 0) * MIB,
-        "ephemeral-storage": max(disk_mib - cloud.reserved_disk_mib, 0) * MIB,
-        "pods": (pool.spec.max_pods or cloud.max_pods) * UNIT,
-    }
-    for vendor, resource in GPU_RESOURCES.items():
-        allocatable[resource] = hardware.gpus * UNIT if vendor == pool.gpu_vendor else 0
     return Node(
         pool.cloud_name,
         {key: value for key, value in labels.items() if value is not None},
@@ -141,4 +168,5 @@ def predict_node(pool: Pool, size: str, zone: str | None) -> Node:
         predicted=True,
         possible_labels={key: (None,) for key, value in labels.items() if value is None},
         unknown_labels=unpredictable_labels(pool.cluster),
+        unknown_sizes=() if "memory" in allocatable else (size,),
     )

@@ -43,6 +43,12 @@ class Machine:
     """Whether it is sold as spot."""
     generation1: bool | None = None
     """Whether it boots Azure's Generation 1 images."""
+    kernel_mib: float | None = None
+    """The most of its memory that the hypervisor and Linux have been measured to keep."""
+    interface_addresses: float | None = None
+    """How many IPv4 addresses one of its network interfaces takes."""
+    disk_gb: float | None = None
+    """Its own boot disk, where a pool cannot choose one."""
 
 
 def project_dir(start: Path) -> Path:

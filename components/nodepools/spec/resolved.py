@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodepools import clouds
@@ -102,7 +103,7 @@ class Pool:
     @cached_property
     def machines(self) -> tuple[catalog.Machine | None, ...]:
         """What the catalog knows of each size."""
-        return tuple(catalog.machine(self.cluster.spec.cloud, size) for size in self.spec.size)
+        return tuple(map(self.cluster.machine, self.spec.size))
 
     @property
     def sizes(self) -> tuple[str, ...]:
@@ -194,10 +195,17 @@ class Cluster:
     """If a program gave Outputs, `spec` has their values, and this has `OUTPUT_MARK` in their places."""
     kept_generations: dict[str, str] = field(default_factory=dict)
     """The generation that a deployed pool keeps, by `<key>/<the generation that its settings hash to>`."""
+    folder: Path = field(default_factory=catalog.current_project, compare=False, repr=False)
+    """Its project's, which may have sizes and prices of its own."""
 
     @property
     def cloud(self) -> "CloudDefinition":
         return clouds.get(self.spec.cloud)
+
+    def machine(self, size: str) -> catalog.Machine | None:
+        """What the catalog and the cluster's project know of a size."""
+        with catalog.of_project(self.folder):
+            return catalog.machine(self.spec.cloud, size)
 
     @property
     def kind(self) -> Kind:

@@ -1,18 +1,18 @@
 """The labels, zones and reserved resources of EKS nodes, and the pods that Fargate takes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any
 
-from nodepools.clouds.eks import addresses
-from nodepools.clouds.eks.userdata import join
+from nodepools.clouds.eks import allocatable
 from nodepools.scheduling.nodes import OS, ZONE
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import CloudDefaults, Hardware, NodeModel
-from nodepools.scheduling.resources import MIB, UNIT
+from nodepools.scheduling.prediction import Hardware, NodeModel
+from nodepools.scheduling.resources import MIB, UNIT, Amounts
 from nodepools.spec import Cluster, Pool
+from nodepools.spec.catalog import Machine
 
-_EVICTION_THRESHOLD_MIB = 100
-_RESERVED_MILLICPUS = (60, 10, 5, 5)  # Of each of the first four cores. Every further one gives 2.5.
 _LARGEST_FARGATE_POD = {
     "pods": UNIT,
     "cpu": 16 * UNIT,
@@ -26,24 +26,39 @@ _POOL_LABELS = ("nodepools/", "eks.amazonaws.com/nodegroup")
 class EksNodeModel(NodeModel):
     label_domains = ("amazonaws.com", "aws.com", "k8s.aws")
     admission_plugins = ("ExtendedResourceToleration",)
+    room_settings = (
+        *NodeModel.room_settings,
+        *("aws.selfManaged", "aws.amiType", "aws.kubeletArgs", "aws.bottlerocket", "aws.localDisks"),
+    )
 
-    def defaults(self, pool: Pool, hardware: Hardware, zone: str | None) -> CloudDefaults:
-        managed, cores = not pool.spec.aws.self_managed, hardware.vcpus
+    def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:
+        managed = not pool.spec.aws.self_managed
         capacity_type = "SPOT" if pool.is_spot else "ON_DEMAND"
-        max_pods = _max_pods(pool, hardware)
-        return CloudDefaults(
-            labels={
-                "eks.amazonaws.com/nodegroup": pool.cloud_name if managed else None,
-                "eks.amazonaws.com/capacityType": capacity_type if managed else None,
-                **({ZONE: zone, "topology.ebs.csi.aws.com/zone": zone} if zone else {}),
-            },
-            max_pods=_with_prefixes(pool, hardware) if addresses.delegates_prefixes(pool) else max_pods,
-            disk_gb=50 if pool.is_windows else 20,
-            reserved_millicpus=sum(_RESERVED_MILLICPUS[:cores]) + int(2.5 * max(cores - 4, 0)),
-            # The image reserves memory for the size's own pod limit, whatever limit the kubelet is given.
-            reserved_memory_mib=255 + 11 * max_pods + _EVICTION_THRESHOLD_MIB,
-            reserved_disk_mib=1024,
-        )
+        return {
+            "eks.amazonaws.com/nodegroup": pool.cloud_name if managed else None,
+            "eks.amazonaws.com/capacityType": capacity_type if managed else None,
+            **({ZONE: zone, "topology.ebs.csi.aws.com/zone": zone} if zone else {}),
+        }
+
+    def kernel_mib(self, pool: Pool, hardware: Hardware) -> float:
+        """It differs by family. A size that was not measured gets the most that nearly any family loses."""
+        if measured := hardware.machine.kernel_mib:
+            return measured + 16 + 0.0005 * hardware.memory_mib  # Kernels differ by this much.
+        return 250 + (0.056 if hardware.machine.gpus else 0.044) * hardware.memory_mib
+
+    def allocatable(self, pool: Pool, hardware: Hardware, capacity_mib: int) -> Amounts:
+        return allocatable.of(pool, hardware, capacity_mib)
+
+    def hardware(self, machine: Machine) -> Hardware | None:
+        return super().hardware(machine) if machine.max_pods else None
+
+    def disk_is_known(self, pool: Pool, machine: Machine) -> bool:
+        return pool.spec.aws.local_disks != "raid0" or bool(machine.local_nvme_gb)
+
+    def as_deployed(self, pool: Pool, settings: Mapping[str, Any], size: str) -> Pool:
+        before, spec = super().as_deployed(pool, settings, size), pool.cluster.spec
+        aws = spec.aws.model_copy(update={"prefix_delegation": "aws.prefixDelegation" in settings})
+        return replace(before, cluster=replace(pool.cluster, spec=spec.model_copy(update={"aws": aws})))
 
     def zones(self, pool: Pool) -> Sequence[str]:
         named_subnets = pool.spec.aws.subnets not in (("private",), ("public",))
@@ -88,24 +103,6 @@ class EksNodeModel(NodeModel):
             if key.startswith(_POOL_LABELS) or _FARGATE_LABELS.get(key, value) != value:
                 return f"No Fargate node has the label {key}={value}"
         return None
-
-
-def _max_pods(pool: Pool, hardware: Hardware) -> int:
-    """The size's own limit, which comes from the number of addresses on its network interfaces."""
-    if pool.is_windows:
-        # Windows uses one interface. The catalog has only the total, so assume the usual number of them.
-        interfaces = next((n for below, n in ((4, 3), (16, 4), (64, 8)) if hardware.vcpus < below), 15)
-        return max((hardware.max_pods - 2) // interfaces, 1)
-    if pool.spec.aws.self_managed:
-        return hardware.max_pods
-    return min(hardware.max_pods, addresses.recommended_max_pods(hardware.vcpus))
-
-
-def _with_prefixes(pool: Pool, hardware: Hardware) -> int:
-    if join.joins_itself(pool):
-        return join.max_pods(pool) or _max_pods(pool, hardware)
-    # EKS gives every node of a group the limit of its smallest size.
-    return addresses.default_max_pods(pool) or addresses.recommended_max_pods(hardware.vcpus)
 
 
 MODEL = EksNodeModel()

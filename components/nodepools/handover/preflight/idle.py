@@ -21,7 +21,6 @@ from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.scheduler import Scheduler
-from nodepools.spec import catalog
 from nodepools.spec.resolved import CLOSED_TAINT
 
 
@@ -125,7 +124,7 @@ class Idle:
         cluster = self._changes.cluster
         node = pool_template(cluster, pool)
         node = replace(node, taints=[taint for taint in node.taints if taint["key"] != CLOSED_TAINT])
-        machines = [catalog.machine(cluster.spec.cloud, size) for size in pool.settings.get("size") or ()]
+        machines = [cluster.machine(size) for size in pool.settings.get("size") or ()]
         known = [
             (each.vcpus, each.memory_gib) for each in machines if each and each.vcpus and each.memory_gib
         ]

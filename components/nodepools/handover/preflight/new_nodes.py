@@ -9,10 +9,10 @@ from nodepools.discovery.live import LivePool
 from nodepools.handover import objects
 from nodepools.handover.kube import Object
 from nodepools.handover.preflight import zones
+from nodepools.handover.preflight.room import Room
 from nodepools.handover.preflight.snapshot import Snapshot, node_affinity
-from nodepools.scheduling.nodes import HOSTNAME, INSTANCE_TYPE, ZONE, Node, selector_terms
+from nodepools.scheduling.nodes import HOSTNAME, ZONE, Node, selector_terms
 from nodepools.scheduling.prediction import predict_node
-from nodepools.scheduling.resources import UNIT
 from nodepools.spec import Pool
 from nodepools.spec.resolved import CLOSED_TAINT
 
@@ -20,6 +20,7 @@ from nodepools.spec.resolved import CLOSED_TAINT
 class NewNodes:
     def __init__(self, snapshot: Snapshot, changes: Changes) -> None:
         self._snapshot, self._changes = snapshot, changes
+        self._room = Room(snapshot, changes)
         self._volume_keys = _topology_keys(snapshot.volumes.values())
         self._zone_keys = {key for key in self._volume_keys if key.endswith("/zone")}
         self.assumed_labels: set[str] = set()
@@ -28,16 +29,13 @@ class NewNodes:
     def predictions(self, change: PoolChange) -> list[list[Node]]:
         """For each of the pool's zones, a new node of each of its sizes."""
         pool = change.pool
-        factors, added = self._corrections(change), self._labels_from_outside_config(change)
+        added = self._labels_from_outside_config(change)
+        room = {size: self._room.of_new_node(change, size) for size in pool.sizes}
 
-        def predict(size: str, known: bool, zone: str | None) -> Node:
-            node = predict_node(pool, size, zone)
-            # Leave out the guesses: the disk, and everything for a size that the catalog lacks.
-            allocatable = {
-                name: round(amount * factors.get(name, 1))
-                for name, amount in node.allocatable.items()
-                if (known and name != "ephemeral-storage") or (name == "pods" and pool.spec.max_pods)
-            }
+        def predict(size: str, zone: str | None) -> Node:
+            node, allocatable = predict_node(pool, size, zone), room[size]
+            if "memory" in allocatable:
+                node = replace(node, unknown_sizes=())
             labels = {**node.labels, **(change.live.node_labels if change.live else {})}
             node = self.with_zone_keys(replace(node, labels=labels, allocatable=allocatable))
             assumed = {
@@ -49,9 +47,8 @@ class NewNodes:
                 self.assumed_labels.update(assumed)
             return replace(node, possible_labels={**node.possible_labels, **assumed})
 
-        known = [bool(machine and machine.vcpus and machine.memory_gib) for machine in pool.machines]
         names: Sequence[str | None] = zones.of_pool(change, self._changes, self._snapshot) or [None]
-        return [[predict(*size, zone) for size in zip(pool.sizes, known, strict=True)] for zone in names]
+        return [[predict(size, zone) for size in pool.sizes] for zone in names]
 
     def _labels_from_outside_config(self, change: PoolChange) -> dict[str, str]:
         """The labels that all the pool's ready nodes have, or its predecessor's, and that it does not set.
@@ -64,20 +61,6 @@ class NewNodes:
                 configured = pool.labels | pool.node_labels
                 return {key: value for key, value in shared if key not in configured}
         return {}
-
-    def _corrections(self, change: PoolChange) -> dict[str, float]:
-        """By resource, how many times more the pool's live nodes offer than was predicted for their size.
-
-        Settings outside config raise them, such as prefix delegation for pods and time-slicing for GPUs.
-        """
-        factors: dict[str, float] = {}
-        live = self._snapshot.nodes_of(change.live) or self._snapshot.nodes_of(change.predecessor)
-        nodes = list(map(Node.from_object, live))
-        for size, node in {node.labels.get(INSTANCE_TYPE): node for node in nodes}.items():
-            for name, predicted in predict_node(change.pool, size, None).allocatable.items() if size else ():
-                if predicted and not (name == "pods" and change.pool.spec.max_pods):
-                    factors[name] = max(factors.get(name, 1), node.allocatable.get(name, 0) / predicted)
-        return factors
 
     def renewal(self, node: Node, live: LivePool, pool: Pool | None) -> Node:
         """The node that the cloud makes in this one's place. What was set on the old one by hand is lost."""
@@ -92,9 +75,9 @@ class NewNodes:
         labels |= pool.labels if pool else live.labels
         taints = [taint.model_dump() for taint in (pool.node_taints if pool else live.taints)]
         taints = [taint for taint in taints if taint["key"] != CLOSED_TAINT]
-        allocatable = dict(node.allocatable)
-        if pool and pool.spec.max_pods:
-            allocatable["pods"] = pool.spec.max_pods * UNIT
+        allocatable = (
+            self._room.of_renewed_node(self._changes.pools[pool.key], node) if pool else node.allocatable
+        )
         return Node(node.name, labels, taints, allocatable).named(f"{node.name} (renewed)")
 
     def _comes_back(self, key: str) -> bool:

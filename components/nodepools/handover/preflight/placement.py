@@ -11,10 +11,11 @@ from nodepools.handover.preflight.obstacles import Obstacles
 from nodepools.handover.preflight.packing import Packing, pack
 from nodepools.handover.preflight.problems import Problem, with_clause
 from nodepools.handover.preflight.snapshot import Snapshot
-from nodepools.scheduling.nodes import HOSTNAME
+from nodepools.scheduling.nodes import HOSTNAME, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.scheduler import Refusal
+from nodepools.spec import catalog
 
 _CAUSES = {
     Refusal.ROOM: "the remaining nodes have no room for its requests; add nodes, or use a larger size",
@@ -73,6 +74,9 @@ class Placement:
                         causes[key] = self._left_over(move, packing, lead)
                     if problem := causes[key]:
                         yield problem._replace(node=move.node)
+            for move, node in packing.placed.items():
+                if move in of and move.required and move.node and node.unknown_sizes:
+                    yield from _on_unknown_size(move, node)
             for move, growth in packing.needs_growth.items():
                 if move in of and move.required and move not in victims:
                     reason = (
@@ -121,6 +125,15 @@ class Placement:
                 cause, f", once the pods of {', '.join(sorted(ahead))} that are not ready have theirs"
             )
         return Problem(name, f"{lead}: {cause}", True)
+
+
+def _on_unknown_size(move: PodToPlace, node: Node) -> Iterator[Problem]:
+    if not move.replacement.requests.keys().isdisjoint({"cpu", "memory"}):
+        reason = (
+            f"may not fit on {' or '.join(node.unknown_sizes)}, whose figures the catalog lacks; give its "
+            f"vcpus, memoryGib and maxPods in {catalog.OWN_FILE}"
+        )
+        yield Problem(move.workload.name, reason, True, move.node)
 
 
 def _minds_zones(pod: Pod) -> bool:
