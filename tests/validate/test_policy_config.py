@@ -95,6 +95,7 @@ def test_it_is_read_as_windows_saves_it(encoding):
         (b'{"a": "caf\xe9"}', 1, "save the file as UTF-8"),
         (b"\n", 1, "is empty"),
         (b"```json\n{}\n```", 1, "Markdown fence"),
+        (b'{"allowed-sizes": {"sizes": ["\\ud800"]}}', 1, "half of a character"),
         (b"[]", 1, "not a map"),
         (b'{\n"imdsv2": "Mandatory"}', 2, "did you mean mandatory?"),
         (b'{\n\n"system-pool-taint": {"exemptions": [{"resource": "c/sys"}]}}', 3, '"reason"'),

@@ -96,7 +96,10 @@ def _parse(file: PolicyFile, text: str) -> Any:
     if not text.strip():
         raise file.error("this file is empty; restore it, or write {} for each policy's default level")
     try:
-        return json.loads(text)
+        content = json.loads(text)
+        json.dumps(content, ensure_ascii=False).encode()
+    except UnicodeError:
+        raise file.error("a \\u escape stands for half of a character; write the character itself") from None
     except json.JSONDecodeError as failure:
         fix = next(fix for sign, fix in _LIKELY_CAUSES.items() if sign in text)
         message = f"not JSON: {failure.msg} at column {failure.colno}; {fix}"
@@ -105,6 +108,7 @@ def _parse(file: PolicyFile, text: str) -> Any:
         raise file.error(_TOO_DEEP) from None
     except ValueError:
         raise file.error("a number is too long; check the file") from None
+    return content
 
 
 def _find_lines(file: PolicyFile, text: str) -> None:
