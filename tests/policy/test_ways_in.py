@@ -164,3 +164,11 @@ def test_the_automation_api_is_held_to_the_file(rig, program, monkeypatch, tmp_p
     with pytest.raises(automation.CommandError, match=OVER_CAP):
         stack.up()
     assert rig.cloud.resources() == []
+
+
+@pytest.mark.exhaustive
+def test_a_plan_says_why_the_pack_cannot_be_loaded(rig):
+    configure(rig)
+    Path("policies/__main__.py").write_text(f"import acme_policies\n{OWN_RULE}")
+    words = rig.nodepools("plan", expect=1).words
+    assert "No module named 'acme_policies'" in words and "Policies pass" not in words

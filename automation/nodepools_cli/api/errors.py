@@ -28,5 +28,7 @@ def explain(error: automation.CommandError, events: Events, stack: str, how_to_r
     stderr = plain_text(str(error).rpartition("\n stderr: ")[2]).removeprefix("error: ")
     if any(text in stderr for text in _NO_LOGIN):
         return "you are not logged in to a Pulumi backend; run `pulumi login`, or `pulumi login --local`"
+    if stderr.startswith("policy pack") and "failed to start" in stderr and events.last_printed:
+        return f"the policy pack in policies/ cannot be loaded, so no policy ran: {events.last_printed}"
     found = [*events.errors, *(str(item) for item in events.violations if item.blocks)]
     return "\n".join(dict.fromkeys(found)) or stderr or "pulumi failed and gave no reason"

@@ -61,6 +61,8 @@ class Events:
     policies: list[PolicyEvent] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    last_printed: str = ""
+    """The last line that the program or a plugin printed."""
     deleting: set[str] = field(default_factory=set)
     """The names of the pools whose deletion began and has not succeeded."""
 
@@ -102,8 +104,10 @@ class Events:
                 self.warnings.append(text)
                 if self.progress and text and not any(known in text for known in self.warned):
                     self.progress.tell(Progress(warning=text))
-            elif found.severity.startswith("info") and text and self.say:
-                self.say(text)
+            elif found.severity.startswith("info") and text:
+                self.last_printed = text.splitlines()[-1]
+                if self.say:
+                    self.say(text)
 
     def _on_step(self, step: StepEventMetadata, done: bool) -> None:
         state, verbs = step.new or step.old, _VERBS.get(step.op)
