@@ -66,7 +66,7 @@ def body(inputs):
     found = {
         RENAMED.get(key, snake(key)): body(value) if isinstance(value, dict) and key != "labels" else value
         for key, value in inputs.items()
-        if key != "clusterId"  # It goes in the URL.
+        if key not in ("clusterId", "kubeconfigExpireSeconds")  # They go in URLs.
     }
     if "cluster_autoscaler_configurations" in found:  # The provider wraps the API's one block in a list.
         (autoscaler,) = found.pop("cluster_autoscaler_configurations")

@@ -99,11 +99,10 @@ def test_a_new_no_execute_taint_blocks_for_a_bare_pod(live):
     assert "evicts it" in reasons(live.check(app={"taints": ["new:NoExecute"]}).blockers)["bare"]
 
 
-def test_a_removed_label_stays_on_the_nodes_of_digitalocean(live):
+def test_a_removed_label_blocks_for_the_pods_that_select_it(live):
     live.workload("web")
     found = live.check(app={"labels": {}})
-    stays = live.cloud == "digitalocean"
-    assert (len(found.blockers), len(found.warnings)) == ((0, 1) if stays else (1, 0))
+    assert (list(reasons(found.blockers)), found.warnings) == (["web"], [])
 
 
 def test_a_label_edit_replaces_a_self_managed_group_so_it_cannot_be_overridden():

@@ -1,6 +1,6 @@
 """What a run means for each pool: which are new, which go, and which takes over from which."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from nodepools.discovery import names
 from nodepools.discovery.cluster_settings import ClusterSettings
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
+from nodepools.discovery.removed_labels import RemovedLabels
 from nodepools.discovery.replacement import Progress
 from nodepools.discovery.settings import Difference, differences, pool_settings
 from nodepools.discovery.state import Outputs, State
@@ -43,6 +44,8 @@ class PoolChange:
     """Whether this run sends the pool's labels and taints. If not, those changed by hand stay."""
     remade: bool = False
     """Whether a run that stopped has deleted it and left it in state, so that it must be made again."""
+    removed_labels: dict[str, str] = field(default_factory=dict)
+    """The labels that this run takes off its nodes itself, since the cloud would leave them."""
 
     @property
     def name(self) -> str:
@@ -138,6 +141,7 @@ class Changes:
     def __init__(self, cluster: Cluster, state: State, live: LiveCluster | None) -> None:
         self.cluster, self.state, self.live = cluster, state, live
         self.settings = ClusterSettings(cluster, state)
+        self.removed_labels = RemovedLabels(cluster, state)
         self.last_run = state.get(names.PROTECTION, names.logical("protection", cluster.owner)) or {}
         """The `spec` of the last run that made its pools, and the names of those that were `leaving`."""
         live_pools = live.pools if live else {}
@@ -194,6 +198,7 @@ class Changes:
             else:
                 change.rolls = every_pool or updates.rolls(change, before, change.recorded)
                 change.is_sent = updates.is_sent(change, change.live, change.recorded)
+                change.removed_labels = self.removed_labels.of(change)
         self.also_rolled = [*self.to_delete, *self.retained, *self.others] if every_pool else []
 
     @property

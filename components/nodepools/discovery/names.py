@@ -11,6 +11,7 @@ POOL_TYPES = {kind.name: kind.resource_type for kind in clouds.all_kinds()}
 POOL_COMPONENT = "nodepools:index:Pool"
 CREDENTIALS = "nodepools:index:Credentials"
 SETTINGS = "nodepools:index:Settings"
+REMOVED_LABELS = "nodepools:index:RemovedLabels"
 PROTECTION = "nodepools:index:Protection"
 
 

@@ -18,9 +18,11 @@ from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover import tasks, verdict
+from nodepools.handover.labels import LabelRemoval
 from nodepools.handover.log import Log
 from nodepools.handover.roll import Roll
 from nodepools.handover.stages import Stages
+from nodepools.progress import Notice
 from nodepools.report import REPORT_DIR, ClusterReport, LastLook
 from nodepools.spec import UserError
 
@@ -50,6 +52,7 @@ class Handover:
         self._key = changes.cluster.key
         self._log = log = Log(changes, resource, secrets)
         self._roll = roll
+        self._labels = LabelRemoval(changes, client, resource, secrets, log)
         abandoned = verdict.abandoned(report.preflight)
         self._stages = Stages(
             changes, client, self._connect, log.line, log.status, secrets.redact, log.tracker, abandoned
@@ -138,11 +141,14 @@ class Handover:
             # A resource that fails ends the program at once, so no node is cordoned until all of ours exist.
             await self._wait_for(self._peers if stages.may_drain else [self], lambda peer: peer._first)
             await stages.tag_adopted_pools()
+            if stages.may_drain:  # The plan has placed the drained pods without them.
+                await self._remove_labels(last=False)
             await stages.drain()
             await stages.shrink(announce=self._report_removal)
             if self._shrunk:
                 self._shrunk.set_result(True)
             await self._wait_for([self], lambda peer: peer._last)
+            await self._remove_labels(last=True)
         finally:
             await tasks.cancel(beside_roll)
         before_roll = self._roll.before if self._roll else None
@@ -156,6 +162,20 @@ class Handover:
             self._secrets.redact_report(self._report).save()
         self._succeeded = True
         self._ended.set()
+
+    async def _remove_labels(self, *, last: bool) -> None:
+        if not (keys := self._labels.keys):
+            return
+        checked = self._report.preflight
+        kubeconfig = await engine.value_of(self._kubeconfig)
+        if kubeconfig and not (checked and checked.unchecked):
+            await self._labels.remove(kubeconfig)
+            if last:
+                self._labels.finish()
+        elif last:
+            self._log.line(
+                Notice(f"nodes keep the label {', '.join(keys)} until an `up` reaches the cluster")
+            )
 
     async def _wait_for_other_clusters(self) -> None:
         """No pool is deleted until all clusters are done. If one fails, this one still gives up its nodes."""

@@ -143,6 +143,11 @@ def _cluster(call: Call, record: Record) -> Props:
             "enabled": firewall.get("enabled", False),
             "allowed_addresses": firewall.get("allowedAddresses"),
         },
+        "maintenance_policy": {
+            "day": state["maintenancePolicy"].get("day", "any"),
+            "start_time": state["maintenancePolicy"].get("startTime", "00:00"),
+            "duration": "4h0m0s",
+        },
         "surge_upgrade": state.get("surgeUpgrade", False),
         "tags": ["k8s", f"k8s:{record.id}", *state.get("tags", [])],
         "status": {"state": CLUSTERS.poll_status(call, record)},

@@ -229,7 +229,7 @@ class NodePool(_Resource):
         )
 
         def renew(old: Props, new: Props) -> Props:
-            return new | {"pool": old["pool"], "labels": old["labels"] | new["labels"]}  # removed labels stay
+            return new | {"pool": old["pool"]}
 
         set_nodes(call, record, template, pool["nodeCount"], renew)
 

@@ -144,9 +144,11 @@ def _update(api: Api, wanted: Object) -> None:
         theirs = [
             each for each in live["spec"].get("taints", ()) if (each["key"], each["effect"]) not in ours
         ]
+        # DOKS leaves a label that a pool has lost on its nodes, and does not put it back once it is off.
+        keeps_labels = wanted["spec"]["providerID"].startswith("digitalocean:")
         metadata = {
             "resourceVersion": live["metadata"]["resourceVersion"],
-            "labels": dict.fromkeys(before.get("labels", ())) | after["labels"],
+            "labels": dict.fromkeys(() if keeps_labels else before.get("labels", ())) | after["labels"],
             "annotations": wanted["metadata"]["annotations"],
         }
         with ignoring(409):

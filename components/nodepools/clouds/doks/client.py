@@ -13,7 +13,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from nodepools.clouds.client import CloudClient
-from nodepools.clouds.doks import autoscaler, firewall, sign_in
+from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in
 from nodepools.clouds.doks.settings import DigitalOceanPool
 from nodepools.discovery import names
 from nodepools.discovery.live import CLOSED, LiveCluster, LivePool, is_closed, tag_map, taint_list
@@ -172,6 +172,9 @@ class DoksClient(CloudClient):
         added = tag_list({key: value for key, value in tags.items() if value is not None})
         await self._update_pool(now, tags=kept + added)
 
+    async def clear_labels(self, pool: LivePool) -> None:
+        await self._update_pool(await self._get_pool(pool), labels={})
+
     async def remove_nodes(self, pool: LivePool, nodes: Sequence[Mapping[str, Any]]) -> None:
         now = await self._get_pool(pool)
         chosen = _chosen(now, nodes)
@@ -269,7 +272,8 @@ def _cluster(found: dict[str, Any], deployed_as: dict[Any, str]) -> LiveCluster:
     pools = {pool.name: pool for pool in listed}
     settings = autoscaler.live_settings(found.get("cluster_autoscaler_configuration") or {})
     settings["digitalocean.patchUpgrades"] = bool(found.get("auto_upgrade"))
-    settings[firewall.RANGES] = firewall.live_ranges(found.get("control_plane_firewall") or {})
+    settings |= firewall.live_settings(found)
+    settings[maintenance.WINDOW] = maintenance.live_window(found.get("maintenance_policy") or {})
     tags = tag_map(_own_tags(found.get("tags")))
     return LiveCluster(found["id"], found["region"], found["version"], tags, pools, found, settings)
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pulumi
@@ -10,13 +11,14 @@ import pulumi_digitalocean as digitalocean
 from pulumi import Output, ResourceOptions
 
 from nodepools import addons, engine
-from nodepools.clouds.doks import autoscaler, firewall, sign_in, upgrades
+from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient, tag_list
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
-from nodepools.clouds.late_size import LateSizes
+from nodepools.clouds.grants import at
+from nodepools.clouds.late_size import LateSizes, is_deploying
 from nodepools.component import NodePoolComponent
 from nodepools.discovery.changes import Changes, PoolChange
-from nodepools.discovery.live import LiveCluster
+from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.refusals import refuse
 from nodepools.handover.deadline import Deadline
@@ -36,6 +38,11 @@ def _with_user(kubeconfig: str, user: sign_in.User) -> str:
     return json.dumps(config, indent=2)
 
 
+def _was_set(changes: Changes, path: str) -> bool:
+    """Whether config has had this watched setting."""
+    return path in changes.settings.wanted or at(changes.last_run.get("spec"), path) is not None
+
+
 class DoksNodePoolComponent(NodePoolComponent):
     """A DOKS cluster with any number of pools. `opts` may carry a digitalocean provider."""
 
@@ -50,6 +57,19 @@ class DoksNodePoolComponent(NodePoolComponent):
         self._lookups = Lookups("digitalocean", self.get_provider("digitalocean:index:Provider"))
         self._recorded = self._state.cluster(self.CLOUD, self.cluster.owner) or {}
         return DoksClient(self.cluster, self._lookups, self._state)
+
+    async def _inspect(self, changes: Changes) -> None:
+        if (live := changes.live) is None:
+            return
+        if not live.raw.get("tags"):  # DigitalOcean gives every cluster tags of its own.
+            changes.unread.add("tags, which record each pool's owner", "give the token the scope tag:read")
+        if firewall.RANGES not in changes.settings.wanted:
+            changes.resource_drift = changes.settings.changed_by_hand(live, firewall.live_settings)
+        if changes.resource_drift:
+            self._warn(
+                "a firewall that config never had stays even with --refresh, as that would open the API "
+                f"server; list its ranges in `{firewall.RANGES}`"
+            )
 
     def _refusals(self, changes: Changes) -> Iterator[Finding]:
         cluster, live = self.cluster, changes.live
@@ -115,10 +135,6 @@ class DoksNodePoolComponent(NodePoolComponent):
     async def _choose_version(self, changes: Changes) -> None:
         """Choose the version's slug, never one below the live version: that would replace the cluster."""
         wanted, live = self.cluster.spec.version, changes.live
-        if live and not live.raw.get("tags"):  # DigitalOcean gives every cluster tags of its own.
-            self._warn(
-                "this token cannot read tags, which record each pool's owner; give it the scope tag:read"
-            )
         if self.cluster.spec.existing or wanted is None:
             self._certificate_authority = await self._cloud.certificate_authority()
             return
@@ -210,18 +226,16 @@ class DoksNodePoolComponent(NodePoolComponent):
             control_plane_firewall=firewall.to_send(
                 own.authorized_ip_ranges,
                 self._recorded.get("controlPlaneFirewall"),
-                was_set=firewall.RANGES in changes.settings.wanted,
+                was_set=_was_set(changes, firewall.RANGES),
             ),
             surge_upgrade=own.surge_upgrade,
             ha=own.ha,
             vpc_uuid=own.vpc_id,
             cluster_subnet=own.cluster_subnet,
             service_subnet=own.service_subnet,
-            maintenance_policy=digitalocean.KubernetesClusterMaintenancePolicyArgs(
-                **own.maintenance.model_dump()
-            )
-            if own.maintenance
-            else None,
+            maintenance_policy=maintenance.to_send(
+                own.maintenance, was_set=_was_set(changes, maintenance.WINDOW)
+            ),
             nvidia_gpu_device_plugin={"enabled": "nvidia" in vendors},
             amd_gpu_device_plugin={"enabled": "amd" in vendors},
             # The provider always fetches a token of the account's, and keeps it in state. We never use it.
@@ -249,12 +263,17 @@ class DoksNodePoolComponent(NodePoolComponent):
         pool, scales = change.pool, change.pool.spec.autoscale is not None
         # Every update sends a count, so that must be the live one. A new count alone is no reason to update.
         ignore = ["nodeCount"] if scales and not change.is_sent else []
+        cluster_id = self._cluster_id
+        if change.live and change.live.labels and change.is_sent and not pool.labels:
+            cluster_id = Output.all(cluster_id, opts.depends_on).apply(
+                partial(self._clear_labels, change.live)
+            )
         opts = ResourceOptions.merge(opts, ResourceOptions(deleted_with=self._cluster_resource))
         sizes = LateSizes(self._cloud, self._secrets)
         nodes = change.nodes if ignore else sizes.to_send(change, {"cluster_id": self._cluster_id}, opts)
         made = digitalocean.KubernetesNodePool(
             change.name,
-            cluster_id=self._cluster_id,
+            cluster_id=cluster_id,
             name=pool.cloud_name,
             size=pool.sizes[0],
             node_count=nodes,
@@ -270,6 +289,19 @@ class DoksNodePoolComponent(NodePoolComponent):
             opts=pool_options(change, opts, _ALL_INPUTS, _IN_PLACE, ignore),
         )
         return BuiltPool(made, made.name)
+
+    async def _clear_labels(self, pool: LivePool, awaited: list[Any]) -> str:
+        """The provider leaves an empty map out of its update, so an adopted pool would keep its last label.
+
+        `awaited` starts with the cluster's id, which this returns.
+        """
+        if is_deploying() and not engine.is_targeted():
+            deadline = Deadline(self.cluster.spec.drain.timeout_minutes, self._say)
+            try:
+                await deadline.retry(partial(self._cloud.clear_labels, pool))
+            except UserError as error:
+                raise pulumi.RunError(self._secrets.redact(f"cluster {self.cluster.key}: {error}")) from None
+        return str(awaited[0])
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
         return (

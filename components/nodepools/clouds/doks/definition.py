@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from nodepools.clouds.definition import BootstrapPool, CloudDefinition, PoolKind, Syntax, TagSyntax
-from nodepools.clouds.doks import firewall
+from nodepools.clouds.doks import firewall, maintenance
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
+from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.catalog import Machine
 from nodepools.spec.fields import UPDATE
 from nodepools.spec.pool import PoolSpec
@@ -53,8 +54,9 @@ class Doks(CloudDefinition):
         "autoscaler.scaleDownUtilization",
         "digitalocean.patchUpgrades",
         firewall.RANGES,
+        maintenance.WINDOW,
     )
-    comparisons: ClassVar = {firewall.RANGES: firewall.same_ranges}
+    comparisons: ClassVar = {firewall.RANGES: same_ranges, maintenance.WINDOW: maintenance.same_window}
     irreversible_settings = ("digitalocean.ha",)
     other_key_names: ClassVar = {
         "DigitalOceanCluster": {

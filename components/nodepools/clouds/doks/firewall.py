@@ -1,6 +1,6 @@
 """The control plane's firewall, as it is sent and as it is read back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 RANGES = "digitalocean.authorizedIpRanges"
@@ -16,10 +16,8 @@ def to_send(ranges: Sequence[str], recorded: Mapping[str, Any] | None, *, was_se
     return None
 
 
-def live_ranges(found: Mapping[str, Any]) -> list[str]:
-    return list(found.get("allowed_addresses") or ()) if found.get("enabled") else []
-
-
-def same_ranges(wanted: Iterable[str], live: Iterable[str]) -> bool:
-    """The API takes a single address with or without `/32`."""
-    return {text.removesuffix("/32") for text in wanted} == {text.removesuffix("/32") for text in live}
+def live_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
+    """From the API's description of a cluster, or from its state."""
+    found = cluster.get("control_plane_firewall") or cluster.get("controlPlaneFirewall") or {}
+    ranges = found.get("allowed_addresses") or found.get("allowedAddresses") or ()
+    return {RANGES: list(ranges) if found.get("enabled") else []}

@@ -46,7 +46,7 @@ class DigitalOceanCluster(Model):
     ha: Annotated[bool, IN_PLACE] = False
     """A highly available control plane. It cannot be turned off again."""
     maintenance: Annotated[Maintenance | None, IN_PLACE] = None
-    """When DigitalOcean may do maintenance."""
+    """When DigitalOcean may do maintenance. Once removed, any day at 00:00."""
     patch_upgrades: Annotated[bool, IN_PLACE] = False
     """Let DigitalOcean take new patches of `version` by itself, in the maintenance window."""
     surge_upgrade: Annotated[bool, IN_PLACE] = True

@@ -27,6 +27,8 @@ def new_taints(change: PoolChange) -> list[Taint]:
 
 def restricts_pods(change: PoolChange) -> bool:
     """Whether the pool gets other labels or a new taint in place, which may rule out a pod that it runs."""
+    if change.removed_labels:
+        return True
     if change.live is None or not reaches_nodes(change):
         return False
     return change.pool.labels != change.live.labels or any(taint.hard for taint in new_taints(change))

@@ -163,4 +163,4 @@ class _Evaluation:
         snapshot, changes, plan = self._snapshot, self._changes, self._plan
         yield from disruptions.by_taints(snapshot, changes, plan, self._moves)
         yield from disruptions.by_profiles(snapshot, changes)
-        yield from labels.in_place(snapshot, changes, plan, self._moves)
+        yield from labels.in_place(snapshot, plan, self._moves)

@@ -7,30 +7,19 @@ from nodepools.discovery.changes import Changes
 from nodepools.handover import objects
 from nodepools.handover.preflight.moves import PodToPlace, move
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.obstacles import Obstacles
 from nodepools.handover.preflight.placement import Placement
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
-from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.selectors import describe
 
 
-def in_place(
-    snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace]
-) -> Iterator[Problem]:
+def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
     """A pod keeps running on a node that no longer suits it, but its replacement needs another."""
     if displaced := list(_displaced(snapshot, plan)):
         placement = Placement(snapshot, plan, [*(each for each in moves if each.node), *displaced])
         yield from placement.problems(
             set(displaced), "no longer suits its node, and has nowhere to go when it next restarts"
         )
-    if plan.edited and node_model(changes.cluster).keeps_removed_labels:
-        later = NodePlan(snapshot, changes, plan.drained - plan.deleted, drops_labels=True)
-        obstacles = Obstacles(snapshot, later)
-        for each in _displaced(snapshot, later):
-            if cause := obstacles.of(each.replacement):
-                lead = "relies on a removed label, which stays only until the cloud replaces the nodes"
-                yield Problem(each.workload.name, f"{lead}: {cause}", node=each.node)
 
 
 def deferred(

@@ -58,7 +58,7 @@ class NewNodes:
         for pool in (change.live, change.predecessor):
             if pool and (nodes := list(filter(objects.ready, self._snapshot.nodes_of(pool)))):
                 shared = set.intersection(*(set(objects.labels(node).items()) for node in nodes))
-                configured = pool.labels | pool.node_labels
+                configured = pool.labels | pool.node_labels | change.removed_labels
                 return {key: value for key, value in shared if key not in configured}
         return {}
 

@@ -16,7 +16,6 @@ from nodepools.handover.preflight.edits import pool_key, reaches_nodes, restrict
 from nodepools.handover.preflight.new_nodes import NewNodes
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.scheduling.nodes import ZONE, Node
-from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.taints import CORDON
 from nodepools.spec import Pool
 from nodepools.spec.resolved import CLOSED_TAINT
@@ -29,7 +28,6 @@ _MOST_OUTCOMES = 27
 class NodePlan:
     """`chosen` are the names of the nodes that shrinking pools give up.
 
-    With `drops_labels`, a removed label leaves the nodes, even where the cloud keeps it for now.
     With `before_roll`, the nodes that the cloud renews are still the old ones.
     With `any_zone`, a new node is taken to be in whichever zone a pod needs.
     With `during_drain`, the pools that are updated only after the drain keep their labels and taints.
@@ -41,13 +39,11 @@ class NodePlan:
         changes: Changes,
         chosen: Collection[str],
         *,
-        drops_labels: bool = False,
         before_roll: bool = False,
         any_zone: bool = False,
         during_drain: bool = False,
     ) -> None:
         self._snapshot, self._changes = snapshot, changes
-        self._keeps_labels = node_model(changes.cluster).keeps_removed_labels and not drops_labels
         self.cluster, self.drain, self._any_zone = changes.cluster, changes.cluster.spec.drain, any_zone
         self._not_yet_updated = changes.updated_after_drain if during_drain else []
         self.new_nodes = NewNodes(snapshot, changes)
@@ -160,9 +156,12 @@ class NodePlan:
         self.pool_of |= dict.fromkeys(map(objects.name, nodes), pool.key)
         staying = [node for node in nodes if objects.name(node) not in self.leaving]
         updated = change.is_sent and pool.key not in self._not_yet_updated
-        if live and updated and reaches_nodes(change):
+        sent = updated and reaches_nodes(change)
+        if live and (sent or (change.removed_labels and pool.key not in self._not_yet_updated)):
             for name in map(objects.name, staying):
-                self.after[name] = _edited(self.before[name], live, pool, self._keeps_labels)
+                updated_node = _edited(self.before[name], live, pool) if sent else self.before[name]
+                labels = dict(updated_node.labels.items() - change.removed_labels.items())
+                self.after[name] = replace(updated_node, labels=labels)
                 if restricts_pods(change):
                     self.edited[name] = self.after[name]
 
@@ -225,9 +224,9 @@ class NodePlan:
         self.uneven.append(f"pool {pool.key} ({len(staying) + count} nodes for {len(by_zone)} zones)")
 
 
-def _edited(node: Node, old: Pool | LivePool, new: Pool | LivePool, keep_labels: bool = False) -> Node:
+def _edited(node: Node, old: Pool | LivePool, new: Pool | LivePool) -> Node:
     """The node once its pool has gone from the labels and taints of `old` to those of `new`."""
-    removed = () if keep_labels else old.labels.keys() - new.labels.keys()
+    removed = old.labels.keys() - new.labels.keys()
     labels = {key: value for key, value in node.labels.items() if key not in removed}
     labels |= dict(new.labels.items() - old.labels.items())
     edits = set(old.taints) ^ set(new.taints)

@@ -30,7 +30,7 @@ async def blockers(
 def _needed(changes: Changes, found: report.Preflight) -> list[Right]:
     drains = removes_nodes(changes)
     if not (changes.cluster.spec.drain.enabled and (drains or rolled_pools(changes))):
-        return []
+        return [rights.MARK_NODES] if any(change.removed_labels for change in changes.pools.values()) else []
     needed = [rights.MARK_NODES]
     for path in cache.PATHS.values():
         parts = path.split("/")
