@@ -457,7 +457,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         # The engine saves a component's outputs even if --target skips its pool.
         deployed = (engine.is_targeted() and change.deployed) or change.settings
         settings = done.apply(lambda _: self._secrets.seal(deployed))
-        parent.register_outputs({"settings": settings, "poolId": built.resource.id})
+        parent.register_outputs({"settings": settings, "poolId": built.resource.id, **built.record})
         return done
 
 

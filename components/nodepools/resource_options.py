@@ -1,8 +1,8 @@
 """Pieces that each cloud's component builds with."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pulumi
@@ -20,6 +20,8 @@ class BuiltPool:
     """An output of the resource, which is unknown when its create or update failed."""
     after: Sequence[pulumi.Resource] = ()
     """Resources of the pool that are made after it."""
+    record: Mapping[str, Any] = field(default_factory=dict)
+    """Further outputs for the pool's component, which the next run reads from state."""
 
 
 def created_resources(resources: Iterable[pulumi.Resource]) -> Output[list[pulumi.Resource]]:

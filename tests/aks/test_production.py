@@ -181,3 +181,33 @@ def test_a_deployed_cluster_may_name_its_own_subscription_and_no_other(rig):
     rig.up()
     assert rig.journal() == []
     assert plan(rig) == (False, [])
+
+
+def test_ranges_and_os_upgrades_go_back(rig):
+    def azure():
+        (now,) = live(rig, "ManagedCluster")
+        ranges = now["apiServerAccessProfile"].get("authorizedIPRanges")
+        return ranges or [], now["autoUpgradeProfile"]["nodeOSUpgradeChannel"]
+
+    def set_ranges(*ranges):
+        with ExitStack() as stack:
+            by_hand(rig, stack, "containerservice:ManagedCluster").update(
+                agentPoolProfiles=None, apiServerAccessProfile={"authorizedIPRanges": list(ranges)}
+            )
+
+    office = "203.0.113.0/24"
+    rig.clusters = {"aks": cluster("aks") | {"azure": {"authorizedIpRanges": [office]}}}
+    rig.clusters["aks"]["azure"]["nodeOsUpgrades"] = "none"
+    rig.up()
+    set_ranges()
+    assert f"azure.authorizedIpRanges is [], not [{office}]" in rig.nodepools("drift", expect=3).out
+    rig.up("--refresh")
+    assert azure() == ([office], "None")
+
+    del rig.clusters["aks"]["azure"]
+    assert "by hand" not in rig.up().words
+    assert azure() == ([], "NodeImage")
+    assert plan(rig) == (False, [])
+    set_ranges(office)
+    assert f"azure.authorizedIpRanges is [{office}], not []" in rig.up("--refresh").words
+    assert azure() == ([], "NodeImage")

@@ -176,6 +176,34 @@ def test_the_endpoint_and_sign_in_are_watched_even_where_config_sets_nothing(edi
     assert [item.path for item in found.settings.changed_by_hand(found.live, profiles.sent_settings)] == drift
 
 
+def deployed_pool(edit, settings, *pools):
+    """The live pool `old` was deployed with `settings`, under the key `app`."""
+    wanted = parsed(f"{EXISTING}, {edit}")
+    urn = f"urn:pulumi:dev::p::t::{names.logical('old', wanted.owner)}"
+    state = State(
+        {
+            urn: {"type": names.POOL_TYPES["aks"], "outputs": {"name": "old"}},
+            f"a{urn}": {"type": names.POOL_COMPONENT, "outputs": {"settings": settings}},
+        }
+    )
+    return Changes(wanted, state, changes("", {}, agentPoolProfiles=pools).live)
+
+
+@pytest.mark.parametrize(("settings", "surge"), [({"upgrade.maxSurge": "50%"}, "10%"), ({"min": 1}, "50%")])
+def test_an_adopted_pool_keeps_its_surge_only_if_config_never_set_it(settings, surge):
+    pool = {"name": "old", "vmSize": "Standard_D4s_v5", "upgradeSettings": {"maxSurge": "50%"}}
+    found = deployed_pool("app.adopt: old", settings, pool)
+    assert inputs.pool_inputs(found.pools["app"])["upgrade_settings"]["max_surge"] == surge
+
+
+@pytest.mark.parametrize(("settings", "subnet"), [({"azure.subnetId": "own"}, "usual"), ({"min": 1}, "own")])
+def test_a_new_pool_takes_its_predecessors_subnet_only_if_config_never_set_that(settings, subnet):
+    old = {"name": "old", "vnetSubnetID": "own", "nodeLabels": {"nodepools/pool": "app"}}
+    system = {"name": "system", "mode": "System", "vnetSubnetID": "usual"}
+    found = deployed_pool("app.count: 1", settings, old, system)
+    assert inputs.subnet_of_existing(found.pools["app"], found) == subnet
+
+
 def test_a_removed_key_is_undone_and_one_that_was_never_set_is_not_sent():
     deployed = {
         "azure.azurePolicy": True,

@@ -82,7 +82,7 @@ EXPLAINED = {
     "These are a new cluster's inputs. On a live group the program keeps the template's tags.": [
         f"eks {key}{undone}" for key in ("tags", "p.tags") for undone in ("", " undone")
     ],
-    "A known gap: the provider keeps a volume's figure that is left out.": [
+    "These are a new cluster's inputs. Where state has the figure, the program sends its default.": [
         f"eks p.aws.{disk}.{figure} undone"
         for disk in ("disk", "volumes")
         for figure in ("iops", "throughput")
@@ -209,3 +209,29 @@ def test_the_azure_provider_agrees(tmp_path):
     provider = {"azurerm": azure_provider(tofu)}
     tofu.write({"provider": provider, "resource": as_config(edits.deployed)})
     check(judged, edits.plan(tofu, provider, state_as_if_applied(tofu.plan())))
+
+
+@pytest.mark.exhaustive
+def test_the_aws_provider_keeps_a_disks_figures_by_its_place_in_the_list(tmp_path):
+    """What `clouds/eks/disk_figures.py` and the sandbox take for granted."""
+    tofu = Tofu(tmp_path)
+
+    def write(url, **disks):
+        mappings = [{"device_name": f"/dev/{name}", "ebs": ebs} for name, ebs in disks.items()]
+        template = {"aws_launch_template": {"t": {"name": "test", "block_device_mappings": mappings}}}
+        tofu.write({"provider": {"aws": aws_provider(url)}, "resource": template})
+
+    def figures():
+        tofu.apply()
+        mappings = tofu.state()["resources"][0]["instances"][0]["attributes"]["block_device_mappings"]
+        return [(each["ebs"][0]["iops"], each["ebs"][0]["throughput"]) for each in mappings]
+
+    with moto_server(tmp_path) as url:
+        write(url, xvdf={"volume_type": "gp3", "iops": 4000, "throughput": 200}, xvdg={"volume_type": "gp2"})
+        assert figures() == [(4000, 200), (0, 0)]
+        write(url, xvdg={"volume_type": "gp2"})
+        assert figures() == [(4000, 200)]
+        write(url, xvdg={"volume_type": "gp2", "iops": 0})
+        assert figures() == [(0, 200)]
+        write(url, xvdg={"volume_type": "gp2", "throughput": 0})
+        assert [item["severity"] for item in tofu.validate() if "throughput" in item["summary"]] == ["error"]

@@ -1,9 +1,12 @@
 """What only the engine can show: options on the resources of pulumi-eks, timeouts, and stored state."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from nodepools_sandbox.credentials import PLACEHOLDER
 from tests.deploy.rig import cluster
+from tests.sandbox.clouds_client import Provider
 
 pytestmark = pytest.mark.engine
 
@@ -39,3 +42,29 @@ def test_a_protected_cluster_with_a_profile_a_secret_tag_and_aws_auth(rig):
     settled = rig.nodepools("plan", "--refresh", "--format", "json")
     assert (settled.stack["changes"], settled.stack["drift"]) == (False, [])
     assert PLACEHOLDER not in settled.text
+
+
+@pytest.mark.exhaustive
+def test_a_refresh_closes_an_endpoint_that_was_opened_by_hand(rig):
+    def access():
+        (made,) = rig.cloud.resources("aws:eks/cluster:Cluster")
+        return made.state["vpcConfig"]
+
+    office = ["203.0.113.0/24"]
+    rig.clusters = {"eks": cluster("eks")}
+    rig.clusters["eks"]["aws"]["endpoint"] = {"publicCidrs": office}
+    rig.up()
+    for edit, said in (
+        ({"publicAccessCidrs": ["0.0.0.0/0"]}, "aws.endpoint.publicCidrs is [0.0.0.0/0]"),
+        ({"endpointPublicAccess": False}, "aws.endpoint.public is false"),
+    ):
+        with ExitStack() as stack:
+            provider = Provider(rig.sandbox, stack, "aws", {"region": "us-east-1"})
+            provider.adopt("eks/cluster:Cluster", "eks").update(vpcConfig=access() | edit)
+        assert said in rig.nodepools("drift", expect=3).out
+        rig.up("--refresh")
+        assert (access()["endpointPublicAccess"], access()["publicAccessCidrs"]) == (True, office)
+    assert rig.nodepools("drift").out == "dev: no drift\n"
+    rig.cloud.add_fault("credential-refused", operation="read", resource="LaunchTemplate")
+    denied = rig.nodepools("drift", expect=1)
+    assert denied.out == "" and "DescribeLaunchTemplateVersions" in denied.err

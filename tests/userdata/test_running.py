@@ -15,6 +15,7 @@ TEXTS = {
     "our-markers": "NODEPOOLS_END\ntouch expanded\n--NODEPOOLS-PART--\n</powershell>",
     "controls": "a\r\nb\x0c\x1b[0m",
 }
+DROP_IN = "etc/systemd/system/kubelet.service.d/nodepools.conf"
 RECORD = 'printf "%s\\0" "$@" >> "$NODE/calls/$(basename "$0")"'
 STUBS = {
     "blkid": 'device=${@: -1}; [ -s "$device" ] && basename "$device"',
@@ -22,7 +23,10 @@ STUBS = {
     "mount": RECORD,
     "setup-local-disks": RECORD,
     "sleep": ":",
-    "systemctl": '[ -e "$NODE/kubelet" ] || { touch "$NODE/kubelet"; exit 3; }',
+    "systemctl": (
+        f'[ "$1" = is-active ] || {{ {RECORD}; exit; }}; '
+        '[ -e "$NODE/kubelet" ] || { touch "$NODE/kubelet"; exit 3; }'
+    ),
     "systemd-run": 'while [[ $1 == --* ]]; do shift; done; "$@"',
 }
 
@@ -30,7 +34,7 @@ STUBS = {
 class Node:
     def __init__(self, root):
         self.root = root
-        for folder in ("bin", "calls", "etc/eks", "dev/disk/by-id"):
+        for folder in ("bin", "calls", "etc/eks", "etc/systemd/system", "dev/disk/by-id"):
             (root / folder).mkdir(parents=True)
         for name, body in STUBS.items():
             self.program(f"bin/{name}", body)
@@ -49,11 +53,11 @@ class Node:
         env = {"PATH": f"{self.root}/bin:{os.defpath}", "NODE": str(self.root)}
         return subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True, timeout=120)
 
-    def boot(self, made):
+    def boot(self, made, hold=True):
         """Run each part as cloud-init does, with absolute paths moved into the folder."""
         assert problems(made) == []
         results = []
-        for script in scripts(render(made, JOIN)):
+        for script in scripts(render(made, JOIN, hold=hold)):
             for path in ("/etc/", "/dev/", "/local"):
                 script = script.replace(path, f"{self.root}{path}")
             self.program("part", script)
@@ -83,12 +87,31 @@ def test_scripts_run_exactly_as_written(node, system, kind, text):
     assert not (node.root / "expanded").exists()
 
 
-def test_a_script_chooses_its_interpreter_and_cannot_stop_the_join(node):
+def test_a_script_chooses_its_interpreter_and_without_the_hold_cannot_stop_the_join(node):
     aws = {"preScript": "#!/bin/sh\necho $UNSET pre > log\nexit 7", "postScript": "ls kubelet calls >> log"}
-    results = node.boot(pool("al2", "self-managed", aws=aws))
+    results = node.boot(pool("al2", "self-managed", aws=aws), hold=False)
     assert [result.returncode for result in results] == [7, 0, 0]
     assert node.read("etc/nodepools/pre-script").startswith("#!/bin/sh\n")
     assert node.read("log").split() == ["pre", "kubelet", "calls:", "bootstrap.sh"]
+
+
+@pytest.mark.parametrize("status", [0, 7])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("system", ["linux", "al2"])
+def test_a_failed_script_holds_the_kubelet(node, system, kind, status):
+    (result,) = node.boot(pool(system, kind, aws={"preScript": f"exit {status}"}))
+    assert result.returncode == status
+    assert (node.root / DROP_IN).exists() == bool(status)
+    if status:
+        assert node.read(DROP_IN) == f"[Unit]\nAssertPathExists={node.root}/etc/nodepools/join\n"
+        assert node.calls("systemctl") == ["daemon-reload", "stop", "kubelet"]
+        assert not (node.root / "calls/bootstrap.sh").exists()
+
+
+@pytest.mark.parametrize("system", ["linux", "al2", "windows"])
+def test_the_hold_fits_in_what_validation_leaves_free(system):
+    made = pool(system, "self-managed", aws={"preScript": "true"})
+    assert 0 < len(render(made, JOIN, hold=True)) - len(render(made, JOIN)) < 300
 
 
 def test_arguments_reach_the_bootstrap_script_unexpanded(node):
@@ -140,13 +163,42 @@ def test_a_missing_volume_is_reported_and_no_other_takes_its_place(node):
     (result,) = node.boot(pool(aws={"volumes": volumes}))
     assert result.returncode == 1
     assert "xvdf did not appear" in result.stderr
-    assert not list((node.root / "calls").iterdir())
+    assert [path.name for path in (node.root / "calls").iterdir()] == ["systemctl"]
+    assert (node.root / DROP_IN).exists()
 
 
 def test_a_size_without_local_disks_mounts_nothing(node):
     (result,) = node.boot(pool(aws={"localDisks": "mount"}))
     assert result.returncode == 0
     assert not list((node.root / "calls").iterdir())
+
+
+def powershell(node, lines):
+    """The exit status."""
+    (node.root / "user-data.ps1").write_text("\n".join(lines))
+    prefix = tools.ensure("powershell")
+    env = dict.fromkeys(("HOME", "ProgramFiles", "ProgramData"), str(node.root)) | {
+        "PATH": f"{prefix}/bin:{os.defpath}",
+        "DOTNET_ROOT": f"{prefix}/lib/dotnet",
+        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
+        "POWERSHELL_TELEMETRY_OPTOUT": "1",
+        "POWERSHELL_UPDATECHECK": "Off",
+    }
+    command = [prefix / "bin/pwsh", "-NoProfile", "user-data.ps1"]
+    return subprocess.run(command, cwd=node.root, env=env, timeout=120).returncode
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize(
+    ("script", "joins"), [("throw 'no'", False), ("exit 3", False), ("sh -c 'exit 1'; 'handled'", True)]
+)
+def test_a_failed_script_keeps_a_windows_node_from_its_bootstrap(node, script, joins):
+    bootstrap = node.root / "Amazon/EKS/Start-EKSBootstrap.ps1"
+    bootstrap.parent.mkdir(parents=True)
+    bootstrap.write_text("'yes' > joined")
+    made = pool("windows", "self-managed", aws={"preScript": script})
+    assert powershell(node, render(made, JOIN, hold=True).splitlines()[1:-1]) == int(not joins)
+    assert (node.root / "joined").exists() == bootstrap.exists() == joins
 
 
 @pytest.mark.engine
@@ -170,18 +222,7 @@ def test_powershell_runs_scripts_and_arguments_as_written(node):
         " $DNSClusterIP, $KubeletExtraArgs, [string[]]$ExcludedSnatCIDRs)\n"
         "$EKSClusterName, $DNSClusterIP, $ExcludedSnatCIDRs[1], $KubeletExtraArgs > arguments"
     )
-    (node.root / "user-data.ps1").write_text("\n".join(body))
-    prefix = tools.ensure("powershell")
-    env = dict.fromkeys(("HOME", "ProgramFiles", "ProgramData"), str(node.root)) | {
-        "PATH": f"{prefix}/bin:{os.defpath}",
-        "DOTNET_ROOT": f"{prefix}/lib/dotnet",
-        "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
-        "POWERSHELL_TELEMETRY_OPTOUT": "1",
-        "POWERSHELL_UPDATECHECK": "Off",
-    }
-    subprocess.run(
-        [prefix / "bin/pwsh", "-NoProfile", "user-data.ps1"], cwd=node.root, env=env, check=True, timeout=120
-    )
+    assert powershell(node, body) == 0
     assert node.read("pre") == text
     assert node.read("post") == "True\n"
     *values, flags = node.read("arguments").splitlines()

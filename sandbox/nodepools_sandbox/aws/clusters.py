@@ -203,7 +203,7 @@ class AccessEntry(Member):
         "clusterName principalArn type",
         "arn",
     )
-    unordered = "kubernetesGroups"
+    unordered, computed = "kubernetesGroups", "kubernetesGroups userName"
     defaults: ClassVar[Props] = {"type": "STANDARD"}
 
     def exists(self, name: str) -> CloudError:

@@ -4,6 +4,7 @@ import base64
 import binascii
 import hashlib
 import re
+from collections.abc import Sequence
 
 from nodepools_sandbox import props
 from nodepools_sandbox.aws.base import AwsKind, check_tags, new_id, referenced, refuse, regional, token
@@ -90,8 +91,14 @@ def disk_gb(data: Props, os: str) -> int | None:
     return next(sizes, None)
 
 
-def _check_iops(ebs: Props) -> None:
+def _check_figures(ebs: Props) -> None:
     kind, iops, size = ebs.get("volumeType", ""), ebs.get("iops", 0), ebs.get("volumeSize")
+    for figure, kinds in (("iops", ("gp3", "io1", "io2")), ("throughput", ("gp3",))):
+        refuse(
+            kind and ebs.get(figure) and kind not in kinds,
+            f"The parameter {figure} is not supported for {kind} volumes.",
+            "InvalidParameterCombination",
+        )
     if size and (most := {"gp3": 500, "io1": 50, "io2": 1000}.get(kind)):
         refuse(
             iops > max(size * most, 3000 if kind == "gp3" else 0),
@@ -109,6 +116,20 @@ class LaunchTemplate(AwsKind):
     def check(self, inputs: Props) -> Problems:
         if not re.fullmatch(r"[\w().\-/]{3,128}", inputs.get("name", "any"), re.ASCII):
             yield "name", "name must be 3 to 128 letters, digits and ()./_-"
+        for mapping in inputs.get("blockDeviceMappings", []):
+            if props.get(mapping, "ebs.throughput", 125) < 125:
+                yield "blockDeviceMappings", "expected throughput to be at least 125"
+
+    def plan(self, olds: Props, news: Props, ignored: Sequence[str] = ()) -> Props:
+        """A disk keeps the figures that the one at its place in the list had. 0 IOPS are not sent."""
+        planned = super().plan(olds, news, ignored)
+        mappings = planned.get("blockDeviceMappings")
+        before = iter(olds.get("blockDeviceMappings", []))
+        for mapping in mappings if isinstance(mappings, list) else ():
+            kept = props.pick(props.get(next(before, {}), "ebs", {}), "iops throughput")
+            if isinstance(ebs := props.get(mapping, "ebs"), dict):
+                mapping["ebs"] = props.omit(kept | ebs, "iops" if ebs.get("iops") == 0 else "")
+        return planned
 
     def preview(self, olds: Props, planned: Props) -> Props:
         same = not props.differs(props.omit(olds, self._unversioned), props.omit(planned, self._unversioned))
@@ -176,7 +197,7 @@ class LaunchTemplate(AwsKind):
         ):
             referenced(call, id_)
         for mapping in data.get("blockDeviceMappings", []):
-            _check_iops(mapping.get("ebs", {}))
+            _check_figures(mapping.get("ebs", {}))
         return data
 
 

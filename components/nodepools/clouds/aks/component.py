@@ -125,7 +125,7 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
                 protect=spec.protect,
                 delete_before_replace=False,
                 depends_on=[rule] if rule else None,
-                ignore_changes=self._not_editable(),
+                ignore_changes=[*self._not_editable(), *self._left_to_azure()],
                 additional_secret_outputs=["agentPoolProfiles"] if self._secrets else None,
             ),
         )
@@ -148,6 +148,10 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
             network = [f"networkProfile.{part}" for part in parts if part != "loadBalancerProfile"]
         return ["linuxProfile", *network, "windowsProfile"]
 
+    def _left_to_azure(self) -> list[str]:
+        """Dropping an input that was sent once would update the cluster, and change nothing."""
+        return [] if inputs.os_upgrades(self._changes) else ["autoUpgradeProfile.nodeOSUpgradeChannel"]
+
     def _inline_pools(self, bootstrap: bool) -> Any:
         """Only a new cluster lists a pool: an update that names a deleted one fails."""
         inline = [inputs.bootstrap_profile(self.cluster)] if bootstrap else []
@@ -164,7 +168,7 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
             # Azure's default. Later runs send the pool's live version, which would otherwise be a change.
             values.setdefault("orchestrator_version", live.version)
         if self.cluster.spec.existing and "vnet_subnet_id" not in values and self._changes.live:
-            values["vnet_subnet_id"] = self._subnet_of_existing(change)
+            values["vnet_subnet_id"] = inputs.subnet_of_existing(change, self._changes)
         if subnet := values.get("vnet_subnet_id"):
             self._subnets = {**self._subnets, change.pool.key: subnet}
         own = ResourceOptions(
@@ -190,14 +194,6 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
             values["count"] = sizes.to_send(change, dict(values), options, inputs.starting_count)
         pool = containerservice.AgentPool(change.name, **values, opts=options)
         return BuiltPool(pool, pool.name)
-
-    def _subnet_of_existing(self, change: PoolChange) -> str | None:
-        """A live pool keeps its subnet, and a new one takes its predecessor's or a System pool's."""
-        pools = self._changes.live.pools.values() if self._changes.live else ()
-        model = (
-            change.live or change.predecessor or next((pool for pool in pools if pool.role == "system"), None)
-        )
-        return model.settings["azure.subnetId"] if model else None
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
         pools = [pool for pool in self.cluster.gpu_plugin_pools if pool.gpu_vendor == "nvidia"]

@@ -7,6 +7,8 @@ import pulumi
 
 from nodepools.clouds.aks import profiles
 from nodepools.clouds.aks.definition import MAX_PODS, resource_group, subnet_id
+from nodepools.clouds.grants import at
+from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.spec import Cluster
 from nodepools.spec.fields import api_inputs
@@ -58,12 +60,18 @@ def pauses_patches(changes: Changes) -> bool:
     return any(minor(version) < minor(spec.version or "") for version in (live.version, *pools) if version)
 
 
+def os_upgrades(changes: Changes) -> str | None:
+    """Azure keeps a channel that is left out, so the run that removes the setting sends its default."""
+    removed = at(changes.last_run, "spec.azure.nodeOsUpgrades")
+    return changes.cluster.spec.azure.node_os_upgrades or ("nodeImage" if removed else None)
+
+
 def cluster_inputs(changes: Changes) -> dict[str, Any]:
     cluster, managed = changes.cluster, changes.settings.wanted
     spec, azure = cluster.spec, cluster.spec.azure
     patches = azure.patch_upgrades and not pauses_patches(changes)
     own_zone = azure.private_dns_zone_id if azure.private_dns_zone_id != "system" else None
-    entra, os_channel = azure.entra_id, azure.node_os_upgrades
+    entra, os_channel = azure.entra_id, os_upgrades(changes)
     identity: dict[str, Any] = {"type": "SystemAssigned"}
     if azure.identity_id:
         identity = {"type": "UserAssigned", "user_assigned_identities": [azure.identity_id]}
@@ -171,6 +179,19 @@ def pool_inputs(change: PoolChange) -> dict[str, Any]:
     )
 
 
+def subnet_of_existing(change: PoolChange, changes: Changes) -> str | None:
+    """A live pool keeps its subnet. A new one takes a System pool's, or what its predecessor was left to."""
+    pools = changes.live.pools.values() if changes.live else ()
+    system, old = next((pool for pool in pools if pool.role == "system"), None), change.predecessor
+    if old and system:
+        recorded = changes.state.get(names.POOL_COMPONENT, names.logical(old.name, changes.cluster.owner))
+        deployed = (recorded or {}).get("settings") or {}
+        if "azure.subnetId" in deployed or at(changes.last_run, "spec.azure.subnetId"):
+            old = None
+    model = change.live or old or system
+    return model.settings["azure.subnetId"] if model else None
+
+
 def _version(change: PoolChange) -> str | None:
     """Naming the patch that a pool runs already renews nothing, so the pool goes on asking for its minor."""
     wanted: str | None = change.settings.get("version")
@@ -187,7 +208,8 @@ def _upgrade_settings(change: PoolChange) -> dict[str, Any]:
     spec = change.pool.spec
     surge, unavailable = spec.upgrade.max_surge, spec.upgrade.max_unavailable
     live = (change.live.raw.get("upgradeSettings") if change.live else None) or {}
-    if spec.adopt and change.live and not (surge or unavailable):
+    removed = (change.deployed or {}).keys() & {"upgrade.maxSurge", "upgrade.maxUnavailable"}
+    if spec.adopt and change.live and not (surge or unavailable or removed):
         surge, unavailable = live.get("maxSurge"), live.get("maxUnavailable")
     elif spec.spot:
         # The rules allow a spot pool only zeros. Send those that Azure has, or the plan would show an update.

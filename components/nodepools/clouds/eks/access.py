@@ -1,6 +1,7 @@
 """Who may use the cluster."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import pulumi
@@ -10,9 +11,11 @@ from nodepools.clouds.eks.cluster_settings import Principal
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.control_plane import ControlPlane
 from nodepools.clouds.eks.grants import ADMIN_POLICY, MASTERS_GROUP
+from nodepools.clouds.grants import each
 from nodepools.spec import Pool
 from nodepools.spec.generation import short_hash
 
+_ENTRY_TYPE = "aws:eks/accessEntry:AccessEntry"
 POLICY_TYPE = "aws:eks/accessPolicyAssociation:AccessPolicyAssociation"
 
 
@@ -20,13 +23,36 @@ def entry_stem(principal: Principal) -> str:
     return f"access-{short_hash(principal.arn, 8)}"
 
 
-def entry(context: EksBuildContext, plane: ControlPlane, principal: Principal) -> list[pulumi.Resource]:
+def _user_name(
+    context: EksBuildContext, principal: Principal, last_spec: Mapping[str, Any] | None
+) -> str | None:
+    """The provider keeps a name that is left out, so a removed one gives way to the one that EKS makes."""
+    recorded = (context.state.get(_ENTRY_TYPE, context.name(entry_stem(principal))) or {}).get("userName")
+    if principal.username or not recorded:
+        return principal.username
+    if last_spec is None:
+        removed = context.edited and not recorded.startswith("arn:")
+    else:
+        before = (*each(last_spec, "aws.access.roles"), *each(last_spec, "aws.access.users"))
+        removed = any(item["arn"] == principal.arn and item.get("username") for item in before)
+    if not removed:
+        return None
+    _, partition, _, _, account, path = principal.arn.split(":", 5)
+    if not path.startswith("role/"):
+        return principal.arn
+    return f"arn:{partition}:sts::{account}:assumed-role/{path.rpartition('/')[2]}/" + "{{SessionName}}"
+
+
+def entry(
+    context: EksBuildContext, plane: ControlPlane, principal: Principal, last_spec: Mapping[str, Any] | None
+) -> list[pulumi.Resource]:
+    """`last_spec` is the cluster's config as it was last deployed, if state has that."""
     stem = entry_stem(principal)
     made = aws.eks.AccessEntry(
         context.name(stem),
         cluster_name=plane.name,
         principal_arn=principal.arn,
-        user_name=principal.username,
+        user_name=_user_name(context, principal, last_spec),
         # EKS refuses the group system:masters; its access policy grants the same.
         kubernetes_groups=sorted(set(principal.groups) - {MASTERS_GROUP}),
         tags=context.cluster.tags,

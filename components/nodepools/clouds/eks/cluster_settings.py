@@ -182,7 +182,7 @@ class AwsCluster(Model):
     logs: Annotated[tuple[LogType, ...], IN_PLACE] = ()
     """Control-plane logs to send to CloudWatch."""
     log_retention_days: Annotated[StrictInt | None, IN_PLACE] = None
-    """How long CloudWatch keeps them. Left out, the log group stays as it is; a new one keeps all."""
+    """How long CloudWatch keeps them. Left out, none is set; removing it keeps them for ever."""
     secrets_kms_key_arn: Annotated[Id | None, IN_PLACE] = None
     """Your KMS key for Kubernetes Secrets. Once set it cannot be changed or removed."""
     permissions_boundary_arn: Annotated[Id | None, IN_PLACE] = None

@@ -18,6 +18,7 @@ from nodepools.clouds.eks import (
     identity,
     images,
     instance_tags,
+    launch_template,
     logs,
     network,
     node_roles,
@@ -34,7 +35,6 @@ from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.details import Reader
 from nodepools.clouds.eks.groups import Groups
-from nodepools.clouds.eks.launch_template import TEMPLATE_TYPE
 from nodepools.clouds.eks.outputs import EksOutputs, named_outputs
 from nodepools.clouds.eks.refusals import refusals
 from nodepools.clouds.eks.userdata import JoinInfo
@@ -169,7 +169,7 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
                 self._network.for_pool(pool)
         if own.fargate and not self._network.ids(public=False):
             raise UserError("Fargate needs private subnets; set `aws.network.privateSubnetIds`")
-        for message in instance_tags.notices(changes):
+        for message in (*instance_tags.notices(changes), *launch_template.notices(changes)):
             self._warn(message)
         self._addon_upgrade = self._client.addon_upgrade = AddonUpgrade(changes, self._client.sdk)
         if moves := await self._addon_upgrade.plan(self._warn):
@@ -201,7 +201,7 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
 
     async def _find_image(self, change: PoolChange, changes: Changes) -> str:
         """AWS's parameter moves with each release, so a deployed pool keeps the image that it has."""
-        if made := self._state.get(TEMPLATE_TYPE, change.name):
+        if made := self._state.get(launch_template.TEMPLATE_TYPE, change.name):
             return str(made["imageId"])
         version = minor(change.settings.get("version") or (changes.live.version if changes.live else ""))
         pool = change.pool
@@ -247,7 +247,7 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
                     "entry is skipped"
                 )
             else:
-                self._made += access.entry(context, plane, principal)
+                self._made += access.entry(context, plane, principal, changes.last_run.get("spec"))
         self._fargate = fargate.make(context, plane, self._network)
         self._made += [*groups.values(), *self._fargate]
         self._made += security_groups.open_endpoint(context, plane.security_group_id)

@@ -1,10 +1,9 @@
 """Compares a pool's launch template, role and placement with its config."""
 
-import base64
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nodepools.clouds.eks import images, userdata
+from nodepools.clouds.eks import images, launch_template
 from nodepools.clouds.eks.control_plane import join_info
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.clouds.eks.details import Answer, Details, Reader, security_groups
@@ -92,12 +91,20 @@ class _Comparison:
 
     def _differences(self, actual: Values) -> Iterator[Difference]:
         """A value that the cloud has as it was last deployed is a pending edit, not drift."""
+        sent = self._sent_disks()
         for key, value in actual.items():
             wanted, before = (
                 self._meaning(settings, key) for settings in (self._change.settings, self._deployed)
             )
-            if _unordered(value) not in (_unordered(wanted), _unordered(before)):
+            if _unordered(value) not in map(_unordered, (wanted, before, sent.get(key, before))):
                 yield Difference(key, wanted, value)
+
+    def _sent_disks(self) -> Values:
+        """The disks as we last sent them. They may have figures that config has since left out."""
+        template = self._state.get(TEMPLATE_TYPE, self._change.name)
+        if template is None or launch_template.has_version_made_by_hand(self._change, self._state):
+            return {}
+        return {key: value for key, value in self._disks(template).items() if key != "diskGb"}
 
     def _meaning(self, settings: Mapping[str, Any], key: str) -> Any:
         """What a config asks for, where it leaves the value to us."""
@@ -203,8 +210,8 @@ class _Comparison:
 
     def _user_data_differs(self, template: Answer) -> bool:
         """Scripts, kubelet arguments and the like are compared as a whole, unless an edit is pending."""
-        wanted = userdata.render(self._pool, join_info(self._cluster)) or ""
-        same = base64.b64decode(template.get("userData", "")) == wanted.encode()
+        wanted = launch_template.encoded_user_data(self._pool, template, join_info(self._cluster))
+        same = template.get("userData", "") == (wanted or "")
         return not (same or edited_settings(self._change))
 
 

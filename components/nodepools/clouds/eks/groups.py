@@ -1,6 +1,6 @@
 """What a pool of either kind needs before its group: a role, security groups and a launch template."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pulumi
@@ -66,6 +66,7 @@ class Groups:
         kept_version = launch_template.kept_version(change, context.state)
         template = launch_template.make(
             change,
+            context.state,
             self.plane,
             image_id=pool.spec.aws.ami_id or self.images.get(pool.key),
             security_groups=self._security_groups(pool, stem, opts),
@@ -81,11 +82,14 @@ class Groups:
         # A preview does not know that number after any edit of the template, even of its own tags.
         version = kept_version or newest
         subnets = self.network.for_pool(pool)
+        record = {launch_template.VERSION_RECORD: template.latest_version}
         if pool.kind == "eks_self":
-            return self_managed.make(context, change, opts, template.id, version, subnets)
+            return replace(
+                self_managed.make(context, change, opts, template.id, version, subnets), record=record
+            )
         if change.live and not is_made(context.cluster):
             subnets = change.live.raw["subnetIds"]
-        return managed.make(
+        group = managed.make(
             context,
             change,
             opts,
@@ -97,6 +101,7 @@ class Groups:
             capacity_type="SPOT" if pool.spec.spot else "ON_DEMAND",
             **self._image(change),
         )
+        return replace(group, record=record)
 
     def _role(
         self, pool: Pool, stem: str, opts: ResourceOptions

@@ -1,25 +1,29 @@
 """A pool's launch template. On a managed group, a new version of it renews every node."""
 
 import base64
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import pulumi
 import pulumi_aws as aws
 
-from nodepools.clouds.eks import efa, images, userdata
+from nodepools.clouds.eks import disk_figures, efa, images, userdata
 from nodepools.clouds.eks.control_plane import ControlPlane
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.clouds.eks.pool_settings import Disk
-from nodepools.discovery.changes import PoolChange
+from nodepools.discovery import names
+from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.secrets import Secrets
-from nodepools.discovery.state import State
+from nodepools.discovery.state import Outputs, State
 from nodepools.spec import Pool
 from nodepools.spec.fields import ROLL, api_inputs, settings
 from nodepools.spec.resolved import RETAIN_TAG
 
 TEMPLATE_TYPE = "aws:ec2/launchTemplate:LaunchTemplate"
 BOTTLEROCKET_OS_DEVICE = "/dev/xvda"
+VERSION_RECORD = "templateVersion"
+"""The output of a pool's component that has the last version of its template that we made."""
 
 
 def edited_settings(change: PoolChange) -> list[str]:
@@ -50,6 +54,45 @@ def _mapping(device: str, size_gb: int, disk: Disk) -> Any:
     return {"device_name": device, "ebs": {key: value for key, value in ebs.items() if value is not None}}
 
 
+def _disks(pool: Pool) -> list[Any]:
+    own = pool.spec.aws
+    disks = [_mapping(images.data_device(pool), pool.spec.disk_gb or default_disk_gb(pool), own.disk)]
+    if images.family(pool) == "bottlerocket":
+        # Bottlerocket's OS has a small disk of its own, which would otherwise stay unencrypted.
+        disks.insert(0, _mapping(BOTTLEROCKET_OS_DEVICE, 4, Disk(kms_key_id=own.disk.kms_key_id)))
+    return disks + [_mapping(volume.device, volume.size_gb, volume) for volume in own.volumes]
+
+
+def has_version_made_by_hand(change: PoolChange, state: State) -> bool:
+    """Whether a refresh has put one in state."""
+    ours = (state.get(names.POOL_COMPONENT, change.name) or {}).get(VERSION_RECORD)
+    return ours not in (None, (state.get(TEMPLATE_TYPE, change.name) or {}).get("latestVersion"))
+
+
+def leftovers(change: PoolChange, state: State) -> list[disk_figures.Leftover]:
+    template = state.get(TEMPLATE_TYPE, change.name) or {}
+    return disk_figures.leftovers(_disks(change.pool), template.get("blockDeviceMappings") or ())
+
+
+def is_edited(change: PoolChange, state: State) -> bool:
+    """Whether the template's `leftovers` go now. Those from an earlier release must roll no idle pool."""
+    by_hand = has_version_made_by_hand(change, state)
+    return change.deployed is None or by_hand or bool(edited_settings(change))
+
+
+def due_resets(change: PoolChange, state: State) -> list[disk_figures.Leftover]:
+    return leftovers(change, state) if change.rolls or is_edited(change, state) else []
+
+
+def notices(changes: Changes) -> Iterator[str]:
+    for key, change in changes.pools.items():
+        for item in () if due_resets(change, changes.state) else leftovers(change, changes.state):
+            yield (
+                f"pool {key} still has `{item.name}: {item.value}` on {item.device}, which config no longer "
+                "sets; it goes with the pool's next roll, or change `revision`"
+            )
+
+
 def _interfaces(pool: Pool, groups: list[pulumi.Input[str]]) -> list[Any]:
     """Empty if the one interface that EC2 gives by itself will do."""
     own = pool.spec.aws
@@ -68,13 +111,19 @@ def _interfaces(pool: Pool, groups: list[pulumi.Input[str]]) -> list[Any]:
     ]
 
 
-def encoded_user_data(pool: Pool, join: userdata.JoinInfo | None) -> Any:
-    text = userdata.render(pool, join)
-    return text and base64.b64encode(text.encode()).decode()
+def encoded_user_data(pool: Pool, template: Outputs | None, join: userdata.JoinInfo | None) -> Any:
+    """A `template` that was made without the kubelet's hold gains it only when its user data changes."""
+    without_hold, with_hold = (
+        text and base64.b64encode(text.encode()).decode()
+        for text in (userdata.render(pool, join), userdata.render(pool, join, hold=True))
+    )
+    return without_hold if without_hold == (template or {}).get("userData") else with_hold
 
 
-def _user_data(pool: Pool, plane: ControlPlane, secrets: Secrets) -> pulumi.Input[str] | None:
-    encoded = partial(encoded_user_data, pool)
+def _user_data(
+    pool: Pool, template: Outputs | None, plane: ControlPlane, secrets: Secrets
+) -> pulumi.Input[str] | None:
+    encoded = partial(encoded_user_data, pool, template)
     data: pulumi.Input[str] | None = (
         plane.join.apply(encoded) if userdata.joins_itself(pool) else encoded(None)
     )
@@ -90,13 +139,7 @@ def machine_inputs(
     security_groups: list[pulumi.Input[str]],
 ) -> dict[str, Any]:
     """The inputs that make a node what it is, so that only a new node can take a change to them."""
-    own, family = pool.spec.aws, images.family(pool)
-    size = pool.spec.disk_gb or default_disk_gb(pool)
-    disks = [_mapping(images.data_device(pool), size, own.disk)]
-    if family == "bottlerocket":
-        # Bottlerocket's OS has a small disk of its own, which would otherwise stay unencrypted.
-        disks.insert(0, _mapping(BOTTLEROCKET_OS_DEVICE, 4, Disk(kms_key_id=own.disk.kms_key_id)))
-    disks += [_mapping(volume.device, volume.size_gb, volume) for volume in own.volumes]
+    own = pool.spec.aws
     # Naming any group stops EKS from adding the cluster's.
     groups = [cluster_group, *security_groups] if own.cluster_security_group else security_groups
     interfaces = _interfaces(pool, groups)
@@ -105,7 +148,7 @@ def machine_inputs(
     return inputs | {
         "image_id": image_id,
         "user_data": user_data,
-        "block_device_mappings": disks,
+        "block_device_mappings": _disks(pool),
         "vpc_security_group_ids": None if interfaces else groups,
         "network_interfaces": interfaces or None,
         "key_name": own.ssh and own.ssh.key_name,
@@ -114,6 +157,7 @@ def machine_inputs(
 
 def make(
     change: PoolChange,
+    state: State,
     plane: ControlPlane,
     *,
     image_id: str | None,
@@ -127,10 +171,12 @@ def make(
     inputs = machine_inputs(
         pool,
         image_id=image_id,
-        user_data=_user_data(pool, plane, secrets),
+        user_data=_user_data(pool, state.get(TEMPLATE_TYPE, change.name), plane, secrets),
         cluster_group=plane.security_group_id,
         security_groups=security_groups,
     )
+    for item in due_resets(change, state):
+        inputs["block_device_mappings"][item.place]["ebs"][item.name] = item.reset
     inputs["iam_instance_profile"] = None if instance_profile is None else {"arn": instance_profile}
     inputs["tag_specifications"] = [
         {"resource_type": kind, "tags": instance_tags(pool)}

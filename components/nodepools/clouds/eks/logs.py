@@ -32,10 +32,11 @@ async def find(cluster: Cluster, lookups: Lookups) -> dict[str, Any] | None:
 
 def make(context: EksBuildContext, is_live: bool, sdk: Callable[[], Awaitable[Sdk]]) -> list[pulumi.Resource]:
     """Make the group, or take over the live one. It is never deleted, since its logs would go with it."""
-    name, days = group_name(context.cluster), context.cluster.spec.aws.log_retention_days
-    if days is None:
-        return []
     recorded = context.state.get(LOG_GROUP_TYPE, context.name(STEM))
+    if context.cluster.spec.aws.log_retention_days is None and recorded is None:
+        return []
+    # Once the setting has been removed, 0 keeps the logs for ever.
+    name, days = group_name(context.cluster), context.cluster.spec.aws.log_retention_days or 0
     importing = is_live and recorded is None
     ignored = ["kmsKeyId"]
     if importing:

@@ -37,6 +37,7 @@ def refusals(changes: Changes) -> Iterator[Finding]:
         elif change.pool.kind == "eks" and not change.pool.spec.aws.ami_id:
             yield from _unwanted_upgrade(change, version)
         yield from _too_many_tags(change, changes)
+        yield from _kept_throughput(change, changes)
     if live is None:
         return
     mode = live.raw["accessConfigs"][0]["authenticationMode"]
@@ -125,6 +126,19 @@ def _too_many_tags(change: PoolChange, changes: Changes) -> Iterator[Finding]:
             f"which has room for {room}; change `revision` too, to get a new pool with all of them",
             pool.key,
         )
+
+
+def _kept_throughput(change: PoolChange, changes: Changes) -> Iterator[Finding]:
+    pool = change.pool
+    for item in launch_template.due_resets(change, changes.state):
+        if item.reset is None:
+            yield refuse(
+                pool.cluster,
+                "aws.disk" if item.device == images.data_device(pool) else "aws.volumes",
+                f"{item.device} would keep a throughput of {item.value}, which only gp3 takes and the "
+                "provider cannot clear; change `revision` too, to get a new pool",
+                pool.key,
+            )
 
 
 def _adoption(change: PoolChange) -> Iterator[Finding]:

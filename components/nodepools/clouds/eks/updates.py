@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from nodepools.clouds.eks import failed_roll, fargate, launch_template, live, userdata
+from nodepools.clouds.eks import disk_figures, failed_roll, fargate, launch_template, live, userdata
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.control_plane import join_info, recorded_join_info
 from nodepools.clouds.eks.groups import pool_stem
@@ -61,13 +61,16 @@ class EksUpdates(Updates):
             in_use = used[1]
         if in_use != str(newest) or pool.raw.get(_NEWEST, newest) != newest:
             return True
-        wanted = _OPTIONAL_BLOCKS | self._machine_inputs(change.pool)
-        edits = launch_template.edited_settings(change)
-        if "aws.disk" not in edits and "aws.volumes" not in edits:
-            template = template | {"blockDeviceMappings": _as_asked(template, wanted)}
+        if launch_template.leftovers(change, self.state) and launch_template.is_edited(change, self.state):
+            return True
+        wanted = _OPTIONAL_BLOCKS | self._machine_inputs(change.pool, template)
+        disks = disk_figures.as_asked(
+            wanted["block_device_mappings"], template.get("blockDeviceMappings") or ()
+        )
+        template = template | {"blockDeviceMappings": disks}
         return any(_plain(value) != _plain(template.get(to_camel(key))) for key, value in wanted.items())
 
-    def _machine_inputs(self, pool: Pool) -> dict[str, Any]:
+    def _machine_inputs(self, pool: Pool, template: Outputs) -> dict[str, Any]:
         """As the pool's template will be given them. A security group that is yet to be made has its name."""
 
         def group(stem: str) -> str:
@@ -89,7 +92,7 @@ class EksUpdates(Updates):
         return launch_template.machine_inputs(
             pool,
             image_id=own.ami_id,
-            user_data=launch_template.encoded_user_data(pool, join),
+            user_data=launch_template.encoded_user_data(pool, template, join),
             cluster_group=(recorded or self.live.raw)["vpcConfig"]["clusterSecurityGroupId"],
             security_groups=groups,
         )
@@ -112,16 +115,6 @@ async def read_newest_templates(changes: Changes, lookups: Lookups) -> None:
     ours = (change.live for change in changes.pools.values() if change.live and not change.pool.spec.adopt)
     await asyncio.gather(*map(read, ours))
     changes.predict_updates()
-
-
-def _as_asked(template: Outputs, wanted: dict[str, Any]) -> list[Outputs]:
-    """The template's disks, less each figure that config leaves out. The provider keeps its last value."""
-    asked = {disk["device_name"]: disk["ebs"] for disk in wanted["block_device_mappings"]}
-    disks = []
-    for disk in template.get("blockDeviceMappings") or ():
-        left_out = {"iops", "throughput"} - asked.get(disk["deviceName"], {}).keys()
-        disks.append(disk | {"ebs": (disk.get("ebs") or {}) | dict.fromkeys(left_out)})
-    return disks
 
 
 def _plain(value: Any) -> Any:

@@ -18,18 +18,39 @@ _BOUNDARY = "NODEPOOLS-PART"
 _END = "NODEPOOLS_END"
 _FOLDER = "/etc/nodepools"
 _BOOTSTRAP = "/etc/eks/bootstrap.sh"
+# cloud-init goes on after a part that fails, and nodeadm or EKS's own part then starts the kubelet. Both
+# images keep this drop-in, also over a reboot. They have the unit in /etc, so it cannot be masked.
+_HOLD_ON_FAILURE = f"""\
+hold() {{
+  cd /etc/systemd/system
+  mkdir -p kubelet.service.d
+  printf '[Unit]\\nAssertPathExists={_FOLDER}/join\\n' > kubelet.service.d/nodepools.conf
+  systemctl daemon-reload
+  systemctl stop kubelet
+}}
+trap hold EXIT
+"""
 
 
-def al2023(pool: Pool, join: JoinInfo | None) -> str | None:
-    return _multipart(_node_config(pool, join), [mount_commands(pool), _pre_script(pool), _post_script(pool)])
+def al2023(pool: Pool, join: JoinInfo | None, *, hold: bool) -> str | None:
+    scripts = _before_joining(mount_commands(pool), _pre_script(pool), "", hold=hold)
+    return _multipart(_node_config(pool, join), [*scripts, _post_script(pool)])
 
 
-def al2(pool: Pool, join: JoinInfo | None) -> str | None:
+def al2(pool: Pool, join: JoinInfo | None, *, hold: bool) -> str | None:
     disks = mount_commands(pool) + (
         "setup-local-disks raid0\n" if pool.spec.aws.local_disks == "raid0" else ""
     )
     bootstrap = _bootstrap(pool, join) if join else _extend_bootstrap(pool)
-    return _multipart("", [disks, _pre_script(pool), bootstrap, _post_script(pool)])
+    scripts = _before_joining(disks, _pre_script(pool), bootstrap, hold=hold)
+    return _multipart("", [*scripts, _post_script(pool)])
+
+
+def _before_joining(disks: str, pre_script: str, bootstrap: str, *, hold: bool) -> list[str]:
+    """With `hold` they are one script, which ends at the first failure."""
+    if hold and (disks or pre_script):
+        return [f"{_HOLD_ON_FAILURE}{disks}{pre_script}trap - EXIT\n{bootstrap}"]
+    return [disks, pre_script, bootstrap]
 
 
 def _multipart(node_config: str, scripts: list[str]) -> str | None:

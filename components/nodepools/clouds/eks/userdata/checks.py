@@ -171,7 +171,7 @@ def _document(pool: Pool) -> Iterator[Finding]:
         "taints": list(map(str, pool.spec.taints)),
     }
     key = max(sources, key=lambda name: len(str(sources[name])))
-    # An EKS certificate is about 1,500 characters of base64.
+    # An EKS certificate is about 1,500 characters of base64. The rest leaves room for the kubelet's hold.
     join = JoinInfo(pool.cluster.name, "h" * 100, "C" * 1800, "172.20.0.0/16")
     try:
         text = render(pool, join) or ""

@@ -8,13 +8,18 @@ from nodepools.spec.resolved import Pool
 _RENDERERS = {
     "al2023": amazon_linux.al2023,
     "al2": amazon_linux.al2,
-    "bottlerocket": bottlerocket.render,
     "windows": windows.render,
 }
 
 
-def render(pool: Pool, join: JoinInfo | None) -> str | None:
-    """The user data as plain text, or None if there is none. `join` is ignored unless `joins_itself`."""
+def render(pool: Pool, join: JoinInfo | None, *, hold: bool = False) -> str | None:
+    """The user data as plain text, or None if there is none. `join` is ignored unless `joins_itself`.
+
+    With `hold`, a node whose `preScript` or disks fail does not join. Earlier releases deployed none such.
+    """
     if joins_itself(pool) and not join:
         raise ValueError(f"pool {pool.key} joins the cluster by itself, so its user data needs a JoinInfo")
-    return _RENDERERS[family(pool)](pool, join if joins_itself(pool) else None)
+    join = join if joins_itself(pool) else None
+    if family(pool) == "bottlerocket":  # It runs no scripts.
+        return bottlerocket.render(pool, join)
+    return _RENDERERS[family(pool)](pool, join, hold=hold)

@@ -6,17 +6,23 @@ import shlex
 from nodepools.clouds.eks.userdata.join import JoinInfo, kubelet_flags
 from nodepools.spec.resolved import Pool
 
-_BOOTSTRAP = r'& "$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1"'
+_BOOTSTRAP = r'"$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1"'
+_GO_ON = "try { & $NodepoolsScript } catch { Write-Warning $_ }"
+# In a managed group EKS calls the bootstrap script after ours, and our `exit` may not keep it from that.
+_HOLD_ON_FAILURE = (
+    "try { & $NodepoolsScript; if (-not $?) { throw 'preScript failed' } } "
+    f"catch {{ Write-Warning $_; Rename-Item {_BOOTSTRAP} Start-EKSBootstrap.held; exit 1 }}"
+)
 
 
-def render(pool: Pool, join: JoinInfo | None) -> str | None:
-    body = _run("pre-script", pool.spec.aws.pre_script)
+def render(pool: Pool, join: JoinInfo | None, *, hold: bool) -> str | None:
+    body = _run("pre-script", pool.spec.aws.pre_script, _HOLD_ON_FAILURE if hold else _GO_ON)
     if join:
-        body += _bootstrap(pool, join) + _run("post-script", pool.spec.aws.post_script)
+        body += _bootstrap(pool, join) + _run("post-script", pool.spec.aws.post_script, _GO_ON)
     return f"<powershell>\n{body}</powershell>\n" if body else None
 
 
-def _run(name: str, script: str) -> str:
+def _run(name: str, script: str, call: str) -> str:
     """The user's script runs from its own file, so that an `exit` or a closing tag cannot end ours."""
     if not script:
         return ""
@@ -25,7 +31,7 @@ def _run(name: str, script: str) -> str:
     return (
         f"$NodepoolsScript = Join-Path $env:ProgramData 'nodepools-{name}.ps1'\n"
         f"[IO.File]::WriteAllBytes($NodepoolsScript, [Convert]::FromBase64String('{encoded}'))\n"
-        "try { & $NodepoolsScript } catch { Write-Warning $_ }\n"
+        f"{call}\n"
     )
 
 
@@ -43,7 +49,7 @@ def _bootstrap(pool: Pool, join: JoinInfo) -> str:
     # PowerShell refuses a parameter that is given twice.
     kept = [(name, value) for name, value in own.items() if name.lower() not in map(str.lower, words[::2])]
     arguments = [f"{name} {_value(name, value)}" for name, value in (*kept, *given)]
-    return " ".join([_BOOTSTRAP, *arguments, "3>&1 4>&1 5>&1 6>&1\n"])
+    return " ".join(["&", _BOOTSTRAP, *arguments, "3>&1 4>&1 5>&1 6>&1\n"])
 
 
 def _value(name: str, value: str) -> str:
