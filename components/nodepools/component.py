@@ -376,6 +376,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         protection.register_outputs(self._secrets.seal(self._run_record()))
         (last if deferred else first)["an add-on"] = protection.urn
         self.handover = handover.start(ours, first, last).apply(lambda _: self._finish_mending())
+        self._protect_pools_in_use()
 
         pools = {
             key: {
@@ -407,6 +408,21 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
                 "kubeconfig": self.kubeconfig,
             }
         )
+
+    def _protect_pools_in_use(self) -> None:
+        """Shield the pools that have the pods, which until a handover has finished are the old ones.
+
+        This is registered only after the handover, so a run that stops leaves it as the last one saved it.
+        """
+        name, protect = self._logical("pools-in-use"), self.cluster.spec.protect
+        if protect:
+            pools = self.handover.apply(lambda _: created_resources([*self.pools.values(), *self._made]))
+            options = self._options(protect=True, depends_on=pools)
+        elif self._state.get(names.POOLS_IN_USE, name) is not None:
+            options = self._options(protect=False)
+        else:
+            return
+        pulumi.ComponentResource(names.POOLS_IN_USE, name, {}, options).register_outputs({})
 
     def _run_record(self) -> dict[str, Any]:
         """The next run's `Changes.last_run`. It is saved once the pools are made, before any is deleted."""

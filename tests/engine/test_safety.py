@@ -88,6 +88,24 @@ def test_a_refused_destroy_ends_and_leaves_the_kubeconfig(rig):
     assert "current-context" in rig.nodepools("kubeconfig").out
 
 
+def test_protection_holds_for_the_old_pool_after_a_handover_that_stopped(rig):
+    entry = rig.clusters["eks"] = cluster("eks", app={}) | {"protect": True}
+    rig.up()
+    entry["pools"]["app"]["revision"] = "2"
+    entry["drain"] = {"timeoutMinutes": 0.05, "settleSeconds": 0}
+    rig.cloud.add_fault("nodes-never-join", resource="app-*")
+    assert rig.up(expect=1).words.count("check its quota") <= 2  # As it happens, and in the summary.
+    both = {pool.name for pool in rig.cloud.cluster("eks").pools}
+    rig.pulumi("destroy", "--yes", "--skip-preview", "--continue-on-error", expect=1)
+    assert {pool.name for pool in rig.cloud.cluster("eks").pools} == both
+
+    # A handover that cannot finish does not keep the cluster from being deleted on purpose.
+    entry["protect"] = False
+    rig.up(expect=1)
+    rig.nodepools("destroy")
+    assert rig.cloud.clusters() == []
+
+
 def test_the_interrupt_that_follows_a_failed_step_prints_no_traceback(rig):
     """The engine's own SIGINT comes at a moment that no test can choose, so this one sends it."""
     rig.clusters = {"doks": cluster("doks", app={})}

@@ -13,6 +13,7 @@ CREDENTIALS = "nodepools:index:Credentials"
 SETTINGS = "nodepools:index:Settings"
 REMOVED_LABELS = "nodepools:index:RemovedLabels"
 PROTECTION = "nodepools:index:Protection"
+POOLS_IN_USE = "nodepools:index:PoolsInUse"
 
 
 def logical(stem: str, owner: str) -> str:
