@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nodepools.spec import UserError, catalog, policy_config, stackfile
+from nodepools_cli.project_files import files_below
 
 
 def _affects_whole_project(path: Path) -> bool:
@@ -51,9 +52,4 @@ def _extends_any(stack: Path, files: Sequence[Path], *, or_missing: bool = False
 
 
 def _stacks_below() -> Iterator[Path]:
-    for folder, folders, files in os.walk("."):
-        is_environment = "pyvenv.cfg" in files
-        folders[:] = sorted(
-            name for name in folders if not (is_environment or name.startswith(".") or name == "node_modules")
-        )
-        yield from (Path(folder, name) for name in sorted(files) if stackfile.STACK_FILE.fullmatch(name))
+    return (path for path in files_below(Path()) if stackfile.STACK_FILE.fullmatch(path.name))

@@ -1,5 +1,7 @@
-"""Finding a project's stack files."""
+"""Finding a project's files."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from nodepools.spec import UserError, catalog, stackfile
@@ -16,3 +18,13 @@ def stack_files(directory: Path) -> dict[str, Path]:
         (stackfile.STACK_FILE.fullmatch(path.name), path) for path in stackfile.project_stack_files(directory)
     )
     return {match[1]: path for match, path in found if match}
+
+
+def files_below(directory: Path) -> Iterator[Path]:
+    """In a steady order, and without hidden folders, virtual environments and node_modules."""
+    for folder, folders, files in os.walk(directory):
+        is_environment = "pyvenv.cfg" in files
+        folders[:] = sorted(
+            name for name in folders if not (is_environment or name.startswith(".") or name == "node_modules")
+        )
+        yield from (Path(folder, name) for name in sorted(files))

@@ -78,6 +78,8 @@ EXTENDING = f"{STACK}  nodepools:extends: [base.yaml]\n"
         ("base.yaml", SHARED % "b"),
         ("policies/dev.json", '{"all": "disabled"}'),
         ("Pulumi.yaml", "name: nodepools\nruntime: python\noptions: {refresh: always}\n"),
+        ("transformations.py", "DISK = 200"),
+        ("policies/own_rules.py", "RULES = []"),
     ],
 )
 def test_up_refuses_a_plan_whose_config_has_changed(pulumi, name, text):

@@ -1,5 +1,6 @@
 """What a plan was made from, so that `up` deploys that or nothing."""
 
+import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from nodepools import approval
 from nodepools.spec import UserError, catalog, config_file, stackfile
 from nodepools.spec.stackfile import StackFile
+from nodepools_cli.project_files import files_below
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Basis:
 def of_files(config: StackFile, *, sandbox: bool) -> str:
     """A digest of values, not of text: a comment, or the engine's rewriting of a stack file, is no change."""
     folder = stackfile.project_dir(config.path).resolve()
-    own, program = _values(config.path), folder / "__main__.py"
+    own = _values(config.path)
     return approval.digest(
         [
             [str(folder), sandbox],
@@ -32,10 +34,18 @@ def of_files(config: StackFile, *, sandbox: bool) -> str:
             [own.get("config"), own.get("environment")],
             [_values(folder / name) for name in catalog.PROJECT_FILES],
             config.policy_config.policies if config.policy_config else None,
-            program.read_bytes() if program.is_file() else None,
+            [_source(path) for path in files_below(folder) if path.suffix == ".py"],
             {name: value for name, value in os.environ.items() if name.startswith("PULUMI_OPTION_")},
         ]
     )
+
+
+def _source(path: Path) -> tuple[str, str | None]:
+    """The program and the policy pack may import any Python file of the project."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return str(path), None
+    with path.open("rb") as file:
+        return str(path), hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _values(path: Path) -> dict[str, object]:
