@@ -82,7 +82,8 @@ class ControlPlane:
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, json.dumps(plan | {"alive": alive})],
                 cwd=self._folder,
-                env={"GOGC": heap_growth, "PATH": os.defpath},
+                # Each of malloc's arenas takes 64 MB of address space, and Go has no use for them.
+                env={"GOGC": heap_growth, "MALLOC_ARENA_MAX": "1", "PATH": os.defpath},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

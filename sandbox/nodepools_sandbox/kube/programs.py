@@ -24,6 +24,8 @@ _SKIPPED_ADMISSION = (
     *("MutatingAdmissionWebhook", "ValidatingAdmissionWebhook"),
 )
 _NO_LIMIT = 5000
+# etcd maps its whole quota into memory, and 10 GB if it has none, which a limit on address space refuses.
+_DRY_RUN_STORE_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ def prepare(folder: Path, pki: Pki, port: int, dry_run: DryRun | None) -> dict[s
             "--unsafe-no-fsync",
             "--logger=zap",
             "--log-level=error",
+            *([f"--quota-backend-bytes={_DRY_RUN_STORE_BYTES}"] if dry_run else []),
         ],
         "server": [
             f"{programs}/kube-apiserver",
