@@ -46,6 +46,8 @@ class PoolReport(Record):
     """The nodes' Kubernetes version. Empty if it is not known."""
     image: str = ""
     """The node image, as the cloud names it. Empty if it is not known."""
+    zones: list[str] = Field(default_factory=list)
+    """Those that its nodes may be in. Empty if the cloud does not say."""
 
 
 class Disruption(Record):

@@ -214,6 +214,13 @@ class CloudDefinition(ABC):
             "is out of support, and may no longer be on offer" if minor(version) < OLDEST_SUPPORTED else None
         )
 
+    def spelled_out(self, cluster: Cluster, deployed: Callable[[str, str], Any]) -> Collection[str]:
+        """The refused settings whose value in config is what the cluster has anyway.
+
+        `deployed` gives a resource's outputs in state, by its type and the stem of its name.
+        """
+        return ()
+
     def runs_pods_without_nodes(self, spec: ClusterSpec) -> bool:
         return False
 

@@ -62,11 +62,17 @@ def identity_to_record(cluster: Cluster, state: State) -> dict[str, Any]:
     """A sign-in setting that is added to a deployed cluster is left out, as the cluster keeps its provider.
 
     The component checks such a setting against that provider, so it can be corrected or removed again.
+    A setting that only spells out what the cluster already has is left out too.
     """
+
+    def deployed(type_: str, stem: str) -> Any:
+        return state.get(type_, names.logical(stem, cluster.owner))
+
     wanted = identity(cluster)
     for _, was in _records(state):
         if was["owner"] == cluster.owner:
             added = {item.key for item in settings(cluster.spec) if mark(item.field, SignsIn)} - was.keys()
+            added |= set(cluster.cloud.spelled_out(cluster, deployed)) - was.keys()
             return {path: value for path, value in wanted.items() if path not in added}
     return wanted
 

@@ -58,6 +58,7 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
             nodes=pool.nodes,
             status=pool.status,
             settings=pool.settings,
+            zones=pool.raw.get("availabilityZones") or [],
         )
 
     return ClusterReport(

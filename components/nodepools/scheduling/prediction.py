@@ -78,6 +78,14 @@ class NodeModel(ABC):
         """`zones`, or a guess where the cloud chooses them."""
         return self.zones(pool)
 
+    def possible_zones(self, pool: Pool) -> Sequence[str]:
+        """Those that the cloud chooses among. They outnumber `likely_zones` where those are a guess."""
+        return self.likely_zones(pool)
+
+    def zone_of_subnet(self, type_: str, inputs: Mapping[str, Any]) -> str | None:
+        """For a Pulumi resource that is a subnet in one zone, that zone."""
+        return None
+
     def edits_reach_nodes(self, pool: Pool) -> bool:
         """Whether an edit to the pool's labels or taints changes the nodes that it already has."""
         return True

@@ -1,6 +1,7 @@
 """A cluster and its pools as one stack deploys them: named, owned, and with their defaults filled in."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -197,6 +198,8 @@ class Cluster:
     """The generation that a deployed pool keeps, by `<key>/<the generation that its settings hash to>`."""
     folder: Path = field(default_factory=catalog.current_project, compare=False, repr=False)
     """Its project's, which may have sizes and prices of its own."""
+    found_zones: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
+    """By pool, the zones that the cloud was seen to choose where config names none."""
 
     @property
     def cloud(self) -> "CloudDefinition":

@@ -1,7 +1,8 @@
 """What shared code knows of EKS."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date
+from itertools import count, takewhile
 from typing import Any, ClassVar
 
 from nodepools.clouds.definition import (
@@ -42,6 +43,8 @@ _REGIONS = """
     me-west-1 mx-central-1 sa-east-1 sa-west-1 us-east-2 us-gov-east-1 us-gov-west-1 us-west-1 us-west-2
 """
 
+SUBNET = "aws:ec2/subnet:Subnet"
+
 
 def default_disk_gb(pool: Pool) -> int:
     """The size that EKS itself would give the disk."""
@@ -50,6 +53,12 @@ def default_disk_gb(pool: Pool) -> int:
 
 def _same_subnets(wanted: list[str], live: list[str]) -> bool:
     return wanted in (["private"], ["public"]) or sorted(wanted) == live
+
+
+def deployed_zones(deployed: Callable[[str, str], Any]) -> list[str]:
+    """The zones of the VPC that the stack has made, in the order of its subnets."""
+    subnets = takewhile(bool, (deployed(SUBNET, f"private-{index}") for index in count()))
+    return [subnet["availabilityZone"] for subnet in subnets]
 
 
 class Eks(CloudDefinition):
@@ -210,6 +219,10 @@ class Eks(CloudDefinition):
         if (last := ends.replace(year=ends.year + 1)) < date.today():
             return f"left extended support on {last}"
         return f"left standard support on {ends}, and costs extra" if ends < date.today() else None
+
+    def spelled_out(self, cluster: Cluster, deployed: Callable[[str, str], Any]) -> Collection[str]:
+        written = sorted(zone.lower() for zone in cluster.spec.aws.network.zones)
+        return ["aws.network.zones"] if written == sorted(deployed_zones(deployed)) else []
 
     def runs_pods_without_nodes(self, spec: ClusterSpec) -> bool:
         return bool(spec.aws.fargate)

@@ -9,13 +9,13 @@ import pulumi
 import pulumi_aws as aws
 
 from nodepools.clouds.eks.context import EksBuildContext, Subnet
+from nodepools.clouds.eks.definition import deployed_zones
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.lookups import Lookups
 from nodepools.spec import Cluster, Pool, UserError
 from nodepools.spec.outputs import is_unknown
 
 _NO_CONTROL_PLANE = ["use1-az3", "usw1-az2", "cac1-az3"]
-_SUBNET = "aws:ec2/subnet:Subnet"
 
 
 @dataclass
@@ -93,13 +93,12 @@ async def find(context: EksBuildContext, lookups: Lookups, live: LiveCluster | N
 async def _zones(context: EksBuildContext, lookups: Lookups) -> list[str]:
     """The zones of the VPC to make. A deployed one keeps its zones when the region gains another."""
     given = context.cluster.spec.aws.network
-    if given.zones:
-        return [zone.lower() for zone in given.zones]
+    made = deployed_zones(lambda type_, stem: context.state.get(type_, context.name(stem)))
+    if written := [zone.lower() for zone in given.zones]:
+        return made if sorted(made) == sorted(written) else written
     count = max(len(given.private_subnets), len(given.public_subnets))
-    if context.state.cluster("aws", context.cluster.owner):
-        made = [context.state.get(_SUBNET, context.name(f"private-{index}")) for index in range(count or 3)]
-        if zones := [subnet["availabilityZone"] for subnet in made if subnet]:
-            return zones
+    if made and context.state.cluster("aws", context.cluster.owner):
+        return made
     ordinary = [{"name": "opt-in-status", "values": ["opt-in-not-required"]}]
     query = {"state": "available", "filters": ordinary, "excludeZoneIds": _NO_CONTROL_PLANE}
     names = sorted((await lookups.find("index/getAvailabilityZones:getAvailabilityZones", query))["names"])

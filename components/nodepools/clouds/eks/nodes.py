@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from nodepools.clouds.eks import allocatable
+from nodepools.clouds.eks.definition import SUBNET
 from nodepools.scheduling.nodes import OS, ZONE
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import Hardware, NodeModel
@@ -21,6 +22,17 @@ _LARGEST_FARGATE_POD = {
 }
 _FARGATE_LABELS = {OS: "linux", "kubernetes.io/arch": "amd64"}
 _POOL_LABELS = ("nodepools/", "eks.amazonaws.com/nodegroup")
+# The regions whose zones are not a, b and c.
+_ZONE_LETTERS = {
+    "us-east-1": "abcdef",
+    "us-west-2": "abcd",
+    "ap-northeast-1": "acd",
+    "ap-northeast-2": "abcd",
+    "ca-central-1": "abd",
+    "cn-north-1": "abd",
+}
+# Here one zone is of no use to EKS, and its letter differs from account to account.
+_ONE_ZONE_UNUSABLE = ("us-east-1", "us-west-1")
 
 
 class EksNodeModel(NodeModel):
@@ -65,11 +77,29 @@ class EksNodeModel(NodeModel):
         return pool.spec.zones or (() if named_subnets else pool.cluster.spec.aws.network.zones)
 
     def likely_zones(self, pool: Pool) -> Sequence[str]:
-        """Only AWS knows which zones an account's subnets are in, so take the region's first."""
-        spec = pool.cluster.spec
-        network = spec.aws.network
-        count = len(network.private_subnet_ids or network.private_subnets) or 3
-        return pool.spec.zones or network.zones or [spec.region + letter for letter in "abcdef"[:count]]
+        """A VPC that we make gets the region's first zones."""
+        network = pool.cluster.spec.aws.network
+        if known := pool.spec.zones or network.zones or pool.cluster.found_zones.get(pool.key):
+            return known
+        subnets = pool.spec.aws.subnets
+        if subnets in (("private",), ("public",)):
+            own = network.public_subnet_ids if subnets == ("public",) else network.private_subnet_ids
+            subnets = own or network.private_subnets
+        zones = _zones_of(pool.cluster)
+        usable = len(zones) - (pool.cluster.spec.region in _ONE_ZONE_UNUSABLE)
+        return zones[: min(len(subnets) or 3, usable)]
+
+    def possible_zones(self, pool: Pool) -> Sequence[str]:
+        cluster, likely = pool.cluster, self.likely_zones(pool)
+        network = cluster.spec.aws.network
+        if pool.spec.zones or network.zones or pool.key in cluster.found_zones:
+            return likely
+        if cluster.spec.existing or network.vpc_id:
+            return _zones_of(cluster)
+        return _zones_of(cluster)[: len(likely) + (cluster.spec.region in _ONE_ZONE_UNUSABLE)]
+
+    def zone_of_subnet(self, type_: str, inputs: Mapping[str, Any]) -> str | None:
+        return inputs.get("availabilityZone") if type_ == SUBNET else None
 
     def subnets(self, pool: Pool) -> object:
         return pool.spec.aws.subnets
@@ -103,6 +133,10 @@ class EksNodeModel(NodeModel):
             if key.startswith(_POOL_LABELS) or _FARGATE_LABELS.get(key, value) != value:
                 return f"No Fargate node has the label {key}={value}"
         return None
+
+
+def _zones_of(cluster: Cluster) -> list[str]:
+    return [cluster.spec.region + letter for letter in _ZONE_LETTERS.get(cluster.spec.region, "abc")]
 
 
 MODEL = EksNodeModel()
