@@ -7,6 +7,17 @@ from pathlib import Path
 from nodepools.spec import UserError, catalog, stackfile
 
 
+def stack_file(directory: Path, stack: str) -> Path:
+    """`stack` may have an organisation in front, as in `acme/prod`."""
+    files, short = stack_files(directory), stack.rpartition("/")[2]
+    if short not in files:
+        raise UserError(
+            f"there is no Pulumi.{short}.yaml in {directory.absolute()}; its stacks are "
+            f"{', '.join(files) or 'none'}"
+        )
+    return files[short]
+
+
 def stack_files(directory: Path) -> dict[str, Path]:
     """Each stack's file, by the stack's name."""
     if not any((directory / name).is_file() for name in catalog.PROJECT_FILES):

@@ -24,6 +24,14 @@ def workload(name, replicas=None, *, kind="Deployment", namespace=None, labels=N
     return thing(kind, name, namespace, spec={"replicas": replicas, "template": template, **(outer or {})})
 
 
+def custom(version, kind, name, metadata=None, **spec):
+    return {**thing(kind, name, None, metadata, spec=spec), "apiVersion": version}
+
+
+def with_claim(name, **claim):
+    return workload(name, kind="StatefulSet", outer={"volumeClaimTemplates": [thing("", "data", spec=claim)]})
+
+
 def owned_by(kind, name):
     return {"ownerReferences": [{"kind": kind, "name": name, "controller": True}]}
 
@@ -39,6 +47,13 @@ def on(pool):
 def read(folder, objects):
     (folder / "all.yaml").write_text(yaml.safe_dump_all(objects))
     return read_workloads([folder / "all.yaml"])
+
+
+def write_project(folder, pools, cloud="aws", region="us-east-1", **rest):
+    """A project whose stack `dev` has the one cluster `c`."""
+    entry = {"cloud": cloud, "region": region, "version": "1.35", "pools": pools, **rest}
+    (folder / "Pulumi.yaml").write_text("name: nodepools\nruntime: python\n")
+    (folder / "Pulumi.dev.yaml").write_text(yaml.safe_dump({"config": {"nodepools:clusters": {"c": entry}}}))
 
 
 def fit_all(folder, config, objects):

@@ -47,10 +47,10 @@ def test_json_after_the_fix_and_with_the_projects_own_sizes(capsys):
 @pytest.mark.engine
 def test_a_guessed_size_or_a_zone_left_to_chance_is_no_plain_yes(capsys):
     pools = {"one": {"count": 1}, "three": {"count": 3}, "odd": {"size": "m99.large", "count": 1}}
-    cluster = {"cloud": "aws", "region": "us-east-1", "version": "1.35", "defaults": {"size": "m5.large"}}
+    cluster = {"cloud": "aws", "region": "us-east-2", "version": "1.35", "defaults": {"size": "m5.large"}}
     stack = {"config": {"nodepools:clusters": {"shop": {**cluster, "pools": pools}}}}
     Path("Pulumi.dev.yaml").write_text(yaml.safe_dump(stack))
-    objects = [workload(key, nodeSelector=on(key) | {ZONE: "us-east-1a"}) for key in ("one", "three")]
+    objects = [workload(key, nodeSelector=on(key) | {ZONE: "us-east-2a"}) for key in ("one", "three")]
     objects += [workload("odd", nodeSelector=on("odd")), workload("free", nodeSelector=on("one"))]
     Path("app.yaml").write_text(yaml.safe_dump_all(objects))
     assert main(["fit", "--strict", "--format", "json", "app.yaml"]) == 1
@@ -62,18 +62,9 @@ def test_a_guessed_size_or_a_zone_left_to_chance_is_no_plain_yes(capsys):
     ]
 
 
-def test_what_is_not_checked_fails_only_with_strict(capsys):
-    Path("app.yaml").write_text(
-        "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: a}}"
-    )
-    assert main(["fit", "--format", "json", "app.yaml"]) == 0
-    assert json.loads(capsys.readouterr().out)["fits"] is None
-    assert main(["fit", "--strict", "app.yaml"]) == 1
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--stack", "prod"], "no stack 'prod'; choose from dev"), (["--cluster", "x"], "choose from shop")],
+    [(["--stack", "prod"], "its stacks are dev"), (["--cluster", "x"], "choose from shop")],
 )
 def test_an_unknown_name_lists_the_known_ones(capsys, flags, message):
     assert main(["fit", *flags, "app.yaml"]) == 1

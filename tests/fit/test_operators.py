@@ -5,13 +5,9 @@ import pytest
 from nodepools.scheduling import resources
 from nodepools.spec import UserError
 from nodepools_cli.fit import read_workloads
-from tests.fit.manifests import owned_by, pod_spec, read, thing, workload
+from tests.fit.manifests import custom, owned_by, pod_spec, read, thing, workload
 
 MONITORING = "monitoring.coreos.com/v1"
-
-
-def custom(version, kind, name, metadata=None, **spec):
-    return {**thing(kind, name, None, metadata, spec=spec), "apiVersion": version}
 
 
 def scaled(name, metadata=None, **spec):

@@ -141,7 +141,6 @@ def aks(tmp_path_factory):
         ("windows-agent", [], 0),
         ("urgent", ["contested"], 1),
         ("a-follower", ["app16"], 1),
-        ("unknowns", ["app16"], 1),
         ("sandboxed", ["infra"], 1),
         ("asleep", [], 0),
         ("live", ["app16"], 1),
@@ -203,6 +202,7 @@ def test_does_not_fit(aks, name, placed, cause, fix):
 
 
 def test_what_could_not_be_checked_is_said(aks):
+    assert (aks["unknowns"].fits, aks["unknowns"].placed) == (False, 1)
     assert [note.split(" is ")[0] for note in aks["unknowns"].notes] == [
         "RuntimeClass r",
         "PriorityClass p",
@@ -334,7 +334,7 @@ def doks(tmp_path_factory):
 
 def test_the_doks_bootstrap_node_takes_small_pods_with_a_warning(doks):
     assert (doks["small"].pools, len(doks["small"].notes)) == (["bootstrap"], 1)
-    assert "a node of bootstrap has memory 434Mi" in doks["large"].reason
+    assert "a node of bootstrap has memory 775Mi" in doks["large"].reason
 
 
 def test_doks_taints_gpu_nodes_and_adds_no_toleration(doks):

@@ -5,8 +5,8 @@ import yaml
 
 from nodepools.spec import Cluster, ClusterSpec
 from nodepools_cli.fit import fit
-from nodepools_cli.fit.system import volume_notes, with_system_pods
-from tests.fit.manifests import pod_spec, read, thing, workload
+from nodepools_cli.fit.system import volume_doubts, with_system_pods
+from tests.fit.manifests import pod_spec, read, thing, with_claim, workload
 
 EKS = "cloud: aws\nregion: us-east-1\npools: {app: {size: t3.small, count: 1}}\n"
 AKS = "cloud: azure\nregion: westeurope\npools: {app: {size: Standard_D4s_v5}}\n"
@@ -16,10 +16,6 @@ DISKS = EKS + "addons: {blockStorage: true}"
 def cluster(config):
     spec = ClusterSpec.model_validate({"version": "1.35", **yaml.safe_load(config)})
     return Cluster("test", spec, "nodepools", "dev")
-
-
-def with_claim(name, **claim):
-    return workload(name, kind="StatefulSet", outer={"volumeClaimTemplates": [thing("", "data", spec=claim)]})
 
 
 def test_add_ons_bring_their_pods_unless_the_input_has_them(tmp_path):
@@ -66,8 +62,8 @@ def test_add_ons_bring_their_pods_unless_the_input_has_them(tmp_path):
     ],
 )
 def test_a_volume_that_the_cluster_cannot_provide_is_noted(tmp_path, config, objects, note):
-    (notes,) = volume_notes(cluster(config), read(tmp_path, objects)).values()
-    assert [note in each for each in notes] == ([True] if note else [])
+    (notes,) = volume_doubts(cluster(config), read(tmp_path, objects)).values()
+    assert [note in f"{each.problem}. Fix: {each.fix}" for each in notes] == ([True] if note else [])
 
 
 @pytest.mark.engine
@@ -84,7 +80,7 @@ def test_system_pods_take_room_and_the_headline_names_what_is_in_doubt(tmp_path)
     report = fit(cluster(EKS), read(tmp_path, objects))
     assert [each.placed for each in report.workloads] == [5, 1, 1, 0]
     assert report.summary == (
-        "2 of 4 workloads fit on test. "
+        "0 of 4 workloads fit on test. "
         "May get no volume: default/a, default/b. Not checked: Kafka default/bus."
     )
     assert report.to_text().count("default storage class") == 1

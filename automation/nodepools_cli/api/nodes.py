@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nodepools import clouds
@@ -106,23 +107,54 @@ async def _read(state: State, key: str) -> ClusterNodes:
 
 def read_live_workloads(state: State, cluster: Cluster) -> "Workloads":
     """The pods that run on the cluster's pools. Raises UserError if they cannot be read."""
+    from nodepools_cli.fit import zones
     from nodepools_cli.rightsize.live import RESOURCES, live_workloads
 
-    owner = state.clusters()[cluster.key]["owner"]
+    found = _read_kinds(state, cluster, RESOURCES)
+    return live_workloads(
+        cluster, found, _pool_finder(state, cluster), zones.of_network(cluster, state.inputs())
+    )
+
+
+def read_live_zones(state: State, cluster: Cluster) -> Mapping[str, Sequence[str]]:
+    """By pool, the zones that its nodes show. Raises UserError if they cannot be read."""
+    from nodepools_cli.rightsize.live import node_zones
+
+    nodes = _read_kinds(state, cluster, {"Node": "nodes"})["Node"]
+    return node_zones(cluster, nodes, _pool_finder(state, cluster))
+
+
+def _read_kinds(state: State, cluster: Cluster, paths: Mapping[str, str]) -> dict[str, list[Object]]:
+    """Page by page, keeping only what bears on scheduling, and no more of that than `fit` would."""
+    from nodepools_cli.fit.limits import Budget
+    from nodepools_cli.fit.trimming import trimmed
+
+    owner, budget = state.clusters()[cluster.key]["owner"], Budget("give the manifests of one part at a time")
+
+    def keep(kind: str, item: Object) -> Object:
+        budget.count(paths[kind])
+        kept: Object = budget.keep(trimmed(item | {"kind": kind}), paths[kind])
+        return kept
 
     async def read() -> dict[str, list[Object]]:
         no_retries = deadline.Deadline(0, lambda _: None)
         with closing(Kube(state.provider_kubeconfig(owner), no_retries, _REQUEST_SECONDS)) as kube:
-            return dict(zip(RESOURCES, await tasks.gather(map(kube.list, RESOURCES.values())), strict=True))
+            lists = await tasks.gather(
+                kube.snapshot(path, partial(keep, kind)) for kind, path in paths.items()
+            )
+        return {kind: items for kind, (items, _) in zip(paths, lists, strict=True)}
 
     try:
         with ThreadPoolExecutor(1) as thread:
-            found = thread.submit(lambda: asyncio.run(read())).result()
+            return thread.submit(lambda: asyncio.run(read())).result()
     except UserError as error:
         raise UserError(f"the pods of cluster {cluster.key} cannot be read: {error}") from error
+
+
+def _pool_finder(state: State, cluster: Cluster) -> Callable[[Object], str | None]:
     builtin = [(pool.key, pool.node_selector) for pool in node_model(cluster).builtin_pools(cluster)]
-    pools = [*_pools(state, owner), *builtin]
-    return live_workloads(cluster, found, lambda node: _pool_of(pools, objects.labels(node)))
+    pools = [*_pools(state, state.clusters()[cluster.key]["owner"]), *builtin]
+    return lambda node: _pool_of(pools, objects.labels(node))
 
 
 def _pool_of(pools: list[tuple[str, dict[str, str]]], labels: Mapping[str, str]) -> str | None:

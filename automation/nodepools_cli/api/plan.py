@@ -139,6 +139,8 @@ class ClusterPlan:
     """The blockers and warnings that `drain.allowDisruption` lifts."""
     fates: list[WorkloadFate] = field(default_factory=list, kw_only=True)
     """What becomes of every running pod on a node that leaves or is renewed."""
+    workload_caveats: list[str] = field(default_factory=list, kw_only=True)
+    """What `nodepools fit` could not count among the given workloads."""
 
     def blockers_in_force(self, *, allow_disruption: bool) -> list[WorkloadProblem]:
         return Preflight(blockers=self.blockers).blockers_in_force(allow_disruption=allow_disruption)
@@ -157,13 +159,25 @@ class ClusterPlan:
 
     @property
     def misfits(self) -> list[dict[str, Any]]:
+        """The given workloads that have no room, or may not start."""
         return [workload for workload in self.workloads or () if not workload["fits"]]
+
+    @property
+    def workload_problems(self) -> list[str]:
+        """Why the given workloads fail the plan, each with its fix."""
+        found = [
+            f"{item['name']} has nowhere to run on {self.name}: {item['reason']}"
+            if item["reason"]
+            else f"{item['name']} may not start on {self.name}: {' '.join(item['notes'])}"
+            for item in self.misfits
+        ]
+        return found + [f"on {self.name}: {caveat}" for caveat in self.workload_caveats]
 
     def to_json(self) -> dict[str, Any]:
         exclude: dict[str, Any] = {"base_usd": True, "base_usd_before": True}
         exclude |= PROBLEMS_IN_JSON
         if self.workloads is None:
-            exclude["workloads"] = True
+            exclude |= {"workloads": True, "workload_caveats": True}
         return to_json(self, exclude) | {
             "monthlyUsd": self.monthly_usd.to_json(),
             "monthlyUsdBefore": self.monthly_usd_before.to_json(),
@@ -211,7 +225,7 @@ class Plan:
 
     @property
     def ok(self) -> bool:
-        """Whether `up` with the same flags would go on. If not, `refusal` says why."""
+        """Whether `up` with the same flags would go on, and any workloads fit. If not, `refusal` says why."""
         return self.refusal() is None
 
     @property
@@ -240,6 +254,8 @@ class Plan:
             return "\n".join(["the preview failed, and nothing was changed:", *self.errors, *violations])
         if lasting := self.blockers(allow_disruption=True):
             return "\n  - ".join(["nothing was changed, as the edit is blocked:", *lasting])
+        if problems := [problem for cluster in self.clusters for problem in cluster.workload_problems]:
+            return "\n  - ".join(["nothing was changed, as the workloads are not known to fit:", *problems])
         if disruptive := self.blockers(allow_disruption=allow_disruption):
             heading = "nothing was changed, as this may disrupt workloads; pass --allow-disruption to go on:"
             return "\n  - ".join([heading, *disruptive])

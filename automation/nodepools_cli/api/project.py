@@ -15,7 +15,7 @@ from nodepools.progress import Progress
 from nodepools.spec import UserError, catalog, stackfile
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.api.stack import Stack
-from nodepools_cli.project_files import stack_files
+from nodepools_cli.project_files import stack_file, stack_files
 
 if TYPE_CHECKING:
     from nodepools_sandbox import Sandbox
@@ -94,11 +94,7 @@ class Project:
     def stack(self, name: str) -> Stack:
         """`name` may have an organisation in front, as in `acme/prod`."""
         short = name.rpartition("/")[2]
-        if short not in self._files:
-            raise UserError(
-                f"there is no Pulumi.{short}.yaml in {self.directory}; its stacks are "
-                f"{', '.join(self._files) or 'none'}"
-            )
+        self._files[short] = stack_file(self.directory, name)
         command = self._command
         if self.sandbox:
             name = short

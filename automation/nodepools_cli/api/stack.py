@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -36,7 +36,7 @@ from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, r
 from nodepools_cli.api.cancellation import CancellableCommand
 from nodepools_cli.api.events import Events
 from nodepools_cli.api.live import ClusterStatus, Drift
-from nodepools_cli.api.nodes import ClusterNodes, read_live_workloads, read_nodes
+from nodepools_cli.api.nodes import ClusterNodes, read_live_workloads, read_live_zones, read_nodes
 from nodepools_cli.api.plan import Plan
 from nodepools_cli.api.progress import StepProgress
 from nodepools_cli.api.replacement import Replacement, other_changes
@@ -135,18 +135,10 @@ class Stack:
             run = self._preview(_consent(allow_disruption), refresh=refresh or None, **policies)
         with catalog.of_project(self.folder):
             plan = plan_builder.build(self.name, run.events, run.reports, state.retained)
-            for item in plan.clusters:
-                if (
-                    workloads is not None
-                    and cluster in (None, item.name)
-                    and item.name in self.config.clusters
-                ):
-                    from nodepools_cli.fit import fit
+            if workloads is not None:
+                from nodepools_cli.api import plan_workloads
 
-                    report = fit(self.config.clusters[item.name], workloads)
-                    refused = [each for each in report.system_pods if not each.fits]
-                    item.workloads = [each.to_json() for each in (*report.workloads, *refused)]
-                    plan.warnings += [f"workloads on {item.name}: {caveat}" for caveat in report.caveats]
+                plan_workloads.place(plan, workloads, cluster, self.config.clusters, run.events, run.reports)
         plan.warnings[:0] = recovered
         self._with_policy_file(plan)
         # A pack that cannot be loaded stops the engine before its first step.
@@ -233,6 +225,15 @@ class Stack:
         key = self._one_of(state.clusters().keys() & self.config.clusters.keys(), cluster)
         with catalog.of_project(self.folder):
             return read_live_workloads(state, self.config.clusters[key])
+
+    def zones(self, cluster: str) -> Mapping[str, Sequence[str]]:
+        """By pool, the zones that the cloud has chosen where config names none. Empty before `up`."""
+        from nodepools_cli.fit import zones
+
+        state, wanted = self._export(secrets=False), self.config.clusters[cluster]
+        if cluster not in state.clusters():
+            return {}
+        return zones.of_network(wanted, state.inputs()) or read_live_zones(self._export(), wanted)
 
     def plan_replace_nodes(self, nodes: Iterable[str], cluster: str | None = None) -> Replacement:
         """Check that these nodes can be replaced, and change nothing. The result may have `blockers`."""

@@ -57,6 +57,12 @@ class State:
         """The URNs of the resources that the engine would drop from the state without deleting them."""
         return {item["urn"] for item in self._resources if item.get("retainOnDelete")}
 
+    def inputs(self) -> list[tuple[str, str, dict[str, Any]]]:
+        """The type, name and inputs of each resource."""
+        return [
+            (item["type"], resource_name(item["urn"]), item.get("inputs") or {}) for item in self._resources
+        ]
+
     def clusters(self) -> dict[str, dict[str, Any]]:
         """The inputs of each cluster's component, by the cluster's key."""
         found = (item for item in self._resources if item["type"] in names.CLUSTER_COMPONENTS.values())

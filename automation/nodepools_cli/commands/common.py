@@ -82,6 +82,16 @@ def add_allow_disruption_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_accept_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--accept",
+        action="append",
+        default=[],
+        metavar="WHAT",
+        help="a KIND or KIND/NAMESPACE/NAME that may go unchecked; takes *, and may be repeated",
+    )
+
+
 def add_verbose_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verbose", "-v", action="store_true", help="also name each resource and pod")
 

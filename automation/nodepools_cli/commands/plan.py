@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="manifests that must still fit; may be repeated, and - is stdin",
     )
     parser.add_argument("--cluster", metavar="C", help="the cluster that those are for; left out, every one")
+    common.add_accept_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,11 +29,13 @@ def run(args: argparse.Namespace) -> int:
 
     if args.cluster and not args.workloads:
         args.usage_error("--cluster says where --workloads run; give both")
+    if args.accept and not args.workloads:
+        args.usage_error("--accept is about what --workloads has; give both")
     workloads = None
     if args.workloads:
         from nodepools_cli.fit import read_workloads
 
-        workloads = read_workloads(args.workloads)
+        workloads = read_workloads(args.workloads).accepting(*args.accept)
 
     def plan(stack: "Stack") -> "Plan":
         return stack.plan(
@@ -51,5 +54,4 @@ def run(args: argparse.Namespace) -> int:
         print(markdown.render(plans), end="")
     else:
         terminal.show_plans(terminal.console(), plans)
-    misfits = any(cluster.misfits for found in plans for cluster in found.clusters)
-    return int(misfits or not all(found.ok for found in plans))
+    return int(not all(found.ok for found in plans))

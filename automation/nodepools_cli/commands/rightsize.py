@@ -6,7 +6,7 @@ import re
 
 from nodepools.spec import UserError
 from nodepools_cli.commands import common
-from nodepools_cli.commands.fit import chosen_cluster
+from nodepools_cli.commands.fit import add_shared_arguments, chosen_cluster, manifests
 
 
 def _percent(text: str) -> float:
@@ -22,36 +22,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="manifests: files, directories, or - for stdin; default, the live pods",
     )
-    common.add_stack_argument(parser)
-    parser.add_argument("--cluster", "-c", help="the cluster's key; needed if the stack has several")
+    add_shared_arguments(parser)
     parser.add_argument(
         "--headroom",
         type=_percent,
         metavar="PERCENT",
         help="of each node's CPU and memory to leave free (10)",
     )
-    common.add_sandbox_argument(parser)
     parser.add_argument("--format", choices=("text", "json", "markdown"), default="text")
 
 
 def run(args: argparse.Namespace) -> int:
-    from nodepools_cli.fit import read_workloads
-    from nodepools_cli.rightsize import DEFAULT_HEADROOM, rightsize
+    from nodepools_cli.rightsize import DEFAULT_HEADROOM, CannotAdvise, RightsizeReport, rightsize
 
     stack, cluster = chosen_cluster(args)
     stack.raise_errors()  # Unlike `fit`, it reads the policy file.
     if args.paths:
-        workloads = read_workloads(args.paths)
+        workloads = manifests(args, cluster)
     else:
         with common.open_project(args) as project:
-            workloads = project.stack(stack.stack).workloads(cluster.key)
-        if not workloads.items:
+            workloads = project.stack(args.stack).workloads(cluster.key).accepting(*args.accept)
+        if not (workloads.items or workloads.unchecked):
             raise UserError(
                 f"cluster {cluster.key} runs no pods to size its pools for; "
                 "wait for your workloads to start, or give their manifests"
             )
     headroom = DEFAULT_HEADROOM if args.headroom is None else args.headroom
-    report = rightsize(cluster, workloads, headroom=headroom, stack=stack)
+    try:
+        report = rightsize(cluster, workloads, headroom=headroom, stack=stack)
+    except UserError as error:
+        if args.format == "json":
+            unchecked = error.unchecked if isinstance(error, CannotAdvise) else ()
+            empty = RightsizeReport(cluster.key, headroom, 0, [], unchecked).to_json()
+            print(json.dumps({"stack": stack.stack, **empty, "ok": False, "refusal": str(error)}, indent=2))
+        raise
     if args.format == "json":
         print(json.dumps({"stack": stack.stack, **report.to_json()}, indent=2))
         return 0

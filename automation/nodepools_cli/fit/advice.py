@@ -13,8 +13,9 @@ from nodepools_cli.fit.nodes import NodeGroup
 Room = Mapping[NodeGroup, resources.Amounts]
 """What an empty node of each group has for a pod, once the DaemonSets have taken their share."""
 
-# What the scheduler says of all other nodes when a pod, such as a DaemonSet's, is tied to one.
-_OTHER_NODES = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
+# What the scheduler says of all other nodes when a pod, such as a DaemonSet's, is tied to one. And of a
+# cordoned node, which is none of the pools'.
+_OTHER_NODES = {"node(s) didn't satisfy plugin(s) [NodeAffinity]", "node(s) were unschedulable"}
 
 
 def causes(message: str) -> str:
@@ -23,11 +24,11 @@ def causes(message: str) -> str:
     if not listed:
         return message
     found = {re.sub(r"^\d+ ", "", cause) for cause in listed[1].split(", ")}
-    return ", ".join(sorted(found - {_OTHER_NODES} or found))
+    return ", ".join(sorted(found - _OTHER_NODES or found))
 
 
-def fix(pod: Pod, message: str, room: Room, volumes: Sequence[str] = ()) -> str:
-    """What to change, for the pools that come nearest to taking the pod."""
+def fix(pod: Pod, message: str, room: Room, volumes: Sequence[str] = (), *, may_grow: bool = True) -> str:
+    """What to change, for the pools that come nearest to taking the pod. More nodes only if `may_grow`."""
     if not room:
         return "add a pool that can have nodes"
     selected = [group for group in room if not pod.unmet(group.sample)]
@@ -36,7 +37,7 @@ def fix(pod: Pod, message: str, room: Room, volumes: Sequence[str] = ()) -> str:
     allowed = [group for group in selected if not pod.untolerated(group.sample)]
     large_enough = [group for group in selected if not pod.lacking(room[group])]
     if full := [group for group in allowed if group in large_enough]:
-        return _capacity_fix(full, message)
+        return _capacity_fix(full, message, may_grow=may_grow)
     # A system pool is meant to keep pods off, so offer it only to a pod that selects nothing else.
     others = [group for group in large_enough if not group.pool.is_system]
     if all(group.pool.is_system for group in selected):
@@ -56,12 +57,12 @@ def daemon_fix(pod: Pod, room: Room) -> str:
     )
 
 
-def system_fix(groups: Sequence[NodeGroup], *, per_node: bool) -> str:
+def system_fix(groups: Sequence[NodeGroup], *, more_nodes: bool) -> str:
     """What to change for a pod of the cloud or an add-on, which the user cannot edit."""
     own = [group for group in groups if group.in_config]
     if not own:
         return "add a Linux pool that starts with a node, and has no taint but CriticalAddonsOnly"
-    if per_node:
+    if not more_nodes:
         return f"give {_pools(own, 'and')} a larger size or a higher maxPods"
     return f"give {_pools(own, 'or')} a larger size or more nodes"
 
@@ -89,23 +90,27 @@ def _selector_fix(pod: Pod, groups: Sequence[NodeGroup], volumes: Sequence[str])
     )
 
 
-def _capacity_fix(groups: Sequence[NodeGroup], message: str) -> str:
+def _capacity_fix(groups: Sequence[NodeGroup], message: str, *, may_grow: bool) -> str:
     limits = {
         f"{'autoscale.max' if pool.spec.autoscale else 'count'} of {pool.key} (now {pool.max})": None
         for pool in (group.pool for group in groups if group.in_config)
     }
     grow = f"raise {' or '.join(limits)}" if limits else "add a pool that it may run on"
-    if "match pod affinity" in message:
-        return f"include the pods that its podAffinity names, and leave room beside them; or {grow}"
     if "missing required label" in message:
         return f"give {_pools(groups, 'or')} the label that it spreads over, or use ScheduleAnyway"
+    if "match pod affinity" in message:
+        own = "include the pods that its podAffinity names, and leave room beside them"
+        return f"{own}; or {grow}" if may_grow else own
     if "topology spread" in message:
-        return f"{grow}, add zones, or relax its topologySpreadConstraints"
-    if "anti-affinity" in message:
-        return f"{grow}, add zones, or make the podAntiAffinity preferred"
-    if "free ports" in message:
-        return f"{grow}, or change its hostPort"
-    return f"{grow}, or lower its requests or replicas"
+        fixes = ["add zones", "relax its topologySpreadConstraints"]
+    elif "anti-affinity" in message:
+        fixes = ["add zones", "make the podAntiAffinity preferred"]
+    elif "free ports" in message:
+        fixes = ["change its hostPort"]
+    else:
+        fixes = ["lower its requests or replicas"]
+    *first, last = [grow, *fixes] if may_grow else fixes
+    return f"{', '.join(first)}, or {last}" if first else last
 
 
 def _size_fix(pod: Pod, groups: Sequence[NodeGroup], room: Room) -> str:

@@ -1,7 +1,6 @@
 """Custom resources that make pods without holding a pod template."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 from nodepools.spec.cluster import overlay
 from nodepools_cli.fit import quantities
@@ -19,23 +18,6 @@ _PASSED_ON = (
     "nodeSelector", "affinity", "tolerations", "priorityClassName", "hostNetwork", "initContainers",
     "volumes", "schedulerName",
 )  # fmt: skip
-
-_SIGNS = {
-    "replicas", "replicaCount", "instances", "nodeSets", "containers", "container", "image", "imageName",
-    "podTemplate", "podSpec", "tolerations", "affinity", "workloadRef",
-}  # fmt: skip
-_FREE_FORM = {"labels", "matchLabels", "annotations", "selector"}
-# These run pods even with none of those signs. The first four install whole charts or directories.
-_KINDS = {"HelmRelease", "HelmChart", "Application", "ApplicationSet", "Grafana", "Jaeger", "Kibana", "Redis"}
-# These describe other objects' pods, or pods that last a moment.
-_GROUPS_WITHOUT_PODS = (
-    ".k8s.io",
-    "kyverno.io",
-    "gatekeeper.sh",
-    "cert-manager.io",
-    "karpenter.sh",
-    "keda.sh",
-)
 
 
 def is_prometheus_kind(document: Document) -> bool:
@@ -120,35 +102,3 @@ def refers_to_template(document: Document) -> bool:
 def with_template_of(rollout: Document, workload: Document) -> Document:
     spec = rollout.get("spec", Object()) | {"template": workload.get("spec.template", Object())}
     return Document(rollout.data | {"spec": spec}, rollout.source)
-
-
-def looks_like_workload(document: Document) -> bool:
-    """Whether a custom resource is likely to make pods."""
-    if document.group == "kustomize.toolkit.fluxcd.io":
-        return True
-    if "." not in document.group or document.group.endswith(_GROUPS_WITHOUT_PODS):
-        return False
-    spec = document.data.get("spec")
-    return (
-        document.kind in _KINDS
-        or document.kind.endswith(("Cluster", "Collector"))
-        or any(_is_sign(key, value) for key, value in _entries(spec))
-    )
-
-
-def _is_sign(key: str, value: object) -> bool:
-    if key == "resources":
-        return isinstance(value, dict) and bool(value.keys() & {"requests", "limits"})
-    return key in _SIGNS
-
-
-def _entries(value: Any) -> Iterator[tuple[str, object]]:
-    """Every key at any depth, with its value."""
-    waiting = [value]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, dict):
-            yield from value.items()
-            waiting += [each for key, each in value.items() if key not in _FREE_FORM]
-        elif isinstance(value, list):
-            waiting += value

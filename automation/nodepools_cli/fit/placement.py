@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import node_model, predict_node
-from nodepools.spec import Cluster, Pool, UserError
-from nodepools_cli.fit import advice, pod_spec
+from nodepools.scheduling.prediction import node_model
+from nodepools.spec import Cluster, UserError
+from nodepools_cli.fit import advice, limits, pod_spec, verdict
 from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.fake_api_server import FakeApiServer, serving
 from nodepools_cli.fit.nodes import NodeGroup, node_groups
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
 from nodepools_cli.fit.scheduler import PodToPlace, place
-from nodepools_cli.fit.system import volume_notes, with_system_pods
+from nodepools_cli.fit.system import with_system_pods
 from nodepools_cli.fit.workloads import Replicas, Workload, Workloads
+from nodepools_cli.fit.zones import with_known_zones
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.kube.plane import temporary_control_plane
 from nodepools_sandbox.kube.programs import DryRun
@@ -24,31 +25,29 @@ from nodepools_sandbox.kube.programs import DryRun
 
 def fit(cluster: Cluster, workloads: Workloads) -> FitReport:
     """Ask the real scheduler where the workloads would run. Raises UserError for an invalid one."""
+    cluster = with_known_zones(cluster, workloads)
     placements: dict[Workload, Placement] = {}
     usage: list[PoolUsage] = []
+    accepted: list[str] = []
     if workloads.items:
         workloads = with_system_pods(cluster, workloads)
         with simulator(cluster, workloads, api_server := FakeApiServer()) as admission:
             simulation = Simulation(cluster, admission, api_server, node_groups(cluster))
             placements = dict(zip(workloads.items, simulation.run(workloads.items), strict=True))
             usage = simulation.usage()
-    guessed = {key for pools in _guessed(cluster).values() for key in pools}
-    for workload, notes in volume_notes(cluster, workloads).items():
-        found = placements[workload]
-        doubts = ["May get no volume"] * bool(notes) + list(found.doubts)
-        if guessed.intersection(found.pools):
-            doubts.append("On a size whose room is a guess")
-        placements[workload] = replace(
-            found, notes=[*found.notes, *notes], lacks_storage=bool(notes), doubts=doubts
-        )
+        doubts = verdict.doubts(cluster, workloads, simulation.outcomes)
+        for workload, own in doubts.items():
+            placements[workload] = verdict.with_doubts(placements[workload], workloads, workload, own)
+        accepted = verdict.accepted_doubts(workloads, doubts)
     return FitReport(
         cluster.key,
         [found for workload, found in placements.items() if not workload.system],
         workloads.skipped,
-        _caveats(cluster),
+        verdict.notes(cluster),
         system_pods=[found for workload, found in placements.items() if workload.system and found.pods],
-        unchecked=workloads.unchecked,
+        unchecked=verdict.unchecked(workloads),
         pools=usage,
+        accepted=[*verdict.accepted_objects(workloads), *accepted],
     )
 
 
@@ -63,23 +62,6 @@ def simulator(cluster: Cluster, workloads: Workloads, api_server: FakeApiServer)
         raise UserError(str(error)) from error
     except ModuleNotFoundError as error:
         raise UserError(f"this needs {error.name}; run: pip install 'nodepools[sandbox]'") from error
-
-
-def _guessed(cluster: Cluster) -> dict[str, list[str]]:
-    """The sizes whose figures the catalog lacks, with their pools."""
-    guessed = defaultdict(list)
-    for pool in cluster.pools.values():
-        for size, known in zip(pool.sizes, pool.machines, strict=True):
-            if not (known and known.vcpus and known.memory_gib):
-                guessed[size].append(pool.key)
-    return guessed
-
-
-def _caveats(cluster: Cluster) -> list[str]:
-    notes = ["The cluster's other pools are not in config, so they are left out."] * cluster.spec.existing
-    for size, pools in _guessed(cluster).items():
-        notes.append(f"The catalog lacks figures for {size}, so the room on {', '.join(pools)} is a guess.")
-    return notes
 
 
 @dataclass(eq=False)
@@ -98,19 +80,31 @@ class _Batch:
     def unreserved(self) -> list[NodeGroup]:
         return [group for group in self.allowed if group not in self.reserved]
 
-    @property
-    def pods_to_try(self) -> int:
+    def pods_to_try(self, room: advice.Room) -> int:
         """One pod is tried even at zero replicas, and never many more than the nodes could hold."""
-        slots = sum(group.size * group.sample.allocatable["pods"] for group in self.allowed) // resources.UNIT
+        requests = self.template.requests
+        slots = sum(
+            group.size * min(max(room[group].get(name, 0), 0) // amount for name, amount in requests.items())
+            for group in self.allowed
+        )
         return min(max(self.replicas.count, 1), slots + 1)
 
 
 class Simulation:
     def __init__(
-        self, cluster: Cluster, admission: Admission, api_server: FakeApiServer, groups: Sequence[NodeGroup]
+        self,
+        cluster: Cluster,
+        admission: Admission,
+        api_server: FakeApiServer,
+        groups: Sequence[NodeGroup],
+        *,
+        may_grow: bool = True,
     ) -> None:
+        """`may_grow` says whether more nodes are a fix worth giving."""
         self._cluster, self._admission, self._api_server = cluster, admission, api_server
-        self._groups = groups
+        self._groups, self._may_grow = groups, may_grow
+        self.outcomes: dict[Workload, list[verdict.Outcome]] = {}
+        """After `run`, what became of each workload's pods."""
         self._room = {group: dict(group.sample.allocatable) for group in self._groups}
         self._nodes: dict[NodeGroup, list[str]] = {}
         self._group_of: dict[str, NodeGroup] = {}
@@ -128,7 +122,11 @@ class Simulation:
             if not workload.per_node and (
                 target := model.serverless_target(self._cluster, workload.namespace, workload.labels)
             ):
-                refusal = model.serverless_refusal(batches.pop(workload)[0].template)
+                own = batches.pop(workload)
+                self.outcomes[workload] = [
+                    verdict.Outcome(each.template, each.replicas.count) for each in own
+                ]
+                refusal = model.serverless_refusal(own[0].template)
                 results[workload] = _serverless(workload, target, refusal)
 
         ordered = sorted((batch for each in batches.values() for batch in each), key=self._order)
@@ -136,10 +134,11 @@ class Simulation:
         daemons = [batch for batch in ordered if batch.workload.per_node]
         self._running = [batch for batch in ordered if batch.replicas.count]
         self._reserve([batch for batch in daemons if batch.workload.system])
-        self._add_nodes(ordinary)
+        self._add_nodes(ordinary, daemons)
         self._place_daemons(daemons)
         for batch in ordinary:
-            batch.pods = [PodToPlace(batch.workload, batch.template.spec) for _ in range(batch.pods_to_try)]
+            count = batch.pods_to_try(self._room)
+            batch.pods = [PodToPlace(batch.workload, batch.template.spec) for _ in range(count)]
         # A workload at zero replicas is tried last, so that its trial pod takes no room from the others.
         place(self._api_server, [pod for batch in ordinary if batch.replicas.count for pod in batch.pods])
         place(self._api_server, [pod for batch in ordinary if not batch.replicas.count for pod in batch.pods])
@@ -189,14 +188,19 @@ class Simulation:
         for group in groups:
             self._room[group] = resources.total([self._room[group], _times(daemon.template.requests, -1)])
 
-    def _add_nodes(self, batches: Sequence[_Batch]) -> None:
+    def _add_nodes(self, batches: Sequence[_Batch], daemons: Sequence[_Batch]) -> None:
         """A group never needs more nodes than there are pods for it, so a huge maximum costs nothing."""
         wanted = dict.fromkeys(self._groups, 0)
+        pods = {batch: batch.pods_to_try(self._room) for batch in batches}
         for batch in batches:
-            wanted |= {group: wanted[group] + max(batch.replicas.count, 1) for group in batch.allowed}
+            for group in batch.allowed:
+                wanted[group] += pods[batch]
+        wanted = {group: min(max(count, 1), group.size) for group, count in wanted.items()}
+        pods |= {batch: sum(wanted[group] for group in batch.unreserved) for batch in daemons}
+        _refuse_too_many(pods, sum(wanted.values()))
         nodes = []
-        for group, pods in wanted.items():
-            own = group.nodes(max(pods, 1))
+        for group, count in wanted.items():
+            own = group.nodes(count)
             self._nodes[group] = [node.name for node in own]
             self._group_of |= dict.fromkeys(self._nodes[group], group)
             nodes += [replace(node, allocatable=self._room[group]) for node in own]
@@ -231,20 +235,27 @@ class Simulation:
                 notes.append(
                     f"It runs on no node. If it should: {advice.fix(batches[0].template, '', self._room)}"
                 )
-        reason = next(filter(None, map(self._reason, batches)), None)
+        reasons = [self._reason(batch) for batch in batches]
+        self.outcomes[workload] = [
+            verdict.Outcome(
+                batch.template,
+                pods if workload.per_node else batch.replicas.count,
+                batch.allowed,
+                self._groups_used(batch) if workload.per_node else self._large_enough(batch),
+                self._groups_used(batch),
+                refused=bool(reason),
+            )
+            for batch, reason in zip(batches, reasons, strict=True)
+        ]
+        reason = next(filter(None, reasons), None)
         if not pods and not workload.per_node:
             notes += [f"It has no replicas now, and one would not fit. {reason}"] if reason else []
             used, placed, reason = [], 0, None
-        if not workload.system:
-            notes += _warnings(used, allowed, per_node=workload.per_node)
-        chancy = []
-        if used and not (workload.system or workload.per_node):
-            chancy = list(dict.fromkeys(key for batch in batches for key in self._zone_by_chance(batch)))
-        notes += [
-            f"It needs a certain zone, and {key} has fewer nodes than zones, so it may have none there. "
-            "Fix: give the pool a node for each zone, or narrow its zones"
-            for key in chancy
-        ]
+        if used and not (workload.system or workload.per_node or any(group.in_config for group in allowed)):
+            pool = used[0].pool
+            notes.append(
+                f"Only the small {pool.key} node takes it, and {pool.cloud.title}'s own pods run there too."
+            )
         name = f"{workload.namespace}/{workload.name}"
         return Placement(
             name,
@@ -257,35 +268,35 @@ class Simulation:
             placed,
             reason,
             notes,
-            doubts=["May have no node in its zone"] * bool(chancy),
         )
-
-    def _zone_by_chance(self, batch: _Batch) -> list[str]:
-        """The pools that take the pod, if each does so only when the cloud happens to pick its zone."""
-        groups = self._large_enough(batch)
-        return _names(groups) if all(_needs_luck(batch.template, group.pool) for group in groups) else []
 
     def _reason(self, batch: _Batch) -> str | None:
         message = next((pod.reason for pod in batch.pods if not pod.node), None)
         if message is None:
             return None
         if batch.workload.system:
-            fix = advice.system_fix(batch.unreserved, per_node=batch.workload.per_node)
+            fix = advice.system_fix(
+                batch.unreserved, more_nodes=self._may_grow and not batch.workload.per_node
+            )
         elif batch.workload.per_node:
             taken = {pod.node for pod in batch.pods}
             refusing = [group for group in batch.unreserved if not taken.issuperset(self._nodes[group])]
             fix = advice.daemon_fix(batch.template, {group: self._room[group] for group in refusing})
         else:
-            fix = advice.fix(batch.template, message, self._room, batch.replicas.volumes)
+            fix = advice.fix(
+                batch.template, message, self._room, batch.replicas.volumes, may_grow=self._may_grow
+            )
         return f"The scheduler says: {advice.causes(message)}. Fix: {fix}"
 
 
-def _needs_luck(pod: Pod, pool: Pool) -> bool:
-    """Whether all of the pool's nodes could be in zones that the pod does not allow."""
-    zones = node_model(pool.cluster).likely_zones(pool)
-    return pool.max < len(zones) and pool.max <= sum(
-        not any(pod.allows(predict_node(pool, size, zone).as_known()) for size in pool.sizes)
-        for zone in zones
+def _refuse_too_many(pods: dict[_Batch, int], nodes: int) -> None:
+    if sum(pods.values()) <= limits.PODS and nodes <= limits.NODES:
+        return
+    most = max(pods, key=pods.__getitem__).workload
+    raise UserError(
+        f"{most.source}: this means placing {sum(pods.values()):,} pods on {nodes:,} nodes, and the limit is "
+        f"{limits.PODS:,} pods on {limits.NODES:,} nodes; lower the replicas of {most.kind} {most.name} or "
+        "the pools' maximum, or give fewer workloads"
     )
 
 
@@ -306,18 +317,3 @@ def _serverless(workload: Workload, target: str, refusal: str | None) -> Placeme
     return Placement(
         name, workload.kind, workload.source, True, pools, pools, pods, pods, None, workload.notes
     )
-
-
-def _warnings(used: Sequence[NodeGroup], allowed: Sequence[NodeGroup], *, per_node: bool) -> list[str]:
-    notes = []
-    windows = [group for group in allowed if group.pool.is_windows]
-    if 0 < len(windows) < len(allowed):
-        notes.append(
-            f"Nothing keeps it off the Windows pool {windows[0].pool.key}; select on kubernetes.io/os."
-        )
-    if used and not per_node and not any(group.in_config for group in allowed):
-        pool = used[0].pool
-        notes.append(
-            f"Only the small {pool.key} node takes it, and {pool.cloud.title}'s own pods run there too."
-        )
-    return notes

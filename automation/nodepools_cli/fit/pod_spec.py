@@ -1,6 +1,7 @@
 """The part of a pod template that decides where it runs. The rest, secrets included, is dropped."""
 
 from difflib import get_close_matches
+from functools import lru_cache
 
 from nodepools.scheduling.pods import REQUIRED
 from nodepools_cli.fit import quantities
@@ -36,10 +37,17 @@ def scheduling_part(spec: Document) -> Object:
 
 def _refuse_typos(part: Document, known: tuple[str, ...]) -> None:
     """kubectl refuses these too, and skipping one would change the answer."""
-    by_lower_case = {key.lower(): key for key in known}
     for key in part.data:
-        if key not in known and (near := get_close_matches(key.lower(), by_lower_case, 1, 0.88)):
-            raise part.error(f"Kubernetes has no {part.path}{key}; write {by_lower_case[near[0]]}")
+        if key not in known and (meant := _near(key[:100], known)):
+            raise part.error(f"Kubernetes has no {part.path}{key}; write {meant}")
+
+
+@lru_cache(1024)
+def _near(key: str, known: tuple[str, ...]) -> str | None:
+    by_lower_case = {each.lower(): each for each in known}
+    return next(
+        (by_lower_case[each] for each in get_close_matches(key.lower(), by_lower_case, 1, 0.88)), None
+    )
 
 
 def refuse_misplaced(part: Document, spec: Document) -> None:
@@ -74,6 +82,12 @@ def restricted(spec: Object, terms: list[Object]) -> Object:
         for other in terms
     ]
     return with_node_terms(spec, both)
+
+
+def off_its_node(spec: Document) -> Object:
+    """A DaemonSet's pod, without the affinity that ties it to one node."""
+    terms = [term.get("matchExpressions", list[Object]()) for term in node_terms(spec)]
+    return with_node_terms(spec.data, [{"matchExpressions": term} for term in terms if term])
 
 
 def on_node(name: str) -> list[Object]:

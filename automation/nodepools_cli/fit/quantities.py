@@ -18,6 +18,8 @@ def check(part: Document, *keys: str) -> None:
 def check_context(document: Document) -> None:
     if document.kind == "RuntimeClass":
         check(document.part("overhead"), "podFixed")
+    elif document.kind == "ResourceQuota":
+        check(document.part("spec"), "hard")
     elif document.kind == "LimitRange":
         for limit in document.parts("spec.limits"):
             check(limit, "min", "max", "default", "defaultRequest", "maxLimitRequestRatio")

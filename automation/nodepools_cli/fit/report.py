@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from nodepools.scheduling.resources import UNIT, Amounts
-from nodepools_cli.fit.workloads import Unchecked
+from nodepools_cli.fit.doubts import Unchecked
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Placement:
     kind: str
     source: str
     fits: bool
+    """All of its pods were placed, and there are no `doubts`."""
     pools: Sequence[str]
     """Where the scheduler put its pods: pool keys, `bootstrap` on DOKS, or `fargate/PROFILE`."""
     allowed_pools: Sequence[str]
@@ -30,14 +31,14 @@ class Placement:
     lacks_storage: bool = False
     """A volume needs a driver or class that the cluster is not known to have. A note says which."""
     doubts: Sequence[str] = ()
-    """Why it may not run even if it fits, as titles for the summary."""
+    """Why its pods may not start even if they were placed, as titles. `notes` has the details."""
 
     def to_json(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "kind": self.kind,
             "source": self.source,
-            "fits": self.fits,
+            "fits": None if self.doubts and not self.reason else self.fits,
             "pools": list(self.pools),
             "allowedPools": list(self.allowed_pools),
             "pods": self.pods,
@@ -86,20 +87,29 @@ class FitReport:
     """The workloads of the cloud and the add-ons that the input lacked."""
     unchecked: Sequence[Unchecked] = ()
     pools: Sequence[PoolUsage] = ()
+    accepted: Sequence[str] = ()
+    """What would be among the `caveats` if the user had not accepted it."""
 
     @property
     def fits(self) -> bool:
-        return all(workload.fits for workload in (*self.workloads, *self.system_pods))
+        """Everything was counted, and every pod can start."""
+        return not (self.refused or self.caveats)
+
+    @property
+    def refused(self) -> list[Placement]:
+        """The workloads and system pods that have no room."""
+        return [each for each in (*self.workloads, *self.system_pods) if each.reason]
 
     @property
     def caveats(self) -> list[str]:
-        """Why the workloads may not run even where they fit."""
+        """Why the answer is not yes, even if no pod was refused."""
         found = defaultdict(list)
         for workload in self.workloads:
             for doubt in workload.doubts:
                 found[doubt].append(workload.name)
         found["Not checked"] = [f"{each.kind} {each.name}" for each in self.unchecked]
-        return [f"{title}: {', '.join(names)}." for title, names in found.items() if names]
+        sentences = [f"{title}: {', '.join(names)}." for title, names in found.items() if names]
+        return sentences if self.workloads else ["No workloads are in the input.", *sentences]
 
     @property
     def summary(self) -> str:
@@ -112,13 +122,15 @@ class FitReport:
     def to_json(self) -> dict[str, Any]:
         return {
             "cluster": self.cluster,
-            "fits": None if self.fits and self.caveats else self.fits,
+            "ok": self.fits,
+            "fits": None if self.caveats and not self.refused else self.fits,
             "caveats": self.caveats,
+            "accepted": list(self.accepted),
             "workloads": [workload.to_json() for workload in self.workloads],
             "skipped": dict(self.skipped),
             "notes": list(self.notes),
             "systemPods": [workload.to_json() for workload in self.system_pods],
-            "unchecked": [asdict(each) for each in self.unchecked],
+            "unchecked": [each.to_json() for each in self.unchecked],
             "pools": [pool.to_json() for pool in self.pools],
         }
 

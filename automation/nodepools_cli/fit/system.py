@@ -1,6 +1,6 @@
 """Adds to the user's workloads what the cluster itself brings: its pods, and the drivers that it lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nodepools.scheduling import selectors
@@ -13,7 +13,8 @@ from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_cli.fit import pod_spec
 from nodepools_cli.fit.claims import Volume
 from nodepools_cli.fit.documents import Object
-from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Unchecked, Workload, Workloads
+from nodepools_cli.fit.doubts import ADDON, Doubt, Title, Unchecked
+from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workload, Workloads
 
 # A Deployment's ReplicaSet adds one part to its name, and the pod another.
 _GENERATED_PARTS = {"ReplicaSet": 1, "Pod": 2}
@@ -33,9 +34,24 @@ def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
         and (each.pools is None or each.pools)
         and (each.os == "linux" or any(pool.is_windows for pool in cluster.pools.values()))
     ]
-    addons = [Unchecked(name, "add-on", "config") for name in system.unknown_addons]
+    unknown = [] if workloads.live_on == cluster.owner else system.unknown_addons
+    addons = [Unchecked(name, ADDON, "config") for name in unknown if not _lists(workloads.items, name)]
     unchecked = list(dict.fromkeys([*workloads.unchecked, *addons]))
     return replace(workloads, items=[*workloads.items, *added], unchecked=unchecked)
+
+
+def _lists(workloads: Sequence[Workload], addon: str) -> bool:
+    """Whether the input has an add-on's own workloads, going by their names."""
+    names = (
+        name
+        for each in workloads
+        if not each.system and each.namespace != "default"
+        for name in (
+            each.name,
+            *(each.labels.get(f"app.kubernetes.io/{key}") for key in ("name", "instance")),
+        )
+    )
+    return any(name in (addon, f"aws-{addon}") for name in names)
 
 
 def _workload(cluster: Cluster, system: SystemWorkload) -> Workload:
@@ -71,25 +87,25 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> Workload:
     )
 
 
-def volume_notes(cluster: Cluster, workloads: Workloads) -> dict[Workload, list[str]]:
+def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[Workload, list[Doubt]]:
     """For each workload, why the cluster could not provide its volumes."""
     storage, model = system_pods(cluster).storage, node_model(cluster)
     brought = {document.name for document in workloads.context if document.kind == "CSIDriver"}
     storage = replace(storage, drivers={*storage.drivers, *brought})
-    notes = {}
+    doubts = {}
     for each in workloads.items:
         target = None if each.per_node else model.serverless_target(cluster, each.namespace, each.labels)
-        found = [note for volume in each.volumes for note in _lacking(cluster, storage, volume, target)]
-        notes[each] = list(dict.fromkeys(found))
-    return notes
+        found = [doubt for volume in each.volumes for doubt in _lacking(cluster, storage, volume, target)]
+        doubts[each] = list(dict.fromkeys(found))
+    return doubts
 
 
-def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str | None) -> Iterator[str]:
+def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str | None) -> Iterator[Doubt]:
     name = volume.storage_class or storage.default_class
     driver = volume.driver or storage.classes.get(name or "")
     if driver and serverless:
         if driver not in storage.serverless_drivers:
-            yield f"{serverless} cannot mount its volume of {driver}. Fix: run it on a pool"
+            yield Doubt(Title.VOLUME, f"{serverless} cannot mount its volume of {driver}", "run it on a pool")
         return
     if driver in storage.drivers:
         return
@@ -100,11 +116,11 @@ def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str
     else:
         what, kind = "a default storage class", "StorageClass"
         setting = next((storage.settings.get(each) for each in storage.classes.values()), None)
+    subject = f"{kind}/{driver or name or 'default'}"
     if cluster.spec.existing:
-        yield f"Its volume needs {what}. If the cluster has that, add the {kind} to the input."
-    else:
-        yield (
-            f"Its pods cannot start until the cluster has {what}, which its volume needs. Fix: "
-            + (f"set {setting}; or " if setting else "")
-            + f"install it, and add the {kind} to the input"
-        )
+        fix = f"if the cluster has that, add the {kind} to the input"
+        yield Doubt(Title.VOLUME, f"Its volume needs {what}", fix, subject)
+        return
+    fix = f"install it, and add the {kind} to the input"
+    problem = f"Its pods cannot start until the cluster has {what}, which its volume needs"
+    yield Doubt(Title.VOLUME, problem, f"set {setting}; or {fix}" if setting else fix, subject)

@@ -1,15 +1,18 @@
 """Finds the workloads among Kubernetes objects: what pods each wants, and how many."""
 
+import math
 import re
-from collections import ChainMap, Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from nodepools_cli.fit import operators, pod_spec, quantities
+from nodepools_cli.fit import kinds, limits, operators, pod_spec, quantities
 from nodepools_cli.fit.claims import Claims, Volume
-from nodepools_cli.fit.documents import Document, Object, read_documents
+from nodepools_cli.fit.documents import TEMPLATE, Document, Object, read_documents
+from nodepools_cli.fit.doubts import Doubt, Title, Unchecked
+from nodepools_cli.fit.trimming import trimmed
 
 _TEMPLATES = {
     "Pod": "spec",
@@ -30,7 +33,10 @@ _CLUSTER_WIDE = (
     "CSIDriver",
 )
 _AUTOSCALERS = ("HorizontalPodAutoscaler", "ScaledObject")
-_CONTEXT = (*_CLUSTER_WIDE, "LimitRange", "PersistentVolumeClaim", *_AUTOSCALERS)
+_CONTEXT = (*_CLUSTER_WIDE, "LimitRange", "ResourceQuota", "PersistentVolumeClaim", *_AUTOSCALERS)
+_SPELLINGS = {kind.lower(): kind for kind in (*_TEMPLATES, *_CONTEXT, *operators.PROMETHEUS_KINDS)}
+_SCHEDULERS = ("", "default-scheduler", "fargate-scheduler")
+_FLUX_LABELS = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}
 _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -61,19 +67,22 @@ class Workload:
     volumes: Sequence[Volume] = ()
     system: bool = False
     """The cloud or an add-on runs it, and it is not in the input."""
+    doubts: Sequence[Doubt] = ()
+    scales_from_zero: bool = False
+    running: bool = False
+    """Its pods were seen to run on this very cluster, which therefore has all that they need."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}/{self.namespace}/{self.name}"
+
+    @property
+    def wants_pods(self) -> bool:
+        return self.scales_from_zero or any(each.count for each in self.replicas)
 
     @property
     def per_node(self) -> bool:
         return self.kind == "DaemonSet"
-
-
-@dataclass(frozen=True)
-class Unchecked:
-    """Something that is likely to run pods, of which too little is known to place them."""
-
-    name: str
-    kind: str
-    source: str
 
 
 @dataclass(frozen=True)
@@ -86,6 +95,16 @@ class Workloads:
     skipped: Mapping[str, int] = field(default_factory=dict)
     """How many objects of each kind make no pods of their own."""
     unchecked: Sequence[Unchecked] = ()
+    accepted: Sequence[str] = ()
+    """The patterns given to `accepting`."""
+    live_on: str = ""
+    """The owner of the cluster that these were read from, if they were."""
+    zones: Mapping[str, Mapping[str, Sequence[str]]] = field(default_factory=dict)
+    """What is known of the zones that the cloud has chosen, by a cluster's owner and then by pool."""
+
+    def accepting(self, *patterns: str) -> "Workloads":
+        """The same, but what is unknown about these kinds or objects fails nothing. See `--accept`."""
+        return replace(self, accepted=(*self.accepted, *patterns))
 
     @property
     def autoscaled(self) -> set[Workload]:
@@ -100,27 +119,38 @@ def read_workloads(paths: Iterable[str | Path]) -> Workloads:
 
 def workloads_in(documents: Iterable[Document]) -> Workloads:
     index: dict[_Key, Document] = {}
-    unknown: dict[_Key, Document] = {}
+    unknown: dict[_Key, Unchecked] = {}
     owners: set[_Key] = set()
     skipped: Counter[str] = Counter()
-    replaced: dict[_Key, str] = {}
+    replaced: dict[_Key, Document] = {}
+    budget = limits.Budget()
+
+    def cannot_count(key: _Key, source: str, group: str = "") -> None:
+        kind, namespace, name, group = budget.keep([*key, group], source)
+        unknown[kind, namespace, name] = Unchecked(f"{namespace}/{name}".lstrip("/"), kind, source, group)
+
     for number, document in enumerate(documents):
-        for kind in (*_TEMPLATES, *_CONTEXT, *operators.PROMETHEUS_KINDS):
-            if kind != document.kind and kind.lower() == document.kind.lower():
-                raise document.error(f"Kubernetes has no kind {document.kind}; write {kind}")
-        if document.kind not in _CONTEXT and not _is_workload(document):
-            if operators.looks_like_workload(document):
-                unknown[document.kind, document.namespace, document.name] = document
-            else:
-                skipped[document.kind or "(no kind)"] += 1
+        budget.count(document.source)
+        if document.kind == TEMPLATE:
+            unknown[TEMPLATE, "", document.source] = Unchecked(document.source, TEMPLATE, document.source)
             continue
+        if (kind := _SPELLINGS.get(document.kind.lower(), document.kind)) != document.kind:
+            raise document.error(f"Kubernetes has no kind {document.kind}; write {kind}")
+        if not (_is_context(document) or _is_workload(document)):
+            if kinds.may_make_pods(document):
+                key = (kind or "(no kind)", document.namespace, document.name)
+                cannot_count(key, document.source, document.group)
+            else:
+                skipped[kind or "(no kind)"] += 1
+            continue
+        document = replace(document, data=budget.keep(trimmed(document.data), document.source))
         quantities.check_context(document)
         if not document.name:
             raise document.error(f"this {document.kind} has no name; add metadata.name")
         namespace = "" if document.kind in _CLUSTER_WIDE else document.namespace
         key = (document.kind, namespace, document.get("metadata.name", "") or f"generated {number}")
-        if key in index and index[key].data != document.data:
-            replaced[key] = index[key].source
+        if key in index and index[key].data.get("spec") != document.data.get("spec"):
+            replaced[key] = index[key]
         index[key] = document
 
     context = {key: document for key, document in index.items() if document.kind in _CONTEXT}
@@ -133,33 +163,54 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
         for kind in ("StatefulSet", "DaemonSet")
     }
     for key, document in index.items():
-        if key in context or _is_finished(document) or _has_listed_owner(document, listed):
+        if key in context or is_finished(document) or _has_listed_owner(document, listed):
             skipped[document.kind] += 1
             continue
         if operators.refers_to_template(document):
             if not (referred := index.get(_target(document, "spec.workloadRef"))):
-                unknown[key] = document
+                cannot_count(key, document.source, document.group)
                 continue
             document = operators.with_template_of(document, referred)
         kind, name = _owner(document)
-        owners.add((kind, document.namespace, name))
+        owners.update(_makers(document))
         if kind == "DaemonSet":  # The DaemonSet itself is not in the input, so one of its pods stands for it.
             key = (kind, document.namespace, name)
         else:
             kind, name = document.kind, document.name
-        notes = [f"Also defined at {replaced[key]}; the later one counts."] if key in replaced else []
-        items[key] = reader.workload(document, kind, name, notes)
+        items[key] = reader.workload(document, kind, name, replaced.get(key))
     for document in context.values():
-        if document.kind in _AUTOSCALERS and _target(document) not in ChainMap(index, unknown):
-            unknown[_target(document)] = document
+        if (
+            document.kind in _AUTOSCALERS
+            and _target(document) not in listed
+            and _target(document) not in unknown
+        ):
+            cannot_count(_target(document), document.source)
     # What an operator has made stands for its resource.
-    skipped.update(key[0] for key in unknown.keys() & owners if unknown[key].kind == key[0])
-    unchecked = [
-        Unchecked(f"{namespace}/{name}", kind, document.source)
-        for (kind, namespace, name), document in unknown.items()
-        if (kind, namespace, name) not in owners
-    ]
+    counted = {key for key in unknown if key in owners or (key[0], "", key[2]) in owners}
+    skipped.update(kind for kind, _, _ in counted)
+    unchecked = [each for key, each in unknown.items() if key not in counted]
     return Workloads(list(items.values()), list(context.values()), dict(sorted(skipped.items())), unchecked)
+
+
+def _is_context(document: Document) -> bool:
+    """A custom kind may share the name of a built-in one."""
+    built_in = "." not in document.group or document.group.endswith(".k8s.io")
+    return document.kind in _CONTEXT and (built_in or document.kind == "ScaledObject")
+
+
+def _makers(document: Document) -> Iterator[_Key]:
+    """Its owners, and the release that has applied it. The namespace is empty where it is not known."""
+    for owner in document.parts("metadata.ownerReferences"):
+        yield owner.get("kind", ""), document.namespace, owner.get("name", "")
+        if document.namespace != "default":  # An object that has no namespace is read as being in this one.
+            yield owner.get("kind", ""), "default", owner.get("name", "")
+    labels = document.get("metadata.labels", Object())
+    for kind, domain in _FLUX_LABELS.items():
+        if name := labels.get(f"{domain}/name"):
+            yield kind, str(labels.get(f"{domain}/namespace")), str(name)
+    if tracked := document.get("metadata.annotations", Object()).get("argocd.argoproj.io/tracking-id"):
+        namespace, _, name = str(tracked).partition(":")[0].rpartition("_")
+        yield "Application", namespace, name
 
 
 def _is_workload(document: Document) -> bool:
@@ -218,7 +269,7 @@ def _has_listed_owner(document: Document, index: Container[_Key]) -> bool:
     return kind == "Node" or any((kind, document.namespace, name) in index for kind, name in owners)
 
 
-def _is_finished(document: Document) -> bool:
+def is_finished(document: Document) -> bool:
     if document.kind == "Pod":
         leaving = document.get("metadata.deletionTimestamp", "")
         return bool(leaving) or document.get("status.phase", "") in ("Succeeded", "Failed")
@@ -232,23 +283,31 @@ class _Reader:
     def __init__(self, context: Index) -> None:
         self._context, self._claims = context, Claims(context)
         self._priorities, self._min_replicas = dict(SYSTEM_PRIORITIES), Counter[_Key]()
-        self._min_from_zero = Counter[_Key]()
+        self._from_zero = Counter[_Key]()
+        """The minimum of each workload that KEDA scales."""
         for (kind, _, name), each in context.items():
             if kind == "PriorityClass":
                 names = (name, "") if each.data.get("globalDefault") else (name,)
                 self._priorities |= dict.fromkeys(names, each.get("value", 0))
             elif kind == "HorizontalPodAutoscaler":
-                self._min_replicas |= Counter({_target(each): each.get("spec.minReplicas", 1)})
+                key = _target(each)
+                self._min_replicas[key] = max(self._min_replicas[key], each.get("spec.minReplicas", 1))
             elif kind == "ScaledObject":
                 paused = _annotated_count(each, "autoscaling.keda.sh/paused-replicas")
-                self._min_from_zero |= Counter(
-                    {_target(each): max(each.get("spec.minReplicaCount", 0), paused)}
-                )
+                key = _target(each)
+                self._from_zero[key] = max(self._from_zero[key], each.get("spec.minReplicaCount", 0), paused)
 
-    def workload(self, document: Document, kind: str, name: str, notes: list[str]) -> Workload:
+    def workload(self, document: Document, kind: str, name: str, replaced: Document | None) -> Workload:
+        notes, doubts = [], []
+        if replaced and replaced.given == document.given and replaced.file != document.file:
+            problem = f"It is also defined at {replaced.source}, and only the later one counts"
+            doubts.append(Doubt(Title.DEFINED_TWICE, problem, "give one of them"))
+        elif replaced:
+            notes.append(f"Also defined at {replaced.source}; the later one counts.")
+        scales_from_zero = (document.kind, document.namespace, document.name) in self._from_zero
         if operators.is_prometheus_kind(document):
             key = (document.kind, document.namespace, document.name)
-            minimum = max(self._min_replicas[key], self._min_from_zero[key])
+            minimum = max(self._min_replicas[key], self._from_zero[key])
             document = operators.made_by_prometheus_operator(document, minimum)
             kind = "DaemonSet" if document.kind == "DaemonSet" else kind
         path = _template(document) or ""
@@ -257,33 +316,25 @@ class _Reader:
         if path == _TEMPLATES.get(document.kind) != "spec":
             for outer in ("spec", path.removesuffix(".spec")):
                 pod_spec.refuse_misplaced(document.part(outer), template)
-        if document.kind == "Pod" and kind == "DaemonSet":  # Drop the affinity that ties it to one node.
-            terms = [term.get("matchExpressions", list[Object]()) for term in pod_spec.node_terms(template)]
-            spec = pod_spec.with_node_terms(spec, [{"matchExpressions": term} for term in terms if term])
+        if document.kind == "Pod" and kind == "DaemonSet":
+            spec = pod_spec.off_its_node(Document(spec, document.source))
         live_pod = document.kind == "Pod" and document.get("status.phase", "")
         if (node := template.get("nodeName", "")) and not live_pod:
             spec = pod_spec.restricted(spec, pod_spec.on_node(node))
 
-        runtime, priority_class = template.get("runtimeClassName", ""), template.get("priorityClassName", "")
-        if ("RuntimeClass", "", runtime) not in self._context and spec.pop("runtimeClassName", ""):
-            notes.append(
-                f"RuntimeClass {runtime} is not in the input, so its rules and overhead are left out."
-            )
-        priority = template.get("priority", self._priorities.get(priority_class, 0))
-        if priority_class and priority_class not in self._priorities and not priority:
-            notes.append(f"PriorityClass {priority_class} is not in the input, so it counts as 0.")
-        if (scheduler := template.get("schedulerName", "")) not in (
-            "",
-            "default-scheduler",
-            "fargate-scheduler",
-        ):
-            notes.append(f"It names the scheduler {scheduler}; the default one placed it here.")
-        if template.parts("resourceClaims"):
-            notes.append("Its resourceClaims for devices are not checked.")
-
+        if ("RuntimeClass", "", template.get("runtimeClassName", "")) not in self._context:
+            spec.pop("runtimeClassName", None)
+        priority = template.get("priority", self._priorities.get(template.get("priorityClassName", ""), 0))
         count = 1 if kind == "DaemonSet" else self._count(document, path)
+        doubts += [*self._missing(document, template), *self._claims.doubts(document, template, count)]
         replicas = []
-        for volumes, pods in self._claims.groups(document, template, count, notes):
+        for volumes, pods in self._claims.groups(document, template, count):
+            own_terms = max(len(pod_spec.node_terms(template)), 1)
+            if own_terms * math.prod(map(len, volumes.values())) > limits.NODE_TERMS:
+                raise document.error(
+                    f"its node affinity and its volumes' combine into more than {limits.NODE_TERMS:,} terms, "
+                    "which is the limit; use fewer"
+                )
             bound = spec
             for terms_of_volume in volumes.values():
                 bound = pod_spec.restricted(bound, terms_of_volume)
@@ -295,8 +346,34 @@ class _Reader:
                 raise document.error(f"the value of the pod label {label} must be text; put it in quotes")
         needs = self._claims.volumes(document, template, count)
         return Workload(
-            kind, document.namespace, name, document.source, labels, priority, replicas, notes, needs
+            kind,
+            document.namespace,
+            name,
+            document.source,
+            labels,
+            priority,
+            replicas,
+            notes,
+            needs,
+            doubts=list(dict.fromkeys(doubts)),
+            scales_from_zero=scales_from_zero,
         )
+
+    def _missing(self, document: Document, template: Document) -> Iterator[Doubt]:
+        """What the pods name, and cannot start without."""
+        runtime = template.get("runtimeClassName", "")
+        if runtime and ("RuntimeClass", "", runtime) not in self._context:
+            problem = f"RuntimeClass {runtime} is not in the input, so its rules and overhead are not known"
+            yield Doubt(Title.MISSING, problem, "add it", f"RuntimeClass/{runtime}")
+        priority = template.get("priorityClassName", "")
+        if priority and priority not in self._priorities and not document.get("metadata.uid", ""):
+            problem = f"PriorityClass {priority} is not in the input, and without it no pod is made"
+            yield Doubt(Title.MISSING, problem, "add it", f"PriorityClass/{priority}")
+        if (scheduler := template.get("schedulerName", "")) not in _SCHEDULERS:
+            problem = f"It names the scheduler {scheduler}, and only the default one was asked"
+            yield Doubt(Title.MISSING, problem, "make sure that it runs", f"scheduler/{scheduler}")
+        if template.parts("resourceClaims"):
+            yield Doubt(Title.MISSING, "Its resourceClaims are not checked", "make sure of the devices")
 
     def _count(self, document: Document, path: str) -> int:
         """How many pods run at once."""
@@ -312,4 +389,4 @@ class _Reader:
         key = (document.kind, document.namespace, document.name)
         knative = _annotated_count(spec.part("template"), *_KNATIVE_MINIMUM)
         # A HorizontalPodAutoscaler leaves a workload at zero alone. KEDA does not.
-        return max(count, self._min_replicas[key] if count else 0, self._min_from_zero[key], knative)
+        return max(count, self._min_replicas[key] if count else 0, self._from_zero[key], knative)

@@ -17,7 +17,13 @@ _NO_WRAPPING = 100_000
 
 def fit_text(report: FitReport) -> str:
     shown = [*report.workloads, *(each for each in report.system_pods if not each.fits)]
-    blocks = [_workloads(shown), _pools(report.pools), *_details(shown), list(_ending(report))]
+    blocks = [
+        _workloads(shown),
+        _pools(report.pools),
+        *_details(shown),
+        *_unchecked(report),
+        list(_ending(report)),
+    ]
     return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks if lines)
 
 
@@ -26,7 +32,7 @@ def _workloads(workloads: Sequence[Placement]) -> list[str]:
     for each in workloads:
         others = ", ".join(pool for pool in each.allowed_pools if pool not in each.pools)
         pools = (", ".join(each.pools) or "-") + (f" (also allowed: {others})" if others else "")
-        verdict = "NO" if not each.fits else "maybe" if each.doubts else "yes"
+        verdict = "yes" if each.fits else "NO" if each.reason else "maybe"
         rows.append((each.name, each.kind, f"{each.placed}/{each.pods}", verdict, pools))
     return _table(("WORKLOAD", "KIND", "PODS", "FITS", "POOLS"), rows)
 
@@ -63,6 +69,13 @@ def _details(workloads: Sequence[Placement]) -> Iterator[list[str]]:
     yield from (_block(f"Each of {names}", notes) for names, notes in shared.items())
 
 
+def _unchecked(report: FitReport) -> Iterator[list[str]]:
+    alike = defaultdict(list)
+    for each in report.unchecked:
+        alike[each.advice].append(f"{each.kind} {each.name} ({each.source})")
+    yield from (_block(", ".join(names), [advice]) for advice, names in alike.items())
+
+
 def _block(title: str, lines: Iterable[str]) -> list[str]:
     return [title, *(f"  {part}" for line in lines for part in line.replace(" Fix: ", "\nFix: ").split("\n"))]
 
@@ -73,8 +86,8 @@ def _ending(report: FitReport) -> Iterator[str]:
         yield f"Counted {system} pods of the cloud and the add-ons; --format json lists them."
     if kinds := ", ".join(f"{count} {kind}" for kind, count in report.skipped.items()):
         yield f"Skipped {sum(report.skipped.values())} other objects: {kinds}."
-    if report.unchecked:
-        yield "To count what is not checked, add its live workloads or Pods to the input."
+    if report.accepted:
+        yield f"Accepted unchecked: {', '.join(report.accepted)}."
     yield report.summary
 
 

@@ -49,8 +49,13 @@ def verdict(plan: Plan) -> str:
     if plan.steps:
         parts.append(f"{counted(len(plan.steps), 'resource')} outside the clusters to change")
     sentences = [counted(len(blockers), "blocker")] if (blockers := plan.blockers()) else []
-    if misfits := sum(len(cluster.misfits) for cluster in plan.clusters):
-        sentences.append(f"{counted(misfits, 'workload')} with nowhere to run")
+    misfits = [item for cluster in plan.clusters for item in cluster.misfits]
+    if refused := sum(bool(item["reason"]) for item in misfits):
+        sentences.append(f"{counted(refused, 'workload')} with nowhere to run")
+    if len(misfits) > refused:
+        sentences.append(f"{counted(len(misfits) - refused, 'workload')} that may not start")
+    if any(cluster.workload_caveats for cluster in plan.clusters):
+        sentences.append("The workloads could not be counted")
     if plan.refusal() and not plan.refusal(allow_disruption=True):
         sentences.append("Needs --allow-disruption")
     sentences.append(", ".join(parts) or "No changes")
@@ -91,8 +96,7 @@ def _obstacles(plan: Plan) -> Iterator[Item]:
     for cluster in plan.clusters:
         blockers = cluster.blockers_in_force(allow_disruption=plan.allow_disruption)
         yield from (Item("blocker", text) for text in _workloads(cluster, blockers))
-        for item in cluster.misfits:
-            yield Item("workload", f"{item['name']} has nowhere to run on {cluster.name}: {item['reason']}")
+        yield from (Item("workload", text) for text in cluster.workload_problems)
 
 
 def _consented(plan: Plan) -> Iterator[Item]:

@@ -11,7 +11,7 @@ from nodepools.scheduling.resources import MIB, UNIT
 from nodepools.spec.hints import printable
 from nodepools_cli.render.bars import bar
 from nodepools_cli.render.tables import hanging, show_table, text
-from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing
+from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 
 _HEADINGS = ("Pool", "Now", "A month", "Advised", "A month", "Saving")
 _RESOURCES = {
@@ -41,7 +41,7 @@ def _rows(report: RightsizeReport) -> Iterator[Sequence[str]]:
 
 def _headline(report: RightsizeReport) -> str:
     if not any(pool.edit for pool in report.pools):
-        result = "Every pool is right as it is."
+        result = "No edit is advised." if report.without_requests else "Every pool is right as it is."
     else:
         saving, before = report.monthly_saving_usd, report.monthly_usd_before
         share = f" ({abs(saving) / before:.0%})" if before else ""
@@ -49,8 +49,16 @@ def _headline(report: RightsizeReport) -> str:
         result = f"The edit {change} a month: {_usd(before)} becomes {_usd(report.monthly_usd)}."
         if unpriced := [pool.name for pool in report.pools if pool.after.monthly_usd is None]:
             result += f" That leaves out {', '.join(unpriced)}, for which no price is known."
-    unchecked = ", ".join(f"{each.kind} {each.name}" for each in report.unchecked)
-    return result + (f" It leaves no room for what is not checked: {unchecked}." if unchecked else "")
+    if unchecked := ", ".join(f"{each.kind} {each.name}" for each in report.unchecked):
+        result += f" It leaves no room for what is not checked: {unchecked}."
+    if unsized := ", ".join(map(_without_requests, report.without_requests)):
+        result += f" These cannot be sized for, so their pools keep what they have: {unsized}."
+    return result
+
+
+def _without_requests(workload: WithoutRequests) -> str:
+    what = "nothing" if len(workload.missing) > 1 else f"no {workload.missing[0]}"
+    return f"{workload.name} requests {what}"
 
 
 def _bars(pool: PoolAdvice) -> Iterator[str]:
@@ -77,6 +85,8 @@ def _edit(report: RightsizeReport) -> list[str]:
 
 def _ending(report: RightsizeReport) -> Iterator[str]:
     yield from report.notes
+    if report.without_requests:
+        yield "Give each container requests, or size as if it used nothing: --accept KIND/NAMESPACE/NAME."
     if any("size" in pool.edit for pool in report.pools):
         yield "A new size replaces the pool's nodes; `nodepools plan` shows what would move."
     yield (

@@ -4,6 +4,14 @@ Call `rightsize(cluster, read_workloads(["manifests/"]))`.
 """
 
 from nodepools_cli.rightsize.advise import DEFAULT_HEADROOM, rightsize
-from nodepools_cli.rightsize.report import PoolAdvice, RightsizeReport, Sizing
+from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 
-__all__ = ["DEFAULT_HEADROOM", "PoolAdvice", "RightsizeReport", "Sizing", "rightsize"]
+__all__ = [
+    "DEFAULT_HEADROOM",
+    "CannotAdvise",
+    "PoolAdvice",
+    "RightsizeReport",
+    "Sizing",
+    "WithoutRequests",
+    "rightsize",
+]

@@ -1,7 +1,7 @@
 """Sizes every pool of a cluster, and has the real scheduler confirm the edited cluster as a whole."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -10,16 +10,20 @@ from nodepools.scheduling import resources
 from nodepools.scheduling.resources import Amounts
 from nodepools.spec import Cluster, UserError, catalog, stackfile
 from nodepools.spec.stackfile import StackFile
+from nodepools_cli.fit import verdict
+from nodepools_cli.fit.doubts import Title
 from nodepools_cli.fit.nodes import node_groups
 from nodepools_cli.fit.report import PoolUsage
 from nodepools_cli.fit.system import with_system_pods
 from nodepools_cli.fit.workloads import Workloads
+from nodepools_cli.fit.zones import with_known_zones
+from nodepools_cli.rightsize import unsized
 from nodepools_cli.rightsize.candidates import Candidate, Catalog, Choice, less_headroom, with_pools
 from nodepools_cli.rightsize.estimate import Daemons, Replicas
 from nodepools_cli.rightsize.limits import Limits
 from nodepools_cli.rightsize.partition import partition
-from nodepools_cli.rightsize.proof import Prover, proving
-from nodepools_cli.rightsize.report import PoolAdvice, RightsizeReport, Sizing
+from nodepools_cli.rightsize.proof import Prover, Trial, proving
+from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 from nodepools_cli.rightsize.search import Context, Search
 
 DEFAULT_HEADROOM = 10
@@ -34,19 +38,24 @@ def rightsize(
     headroom: float = DEFAULT_HEADROOM,
     stack: StackFile | None = None,
 ) -> RightsizeReport:
-    """Leave `headroom` percent of each node's CPU and memory free. Raises UserError if nothing would do.
+    """Leave `headroom` percent of each node's CPU and memory free.
 
+    Raises UserError, and so advises nothing, if a pod cannot be counted or no size would run it.
     With the `stack` that the cluster is in, the advice follows its policy file and its project's prices.
     """
     if not 0 <= headroom <= MOST_HEADROOM:
         raise UserError(f"a headroom of {headroom:g}% is out of range; use 0 to {MOST_HEADROOM}")
     if not cluster.pools:
         raise UserError(f"cluster {cluster.key} has no pools to size")
-    if not workloads.items:
-        raise UserError("there are no workloads to size the pools for; give manifests that make pods")
+    cluster, has_pods = with_known_zones(cluster, workloads), any(each.wants_pods for each in workloads.items)
     with catalog.of_project(stackfile.project_dir(stack.path)) if stack else nullcontext():
-        limits = Limits(cluster, stack)
         workloads = with_system_pods(cluster, workloads)
+        if unchecked := verdict.unchecked(workloads):
+            reasons = [f"{each.kind} {each.name} ({each.source}): {each.advice}" for each in unchecked]
+            raise CannotAdvise(reasons, unchecked)
+        if not has_pods:
+            raise UserError("there are no workloads to size the pools for; give manifests that make pods")
+        limits = Limits(cluster, stack)
         with proving(cluster, workloads) as prover:
             return _Advisor(cluster, workloads, headroom, limits, prover).report()
 
@@ -61,6 +70,10 @@ class _Advisor:
             key: Candidate(pool, self._catalog.current(pool), headroom) for key, pool in cluster.pools.items()
         }
         self._choices = {key: Choice(current, current.pool.max) for key, current in self._current.items()}
+        # An edit can give a pool a node in each zone. No other doubt depends on it.
+        self._refuse_doubts(
+            cluster, prover.run(node_groups(cluster), workloads.items), Title.ZONE_BY_CHANCE, Title.SCALE_UP
+        )
         builtin = [less_headroom(group, headroom) for group in node_groups(cluster) if not group.in_config]
         groups = defaultdict(list, {key: current.groups for key, current in self._current.items()})
         for group in builtin:
@@ -73,9 +86,30 @@ class _Advisor:
             trial = prover.run(node_groups(cluster), sorted(set(lost), key=lambda workload: workload.name))
             raise trial.error()
         self._daemons = Daemons([each for each in self._pods if each.workload.per_node])
+        self._unsized = unsized.unsized(cluster, workloads, self._pods)
+        self._holds = {key: unsized.hold(current, self._unsized) for key, current in self._current.items()}
+        for key, current in self._current.items():
+            current.has_replicas = self._has_replicas(key)
         candidates = {key: list(self._candidates(key, limits)) for key in cluster.pools}
-        context = Context(candidates, builtin, self._daemons, limits, prover)
+        kept = {key: hold.nodes for key, hold in self._holds.items()}
+        context = Context(candidates, builtin, self._daemons, limits, prover, kept)
         self._searches = [Search(part, context, self._choices) for part in partition(self._pods, groups)]
+
+    def _refuse_doubts(self, cluster: Cluster, trial: Trial, *mendable: Title) -> None:
+        reasons = [
+            f"{workload.namespace}/{workload.name} ({workload.source}): {verdict.sentence(workload, doubt)}"
+            for workload, own in verdict.doubts(cluster, self._workloads, trial.outcomes).items()
+            for doubt in verdict.in_force(self._workloads, workload, own)
+            if doubt.title not in mendable
+        ]
+        if reasons:
+            raise CannotAdvise(reasons)
+
+    def _has_replicas(self, key: str) -> bool:
+        pods = Counter[str]()
+        for each in self._tenants(key):
+            pods[each.workload.id] += each.count
+        return self._current[key].pool.is_system or any(count > 1 for count in pods.values())
 
     def _candidates(self, key: str, limits: Limits) -> Iterator[Candidate]:
         yield (current := self._current[key])
@@ -86,7 +120,7 @@ class _Advisor:
             self._fixed[key] = "the pods that it scales up for are not among these"
         else:
             offers = self._catalog.others(pool, lambda size: limits.allows_sizes(pool, (size,)))
-            yield from (Candidate(pool, offer, self._headroom) for offer in offers)
+            yield from (replace(current, offer=offer) for offer in filter(self._holds[key].allows, offers))
 
     def report(self) -> RightsizeReport:
         for search in self._searches:
@@ -99,9 +133,22 @@ class _Advisor:
             sum(each.count for each in self._pods if not each.workload.per_node),
             [advice[key] for key in self._cluster.pools],
             self._workloads.unchecked,
-            ["The cluster's other pools are not in config, so they are left out."]
-            * self._cluster.spec.existing,
+            verdict.notes(self._cluster),
+            self._without_requests(),
         )
+
+    def _without_requests(self) -> list[WithoutRequests]:
+        found = {}
+        for each, missing in self._unsized.items():
+            owner = each.workload
+            pools = [
+                key for key, own in self._current.items() if any(each.allows(g.sample) for g in own.groups)
+            ]
+            if pools:
+                found[owner.id] = WithoutRequests(
+                    f"{owner.namespace}/{owner.name}", owner.kind, missing, pools
+                )
+        return list(found.values())
 
     def _confirm(self) -> None:
         """What `fit` would do after the edit: every pool and pod together, with no headroom."""
@@ -109,8 +156,10 @@ class _Advisor:
             for search in self._searches:
                 search.prove()  # Another partition's pools may have changed what a spread counts.
             specs = {key: choice.spec(self._current[key]) for key, choice in self._choices.items()}
-            trial = self._prover.run(node_groups(with_pools(self._cluster, specs)), self._workloads.items)
+            edited = with_pools(self._cluster, specs)
+            trial = self._prover.run(node_groups(edited), self._workloads.items)
             if trial.passed:
+                self._refuse_doubts(edited, trial)
                 return
             for search in self._searches:
                 search.refute(trial)
@@ -125,6 +174,10 @@ class _Advisor:
             for group in groups
         )
         nodes = search.nodes_at_current_size(key) if pool.spec.autoscale else pool.count
+        runners_up = search.runners_up(key)
+        notes = [*self._notes(key, search.keys), *self._risks(key, usage.requested, allocatable)]
+        if any(each.nodes == 1 < choice.nodes and each.cost <= choice.cost * 1.05 for each in runners_up):
+            notes.append("One node would cost about the same, but all replicas would go down with it.")
         return PoolAdvice(
             key,
             replace(
@@ -133,9 +186,9 @@ class _Advisor:
             self._sizing(choice),
             *search.limit(key),
             replace(usage, allocatable=allocatable),
-            [self._sizing(each) for each in search.runners_up(key)],
+            [self._sizing(each) for each in runners_up],
             choice.changes(current),
-            [*self._notes(key, search.keys), *self._risks(key, usage.requested, allocatable)],
+            notes,
         )
 
     def _sizing(self, choice: Choice) -> Sizing:
@@ -156,6 +209,8 @@ class _Advisor:
             yield f"It keeps its size, as {self._fixed[key]}."
         elif not (tenants or pool.is_system):
             yield "None of these workloads can run on it. If others do, add them before you shrink it."
+        if kept := " and ".join(sorted(self._holds[key].resources)):
+            yield f"Its nodes keep their {kept}, as workloads without such requests can run on it."
         if others := [other for other in partition if other != key and tenants & self._tenants(other)]:
             yield f"Some of its pods can also run on {', '.join(sorted(others))}, so make the edits together."
         if (autoscale := choice.spec(current).autoscale) and old and new and choice.changes(current):

@@ -12,7 +12,7 @@ from nodepools_cli.fit.documents import Object
 from nodepools_cli.fit.fake_api_server import Decision, FakeApiServer
 
 _PROBE_NODE = "probe"
-PROBE_KEY = "nodepools/probe"
+_PROBE_KEY = "nodepools/probe"
 _TIMEOUT_SECONDS = 120
 
 
@@ -74,7 +74,7 @@ class ReusableApiServer(FakeApiServer):
         spec = {
             "schedulerName": "default-scheduler",
             "containers": [],
-            "nodeSelector": {PROBE_KEY: turn},
+            "nodeSelector": {_PROBE_KEY: turn},
             "tolerations": [{"operator": "Exists"}],
         }
         self.send_event("ADDED", [{"metadata": _metadata(name, "default"), "spec": spec}])
@@ -90,7 +90,8 @@ def _metadata(name: str, namespace: str) -> Object:
 
 
 def _probe_node(turn: str) -> Object:
-    taint = {"key": PROBE_KEY, "effect": "NoSchedule"}
-    node = Node(_PROBE_NODE, {PROBE_KEY: turn}, [taint], {"pods": UNIT}).to_object()
+    taint = {"key": _PROBE_KEY, "effect": "NoSchedule"}
+    node = Node(_PROBE_NODE, {_PROBE_KEY: turn}, [taint], {"pods": UNIT}).to_object()
+    node["spec"]["unschedulable"] = True  # The scheduler then names no cause that a pool's node could have.
     node["metadata"]["resourceVersion"] = turn  # The scheduler ignores a change that keeps the version.
     return node

@@ -16,6 +16,7 @@ from nodepools.spec.prices import PriceSource, RegionalPrices
 from nodepools_cli.fit.nodes import NodeGroup, node_groups
 
 _ANY_NUMBER = 10**6
+_ONE_NODE = 1.02  # times its cost. Prices are rounded, so two halves may seem to cost a little more.
 _DEAREST_MAXIMUM = 1.1  # times the present cost. Smaller nodes reserve more, so a few more are needed.
 
 
@@ -33,6 +34,10 @@ class Offer:
     capacity: Amounts
     """The machine's CPU, memory and GPUs, before anything is reserved. It lacks what the catalog lacks."""
 
+    @property
+    def weight(self) -> float | None:
+        return self.usd
+
 
 @dataclass(eq=False)
 class Candidate:
@@ -40,6 +45,8 @@ class Candidate:
     """As config has it now."""
     offer: Offer
     headroom: float
+    has_replicas: bool = False
+    """Some workload on the pool has several pods, which one node's failure should not take down together."""
 
     @property
     def is_current(self) -> bool:
@@ -73,7 +80,8 @@ class Choice(NamedTuple):
     @property
     def cost(self) -> float:
         """For comparing the choices of one pool. A size with no price is the pool's only candidate."""
-        return round((self.candidate.offer.usd or 1) * self.nodes, 6)
+        nodes = _ONE_NODE if self.nodes == 1 and self.candidate.has_replicas else self.nodes
+        return round((self.candidate.offer.weight or 1) * nodes, 6)
 
     def plus(self, nodes: int) -> "Choice":
         return Choice(self.candidate, self.nodes + nodes)

@@ -1,6 +1,5 @@
 """Puts a set of nodes and workloads to the real scheduler, as `fit` does."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,30 +10,25 @@ from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.fit.placement import Simulation, simulator
 from nodepools_cli.fit.report import Placement, PoolUsage
+from nodepools_cli.fit.verdict import Outcome
 from nodepools_cli.fit.workloads import Workload, Workloads
-from nodepools_cli.rightsize.api_server import PROBE_KEY, ReusableApiServer
+from nodepools_cli.rightsize.api_server import ReusableApiServer
 from nodepools_cli.rightsize.estimate import Replicas
-
-_BESIDE_THE_POINT = (
-    rf"(, )?node\(s\) had untolerated taint \{{{PROBE_KEY}: \}}|raise \S+ of .*\(now \d+\), (or )?"
-)
 
 
 @dataclass(frozen=True)
 class Trial:
     refused: dict[Workload, Placement]
     usage: dict[str, PoolUsage]
+    outcomes: dict[Workload, list[Outcome]]
 
     @property
     def passed(self) -> bool:
         return not self.refused
 
     def error(self) -> UserError:
-        """For when more nodes would not help, so without `fit`'s advice to add some."""
-        lines = "".join(
-            f"\n  - {each.name} ({each.source}): {re.sub(_BESIDE_THE_POINT, '', each.reason or '')}"
-            for each in self.refused.values()
-        )
+        """For when more nodes would not help."""
+        lines = "".join(f"\n  - {each.name} ({each.source}): {each.reason}" for each in self.refused.values())
         return UserError(f"no size or count of the pools runs these workloads:{lines}")
 
 
@@ -60,10 +54,10 @@ class Prover:
         return found
 
     def run(self, groups: Sequence[NodeGroup], workloads: Sequence[Workload]) -> Trial:
-        simulation = Simulation(self._cluster, self._admission, self._api_server, groups)
+        simulation = Simulation(self._cluster, self._admission, self._api_server, groups, may_grow=False)
         results = zip(workloads, simulation.run(workloads), strict=True)
         refused = {workload: placement for workload, placement in results if not placement.fits}
-        return Trial(refused, {pool.name: pool for pool in simulation.usage()})
+        return Trial(refused, {pool.name: pool for pool in simulation.usage()}, simulation.outcomes)
 
 
 @contextmanager

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from nodepools.spec import UserError
 from nodepools.spec.prices import PriceSource
+from nodepools_cli.fit.doubts import Unchecked
 from nodepools_cli.fit.report import PoolUsage
-from nodepools_cli.fit.workloads import Unchecked
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class PoolAdvice:
     """For an autoscaled pool, with the nodes that its present size would need."""
     after: Sizing
     limited_by: str
-    """Why not one node fewer: `scheduler`, `minimum`, `autoscale`, `zones`, `system`, `policy` or `rule`."""
+    """What forbids one node fewer, such as `scheduler` or `zones`."""
     reason: str
     usage: PoolUsage
     runners_up: Sequence[Sizing]
@@ -63,6 +64,26 @@ class PoolAdvice:
 
 
 @dataclass(frozen=True)
+class WithoutRequests:
+    """A workload that the advice cannot size for, so that its pools keep what they have."""
+
+    name: str
+    kind: str
+    missing: Sequence[str]
+    """`cpu`, `memory` or both."""
+    pools: Sequence[str]
+
+
+class CannotAdvise(UserError):
+    """Some pods could not be counted, or may not start on any size."""
+
+    def __init__(self, reasons: Sequence[str], unchecked: Sequence[Unchecked] = ()) -> None:
+        heading = "no edit is advised, as some pods could not be counted or may not start:"
+        super().__init__("\n  - ".join([heading, *reasons]))
+        self.unchecked = unchecked
+
+
+@dataclass(frozen=True)
 class RightsizeReport:
     cluster: str
     headroom: float
@@ -70,8 +91,9 @@ class RightsizeReport:
     """How many were placed, without DaemonSets'."""
     pools: Sequence[PoolAdvice]
     unchecked: Sequence[Unchecked] = ()
-    """What is likely to run pods that the advice has no room for."""
+    """What may run pods that the advice has no room for. The user has accepted each."""
     notes: Sequence[str] = ()
+    without_requests: Sequence[WithoutRequests] = ()
 
     @property
     def monthly_usd(self) -> float:
@@ -90,12 +112,15 @@ class RightsizeReport:
     def to_json(self) -> dict[str, Any]:
         return {
             "cluster": self.cluster,
+            "ok": True,
+            "refusal": None,
             "headroomPercent": self.headroom,
             "pods": self.pods,
             "monthlyUsd": self.monthly_usd,
             "monthlyUsdBefore": self.monthly_usd_before,
             "monthlySavingUsd": self.monthly_saving_usd,
             "pools": [pool.to_json() for pool in self.pools],
-            "unchecked": [asdict(each) for each in self.unchecked],
+            "unchecked": [each.to_json() for each in self.unchecked],
+            "withoutRequests": [asdict(each) for each in self.without_requests],
             "notes": list(self.notes),
         }

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import ZONE
+from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.resources import Amounts
 from nodepools.spec import UserError
 from nodepools_cli.fit.nodes import NodeGroup
@@ -42,6 +43,8 @@ class Context:
     daemons: Daemons
     limits: Limits
     prover: Prover
+    kept_nodes: Mapping[str, int]
+    """By pool, the nodes that it keeps for workloads without requests."""
 
 
 class _Need(NamedTuple):
@@ -245,7 +248,7 @@ class Search:
             each
             for each in pods
             # A workload at zero replicas must not lose the room for a pod that it has now.
-            if (each.count or self._daemons.leave_room(each, current.usable_groups))
+            if (each.count or self._daemons.leave_room(each, current.groups))
             and not self._daemons.leave_room(each, others)
         ]
         spare = resources.total(
@@ -265,6 +268,13 @@ class Search:
         minimum = self._context.limits.minimum(
             current.pool, needed=any(each.count for each in only_here), zonal=key in self._zonal
         )
+        floors = [minimum]
+        if kept := self._context.kept_nodes[key]:
+            floors.append(Minimum(kept, "requests", "it keeps its nodes for workloads without requests"))
+        if key in self._zonal and minimum.nodes:  # New nodes could otherwise miss the zone that a pod needs.
+            zones = len(node_model(current.pool.cluster).likely_zones(current.pool))
+            floors.append(Minimum(zones, "zones", f"it needs a node in each of {zones} zones"))
+        minimum = max(floors, key=lambda each: each.nodes)
         return _Need(only_here, total, demand(system) if minimum.nodes else {}, minimum)
 
     def _bound(self, candidate: Candidate, pods: Sequence[Replicas], total: Amounts) -> int | None:

@@ -1,0 +1,74 @@
+"""The ResourceQuotas in the input that would keep pods from being made."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from nodepools.scheduling import resources
+from nodepools.scheduling.pods import Pod
+from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.doubts import Doubt, Title
+from nodepools_cli.fit.workloads import Workload
+
+_COMPUTE = ("cpu", "memory")
+
+
+def doubts(
+    context: Iterable[Document], pods: Mapping[Workload, Sequence[tuple[Pod, int]]]
+) -> Iterator[tuple[Workload, Doubt]]:
+    """`pods` has each workload's admitted pods, with their number. A quota with scopes is passed over."""
+    by_namespace: dict[str, list[tuple[Workload, Pod, int]]] = defaultdict(list)
+    for workload, own in pods.items():
+        by_namespace[workload.namespace] += [(workload, pod, count) for pod, count in own if count]
+    for quota in context:
+        if quota.kind != "ResourceQuota" or quota.get("spec", Object()).keys() & {"scopes", "scopeSelector"}:
+            continue
+        subject, tenants = f"ResourceQuota/{quota.namespace}/{quota.name}", by_namespace[quota.namespace]
+        for key, value in quota.get("spec.hard", Object()).items():
+            if not (measure := _measure(key)):
+                continue
+            side, name = measure
+            amounts = [_amount(pod, side, name) * count for _, pod, count in tenants]
+            over = sum(amounts) > _quantity(quota, key, value)
+            for (workload, pod, _), amount in zip(tenants, amounts, strict=True):
+                if name in _COMPUTE and not _states(pod, side, name):
+                    problem = f"The ResourceQuota {quota.name} refuses a container without {side}.{name}"
+                    yield workload, Doubt(Title.QUOTA, problem, "set that, or add a LimitRange", subject)
+                elif over and amount:
+                    asked = resources.describe(name, sum(amounts))
+                    problem = (
+                        f"The namespace's pods take {asked}, and the quota {quota.name} has {key}: {value}"
+                    )
+                    yield workload, Doubt(Title.QUOTA, problem, "raise the quota, or ask for less", subject)
+
+
+def _measure(key: str) -> tuple[str, str] | None:
+    """Whether a quota's key counts requests or limits, and of what. None if it is not about pods."""
+    side, _, name = key.partition(".")
+    if key in (*_COMPUTE, "ephemeral-storage", "pods", "count/pods"):
+        return "requests", key.removeprefix("count/")
+    return (side, name) if side in ("requests", "limits") and name != "storage" else None
+
+
+def _quantity(quota: Document, key: str, value: object) -> int:
+    try:
+        return resources.quantity(str(value))
+    except (ValueError, ArithmeticError):
+        raise quota.error(f"spec.hard.{key} is no quantity; write one such as 500m, 2 or 4Gi") from None
+
+
+def _amount(pod: Pod, side: str, name: str) -> int:
+    if side == "requests":
+        return pod.requests.get(name, 0)
+
+    def limited(part: Object) -> Object:
+        return part | {"resources": {"requests": (part.get("resources") or {}).get("limits")}}
+
+    groups = {key: list(map(limited, pod.spec.get(key) or ())) for key in ("containers", "initContainers")}
+    return resources.requests(limited(pod.spec) | groups).get(name, 0)
+
+
+def _states(pod: Pod, side: str, name: str) -> bool:
+    def has(part: Object) -> bool:
+        return name in ((part.get("resources") or {}).get(side) or {})
+
+    return has(pod.spec) or all(map(has, (*pod.spec["containers"], *(pod.spec.get("initContainers") or ()))))

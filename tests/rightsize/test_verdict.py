@@ -1,0 +1,131 @@
+"""`rightsize` advises no edit that rests on pods which it cannot count or size."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nodepools.spec import UserError, catalog, stackfile
+from nodepools_cli.fit import fit
+from nodepools_cli.main import main
+from nodepools_cli.rightsize import rightsize
+from tests.fit.manifests import (
+    REQUIRED,
+    ZONE,
+    custom,
+    on,
+    read,
+    thing,
+    tolerate,
+    with_claim,
+    workload,
+    write_project,
+)
+
+HELM = custom("helm.toolkit.fluxcd.io/v2", "HelmRelease", "chart")
+SMALL = {"cpu": "100m", "memory": "64Mi"}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_project(tmp_path, {"app": {"size": "m5.2xlarge", "count": 3}})
+
+
+def run(capsys, objects, *flags):
+    Path("app.yaml").write_text(yaml.safe_dump_all(objects))
+    status = main(["rightsize", "app.yaml", *flags])
+    return status, capsys.readouterr()
+
+
+def advise(folder, objects):
+    stack = stackfile.load(folder / "Pulumi.dev.yaml")
+    return rightsize(stack.clusters["c"], read(folder, objects), stack=stack)
+
+
+@pytest.mark.parametrize(
+    ("item", "reason"),
+    [
+        (HELM, "HelmRelease default/chart"),
+        pytest.param(with_claim("db"), "blockStorage", marks=pytest.mark.engine),
+    ],
+)
+def test_what_is_not_counted_or_cannot_start_stops_the_advice(capsys, tmp_path, item, reason):
+    objects = [workload("web", requests=SMALL), item]
+    status, printed = run(capsys, objects, "--format", "json")
+    report = json.loads(printed.out)
+    assert (status, report["pools"], report["ok"]) == (1, [], False) and reason in report["refusal"]
+    with pytest.raises(UserError, match=reason):
+        advise(tmp_path, objects)
+
+
+@pytest.mark.engine
+def test_no_saving_rests_on_a_request_that_is_missing(capsys, tmp_path):
+    def app(key, **spec):
+        return workload(key, 2, namespace=key, nodeSelector=on(key), tolerations=tolerate("own"), **spec)
+
+    sidecar = app("sidecar", requests=SMALL)
+    sidecar["spec"]["template"]["spec"]["containers"].append({"name": "app", "image": "app"})
+    objects = [
+        app("none"),
+        app("cpu", requests={"cpu": "100m"}),
+        app("memory", requests={"memory": "64Mi"}),
+        sidecar,
+        app("limits", container={"resources": {"limits": SMALL}}),
+        app("ranged"),
+        app("accepted"),
+    ]
+    pool = {"size": "m5.2xlarge", "count": 3, "taints": ["own=true:NoSchedule"]}
+    pools = {each["metadata"]["name"]: pool for each in objects}
+    write_project(tmp_path, pools | {"system": {"size": "m5.large", "count": 2}})
+    defaults = {"limits": [{"type": "Container", "defaultRequest": SMALL}]}
+    objects += [thing("LimitRange", "defaults", "ranged", spec=defaults), HELM]
+    flags = ["--format", "json", "--accept", "HelmRelease", "--accept", "Deployment/accepted/*"]
+    status, printed = run(capsys, objects, *flags)
+    report = json.loads(printed.out)
+    advice = {pool["name"]: pool for pool in report["pools"]}
+    assert status == 0 and advice["none"]["edit"] == advice["sidecar"]["edit"] == {}
+    assert {each["name"].partition("/")[0]: each["missing"] for each in report["withoutRequests"]} == {
+        "none": ["cpu", "memory"],
+        "cpu": ["memory"],
+        "memory": ["cpu"],
+        "sidecar": ["cpu", "memory"],
+    }
+    machines = {key: catalog.machine("aws", pool["size"]) for key, pool in advice.items()}
+    assert machines["cpu"].memory_gib >= 32 and machines["cpu"].vcpus < 8 and advice["cpu"]["nodes"] == 3
+    assert machines["memory"].vcpus >= 8 and advice["memory"]["nodes"] == 3
+    assert all(machines[key].vcpus <= 2 for key in ("limits", "ranged", "accepted"))
+
+
+@pytest.mark.engine
+def test_the_last_line_names_a_workload_that_requests_nothing(capsys):
+    status, printed = run(capsys, [workload("api", 12)])
+    assert status == 0 and "default/api" in printed.out.splitlines()[-1]
+    assert "saves" not in printed.out and "right as it is" not in printed.out
+
+
+@pytest.mark.engine
+def test_replicas_get_two_nodes_where_one_costs_the_same(tmp_path):
+    (pool,) = advise(tmp_path, [workload("web", 4, requests={"cpu": "600m", "memory": "256Mi"})]).pools
+    assert (pool.after.nodes, pool.after.sizes) == (2, ("c6a.large",))
+
+
+@pytest.mark.engine
+def test_more_nodes_are_not_advised_where_they_cannot_help(tmp_path):
+    term = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "absent"}}}
+    with pytest.raises(UserError, match="include the pods that its podAffinity names") as refusal:
+        advise(tmp_path, [workload("web", requests=SMALL, affinity={"podAffinity": {REQUIRED: [term]}})])
+    assert "raise" not in str(refusal.value) and "taint" not in str(refusal.value)
+
+
+@pytest.mark.engine
+def test_the_projects_own_sizes_count_from_another_folder(tmp_path):
+    (folder := tmp_path / "elsewhere").mkdir()
+    write_project(folder, {"app": {"size": "x9.huge", "count": 3}})
+    figures = "{vcpus: 64, memoryGib: 256, maxPods: 110, usdPerHour: 0.01}"
+    (folder / "nodepools.sizes.yaml").write_text(f"aws:\n  x9.huge: {figures}\n")
+    objects = [workload("big", requests={"cpu": 40, "memory": "100Gi"})]
+    cluster = stackfile.load(folder / "Pulumi.dev.yaml").clusters["c"]
+    assert fit(cluster, read(folder, objects)).fits
+    assert rightsize(cluster, read(folder, objects)).pools[0].edit == {"count": 1}
