@@ -1,9 +1,14 @@
 """Regional prices, and refreshing them from a local server that answers as the clouds' price lists do."""
 
 import csv
+import gzip
 import io
+import itertools
 import json
+import subprocess
+import sys
 import threading
+from contextlib import suppress
 from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
@@ -13,9 +18,9 @@ import pytest
 from nodepools.spec import UserError
 from nodepools.spec.prices import FILE, PriceSource, RegionalPrices
 from nodepools_cli.api import ClusterPlan, Plan, PoolPlan
-from nodepools_cli.api.cost import Cost, pool_cost, price_sources
+from nodepools_cli.api.cost import Cost, base_cost, pool_cost, price_sources
 from nodepools_cli.main import main
-from nodepools_cli.render import markdown
+from nodepools_cli.render import headline, markdown
 
 STACK = """config:
   nodepools:clusters:
@@ -33,11 +38,14 @@ LINUX = {
     "CapacityStatus": "Used",
     "MarketOption": "OnDemand",
     "Pre Installed S/W": "NA",
+    "License Model": "No License required",
 }
 NOT_OURS = [
     {"TermType": "Reserved"},
     {"Tenancy": "Dedicated"},
-    {"Operating System": "Windows"},
+    {"Operating System": "RHEL"},
+    {"Operating System": "Windows", "PricePerUnit": "0.199"},
+    {"Operating System": "Windows", "License Model": "Bring your own license"},
     {"Pre Installed S/W": "SQL Web"},
     {"CapacityStatus": "UnusedCapacityReservation"},
     {"MarketOption": "CapacityBlock"},
@@ -72,7 +80,8 @@ AZURE_PAGES = [
     [
         azure_item(0.2),
         azure_item(9, effectiveStartDate="2021-11-01T00:00:00Z"),
-        azure_item(9, productName="Virtual Machines Dasv5 Series Windows"),
+        azure_item(0.3, productName="Virtual Machines Dasv5 Series Windows"),
+        azure_item(9, productName="Virtual Machines Dasv5 Series Windows", skuName="D2as v5 Spot"),
         azure_item(9, productName="Dasv5 Series Cloud Services"),
         azure_item(9, skuName="Standard_D2as_v5 Spot"),
         azure_item(9, skuName="Standard_D2as_v5 Low Priority"),
@@ -86,6 +95,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         query = {key: value for key, (value,) in parse_qs(url.query).items()}
+        if self.server.endless:
+            self.never_end(*self.server.endless)
+            return
         status, body = self.answer(url.path, query)
         fault = self.server.faults.pop(0) if self.server.faults else None
         if isinstance(fault, int):
@@ -96,6 +108,15 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Retry-After", "0")
         self.end_headers()
         self.wfile.write(data[:-40] if fault == "cut" else data)
+
+    def never_end(self, status, headers, first, again):
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+        with suppress(OSError):
+            for part in itertools.chain([first], itertools.repeat(again) if again else ()):
+                self.wfile.write(part)
 
     def answer(self, path, query):
         if path == "/offers/v1.0/aws/AmazonEC2/current/eu-west-1/index.csv":
@@ -125,7 +146,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DIGITALOCEAN_TOKEN", "dummy")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("urllib3.util.retry.Retry.get_backoff_time", lambda self: 0)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     return tmp_path
 
 
@@ -133,6 +154,7 @@ def project(tmp_path, monkeypatch):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as made:
         made.faults, made.url = [], f"http://127.0.0.1:{made.server_port}"
+        made.endless = None
         threading.Thread(target=made.serve_forever, args=(0.01,), daemon=True).start()
         yield made
         made.shutdown()
@@ -145,14 +167,14 @@ def refresh(server, cloud, *regions):
 
 def monthly(cloud, region, size):
     usd, source = RegionalPrices(cloud, region).monthly(size)
-    return round(usd, 2), source.source, source.region
+    return usd and round(usd, 2), source.source, source.region
 
 
-def test_a_cost_is_for_its_region_or_says_that_it_fell_back(project):
+def test_a_cost_is_for_its_region_or_is_unknown(project):
     assert monthly("azure", "West Europe", "standard_d4s_v5") == (167.9, "shipped", "westeurope")
     assert monthly("azure", "eastus", "Standard_D4s_v5") == (140.16, "shipped", "eastus")
     assert monthly("aws", "us-gov-west-1", "m5.large") == (88.33, "shipped", "us-gov-west-1")
-    assert monthly("aws", "eu-west-1", "m5.large") == (70.08, "fallback", "us-east-1")
+    assert monthly("aws", "eu-west-1", "m5.large") == (None, "unknown", "eu-west-1")
     assert monthly("digitalocean", "fra1", "s-4vcpu-8gb") == (48, "shipped", "any region")
     settings = {"size": ["Standard_D4s_v5"], "min": 1, "max": 2}
     assert pool_cost("azure", settings, "westeurope") == Cost(167.9, 335.8)
@@ -160,26 +182,97 @@ def test_a_cost_is_for_its_region_or_says_that_it_fell_back(project):
     assert monthly("azure", "westeurope", "Standard_D4s_v5") == (73, "own", None)
 
 
-def test_a_plan_names_the_pools_whose_prices_fell_back():
-    pools = [PoolPlan(name, "update", name, Cost(1, 1), Cost()) for name in ("app", "gpu")]
-    pools[0].prices = [PriceSource("refreshed", "eu-west-1", "2026-11-30")]
-    pools[1].prices = price_sources("aws", "eu-west-1", ["g4dn.xlarge"])
-    plan = Plan("dev", [ClusterPlan("shop", "aws", "none", Cost(), Cost(), pools)])
-    assert "eu-west-1, 2026-11-30 (app); fell back to us-east-1, 2026-07-20 (gpu)" in markdown.render([plan])
-    assert pools[1].to_json()["prices"] == [
-        {"source": "fallback", "region": "us-east-1", "dated": "2026-07-20"}
+def one_node(size, **settings):
+    return {"size": [size], "min": 1, "max": 1, **settings}
+
+
+def test_a_total_with_an_unknown_part_is_unknown_and_says_how_to_get_it():
+    settings = one_node("g4dn.xlarge")
+    unknown = pool_cost("aws", settings, "eu-west-1")
+    pools = [
+        PoolPlan("app", "update", "app", Cost(1, 1), Cost()),
+        PoolPlan("gpu", "create", "gpu", unknown, Cost()),
     ]
+    pools[0].prices = [PriceSource("refreshed", "eu-west-1", "2026-11-30")]
+    pools[1].prices = price_sources("aws", "eu-west-1", [settings])
+    priced = ClusterPlan("other", "azure", "none", Cost(73, 73), Cost(73, 73), [])
+    plan = Plan("dev", [ClusterPlan("shop", "aws", "none", Cost(73, 73), Cost(73, 73), pools), priced])
+    assert headline.headline(plan)[-1].text == (
+        "Unknown, as shop/gpu has no price in eu-west-1. Run `nodepools prices --refresh`, or give your own "
+        "in nodepools.sizes.yaml."
+    )
+    assert "Prices for shop: eu-west-1, 2026-11-30." in markdown.render([plan])
+    assert plan.clusters[0].to_json()["monthlyUsd"] == {"min": None, "max": None}
+    assert pools[1].to_json()["prices"] == [{"source": "unknown", "region": "eu-west-1", "dated": None}]
+
+
+def test_a_size_that_its_regions_list_lacks_is_unknown():
+    assert pool_cost("azure", one_node("Standard_A1_v2"), "chilecentral") == Cost(None, None)
+    assert pool_cost("aws", one_node("c1.medium"), "us-gov-east-1") == Cost(None, None)
+
+
+def test_sizes_shows_no_price_of_another_region_but_keeps_their_order(capsys):
+    asked = ["sizes", "--cloud=aws", "--cpus=4", "--memory=16", "--limit=2", "--region=sa-east-1"]
+    assert main([*asked, "--format=json"]) == 0
+    listed = json.loads(capsys.readouterr().out)
+    assert [(each["size"], each["usdPerHour"]) for each in listed["sizes"]] == [
+        ("t4g.xlarge", None),
+        ("t3a.xlarge", None),
+    ]
+    assert listed["pricesDated"] is None
+    assert main(asked) == 0
+    out = capsys.readouterr().out
+    assert "0.1344" not in out and "nodepools prices --refresh --cloud aws --region sa-east-1" in out
+
+
+def test_a_spot_pool_costs_anything_up_to_the_on_demand_price():
+    assert pool_cost("aws", one_node("m5.large", spot=True), "us-east-1") == Cost(0, 70.08)
+
+
+@pytest.mark.parametrize(
+    ("cloud", "region", "settings", "usd"),
+    [
+        ("aws", "eu-west-1", one_node("m5.large", os="windows"), 145.27),
+        ("aws", "eu-west-1", one_node("m5.large", **{"aws.amiType": "WINDOWS_CORE_2022_x86_64"}), 145.27),
+        ("azure", "westeurope", one_node("Standard_D2as_v5", os="windows"), 219),
+    ],
+)
+def test_a_windows_pool_costs_its_licence_too(server, cloud, region, settings, usd):
+    assert pool_cost(cloud, settings, region) == pool_cost(cloud, settings) == Cost(None, None)
+    assert refresh(server, cloud, region) == 0
+    assert pool_cost(cloud, settings, region) == Cost(usd, usd)
+
+
+@pytest.mark.parametrize(
+    ("spec", "usd"),
+    [
+        ({"cloud": "aws", "region": "sa-east-1"}, 73),
+        ({"cloud": "aws", "region": "cn-north-1"}, None),
+        ({"cloud": "aws", "region": "us-east-1", "version": "1.32"}, 438),
+        ({"cloud": "aws", "region": "us-east-1", "version": "1.32", "aws": {"supportType": "standard"}}, 73),
+        ({"cloud": "azure", "region": "West Europe", "azure": {"tier": "standard"}}, 73),
+        ({"cloud": "azure", "region": "usgovvirginia", "azure": {"tier": "standard"}}, None),
+        ({"cloud": "azure", "region": "usgovvirginia"}, 0),
+    ],
+)
+def test_the_control_plane(spec, usd):
+    assert base_cost(spec) == Cost(usd, usd)
+
+
+def test_no_linux_price_is_the_windows_rate_that_its_source_mixes_in():
+    """The Retail Prices API had 0.192 for Linux and 0.21 for Windows on 2026-08-01."""
+    assert monthly("azure", "italynorth", "Standard_B4s_v2")[0] in (None, 140.16)
 
 
 def test_a_refresh_reads_every_page_and_only_linux_on_demand(server, capsys):
     assert main(["prices"]) == 0
-    assert capsys.readouterr().out == "aws eu-west-1: fell back to us-east-1, 2026-07-20\n"
+    assert capsys.readouterr().out == "aws eu-west-1: unknown; run `nodepools prices --refresh`\n"
     server.faults = [503, None, None, 429, None, None, 429, 500]
     assert refresh(server, "aws") == 0
     assert capsys.readouterr().out == "aws eu-west-1: refreshed, 2026-11-30\n"
     assert refresh(server, "azure", "West Europe") == refresh(server, "digitalocean", "fra1") == 0
     assert monthly("aws", "eu-west-1", "m5.large") == (78.11, "refreshed", "eu-west-1")
-    assert monthly("aws", "eu-west-1", "t3.medium")[1] == "fallback"
+    assert monthly("aws", "eu-west-1", "t3.medium") == (None, "unknown", "eu-west-1")
     assert monthly("azure", "westeurope", "Standard_D4s_v5") == (365, "refreshed", "westeurope")
     assert monthly("azure", "westeurope", "Standard_D2as_v5") == (146, "refreshed", "westeurope")
     assert monthly("digitalocean", "fra1", "s-4vcpu-8gb") == (168, "refreshed", "fra1")
@@ -234,3 +327,78 @@ def test_the_saved_file_reads_alike_from_windows_and_names_its_faults(server, pr
         (project / FILE).write_bytes(broken)
         with pytest.raises(UserError, match=f"{FILE}: .*{words}"):
             RegionalPrices("aws", "eu-west-1")
+
+
+def capped(*arguments):
+    """What the command says as it refuses, with 2 GB of memory."""
+    command = [sys.executable, "-c", "import sys; from nodepools_cli.main import main; sys.exit(main())"]
+    limited = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh", *command, *arguments]
+    done = subprocess.run(limited, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr[-500:]
+    return done.stderr
+
+
+def one_list(prices, region="eu-west-1"):
+    return f'{{"aws": {{"{region}": {{"dated": "2026-01-01", "usdPerHour": {{{prices}}}}}}}}}'
+
+
+BAD_FILES = {
+    "nested": (lambda: "[" * 200_000, "nested too deeply"),
+    "many": (lambda: "[" + "{}," * 5_000_000 + "{}]", "more than 500,000"),
+    "all wrong": (lambda: one_list(",".join(f'"{n}":0' for n in range(400_000)), "r" * 10**6), "20,000"),
+    "twice": (lambda: one_list('"m5.large": 1, "M5.large": 2'), "twice"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [*BAD_FILES, "endless"])
+def test_a_saved_file_past_a_limit_is_refused(project, case):
+    if case == "endless":
+        (project / FILE).symlink_to("/dev/zero")
+        assert "larger than 16,777,216 bytes" in capped("prices")
+    else:
+        text, words = BAD_FILES[case]
+        (project / FILE).write_text(text())
+        said = capped("prices")
+        assert words in said and len(said) < 1000
+
+
+ZIPPED = {"Content-Encoding": "gzip"}
+BAD_ANSWERS = {
+    "one line": ("aws", lambda url: (200, {}, b"", b"x" * 2**16), "a line"),
+    "empty lines": ("aws", lambda url: (200, {}, aws_list().encode(), b"\n" * 2**16), "lines"),
+    "rows": (
+        "aws",
+        lambda url: (200, {}, aws_list().encode(), aws_list().splitlines(True)[6].encode() * 500),
+        "rows",
+    ),
+    "zipped line": ("aws", lambda url: (200, ZIPPED, b"", gzip.compress(b"x" * 2**26)), "a line"),
+    "page": ("azure", lambda url: (200, {}, b"[", b"0," * 2**16), "larger than"),
+    "zipped page": (
+        "digitalocean",
+        lambda url: (200, ZIPPED, b"", gzip.compress(b" " * 2**26)),
+        "larger than",
+    ),
+    "nested": ("azure", lambda url: (200, {}, b"[" * 200_000, b""), "not a price list"),
+    "pages": (
+        "azure",
+        lambda url: (200, {}, json.dumps({"Items": [], "NextPageLink": url}).encode(), b""),
+        "pages",
+    ),
+    "numbered pages": (
+        "digitalocean",
+        lambda url: (200, {}, b'{"sizes":[],"links":{"pages":{"next":"x"}}}', b""),
+        "pages",
+    ),
+    "redirect": ("azure", lambda url: (302, {"Location": url}, b"", b"x" * 2**16), "TooManyRedirects"),
+    "error": ("azure", lambda url: (503, {"Retry-After": "0"}, b"", b"x" * 2**16), "answered 503"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", BAD_ANSWERS)
+def test_a_download_past_a_limit_is_refused(server, project, case):
+    cloud, answer, words = BAD_ANSWERS[case]
+    server.endless = answer(server.url)
+    assert words in capped("prices", "--refresh", f"--cloud={cloud}", "--region=r1", f"--url={server.url}")
+    assert not (project / FILE).exists()

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodepools import clouds
+from nodepools.scheduling.prediction import partial_spec
 from nodepools.spec.prices import PriceSource, RegionalPrices
 
 LEFT_OUT = (
-    "Costs are Linux on-demand list prices in USD. They leave out disks, traffic, "
-    "NAT, load balancers, Fargate, Windows licences, extended support and spot discounts."
+    "Costs are list prices in USD, without disks, traffic, NAT, load balancers or Fargate. "
+    "A spot pool counts from nothing up to its on-demand price."
 )
 
 
@@ -36,20 +37,32 @@ def total(costs: Iterable[Cost]) -> Cost:
     return sum(costs, Cost())
 
 
-def price_sources(cloud: str, region: str | None, sizes: Iterable[str]) -> list[PriceSource]:
-    """Where the prices of these sizes come from."""
-    found = map(RegionalPrices(cloud, region).monthly, sizes)
-    return list(dict.fromkeys(source for usd, source in found if usd is not None))
+def _monthly(
+    cloud: str, region: str | None, settings: Mapping[str, Any]
+) -> list[tuple[float | None, PriceSource]]:
+    """The price of one node of each of a pool's sizes."""
+    definition = clouds.get(cloud)
+    system = definition.operating_system(
+        partial_spec(settings, definition.os_settings, definition.example_size)
+    )
+    return list(map(RegionalPrices(cloud, region, windows=system == "windows").monthly, settings["size"]))
+
+
+def price_sources(cloud: str, region: str | None, pools: Iterable[Mapping[str, Any]]) -> list[PriceSource]:
+    """Where the prices of the pools with these settings come from."""
+    return list(dict.fromkeys(source for each in pools for _, source in _monthly(cloud, region, each)))
 
 
 def pool_cost(cloud: str, settings: Mapping[str, Any] | None, region: str | None = None) -> Cost:
-    if settings is None:
+    if settings is None or not settings["max"]:
         return Cost()
-    prices = [RegionalPrices(cloud, region).monthly(size)[0] for size in settings["size"]]
+    prices = [usd for usd, _ in _monthly(cloud, region, settings)]
     known = [price for price in prices if price is not None]
     if len(known) < len(prices) or not known:
         return Cost(None, None)
-    return Cost(round(min(known) * settings["min"], 2), round(max(known) * settings["max"], 2))
+    # A spot price changes by the hour, and all that is known is that it stays below the on-demand one.
+    least = 0.0 if settings.get("spot") else min(known)
+    return Cost(round(least * settings["min"], 2), round(max(known) * settings["max"], 2))
 
 
 def bootstrap_size(cloud: str) -> str | None:
@@ -63,7 +76,7 @@ def base_cost(spec: Mapping[str, Any] | None) -> Cost:
     if spec is None or spec.get("existing"):
         return Cost()
     cloud = spec["cloud"]
-    plane = round(clouds.get(cloud).control_plane_usd(spec.get(cloud, {})), 2)
+    plane = clouds.get(cloud).control_plane_usd(spec)
     size = bootstrap_size(cloud)
     node = {"size": [size], "min": 1, "max": 1} if size else None
     return Cost(plane, plane) + pool_cost(cloud, node, spec.get("region"))

@@ -228,8 +228,7 @@ class _ClusterBuilder:
             pool_cost(cloud, after.get("settings"), region),
             pool_cost(cloud, before.get("settings"), region),
         )
-        sizes = [size for inputs in (after, before) if inputs for size in inputs["settings"]["size"]]
-        plan.prices = price_sources(cloud, region, sizes)
+        plan.prices = price_sources(cloud, region, [each["settings"] for each in (after, before) if each])
         if before and after:
             plan.causes = list(_causes(before["settings"], after["settings"], POOL_DEFAULTS))
         plan.steps = [item.as_step() for top in generations for item in top.walk() if item.is_real_change]

@@ -62,6 +62,10 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps({"regions": rows}, indent=2))
     else:
         for (cloud, region), item in sources.items():
-            how = str(item) if item.source == "fallback" else f"{item.source}, {item.dated}"
+            how = (
+                f"unknown; run `{prices.REFRESH}`"
+                if item.source == "unknown"
+                else f"{item.source}, {item.dated}"
+            )
             print(f"{cloud} {region}: {how}")
     return 0

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from nodepools.spec import catalog
 from nodepools.spec.catalog import Machine
-from nodepools.spec.prices import PriceSource, RegionalPrices
+from nodepools.spec.prices import REFRESH, PriceSource, RegionalPrices
 from nodepools_cli.commands import common
 
 
@@ -26,7 +26,7 @@ def _amount(text: str) -> float:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", default="", help="only sizes whose names contain this")
     common.add_cloud_argument(parser, "the cloud", required=True)
-    parser.add_argument("--region", help="give this region's prices, where they are known")
+    parser.add_argument("--region", help="give this region's prices, or ? where they are not known")
     parser.add_argument("--cpus", type=_amount, default=0, help="at least this many vCPUs")
     parser.add_argument("--memory", type=_amount, default=0, metavar="GIB", help="at least this much memory")
     parser.add_argument("--gpus", type=_amount, default=0, help="at least this many GPUs")
@@ -59,10 +59,19 @@ def _row(machine: Machine, source: PriceSource, usual: PriceSource) -> list[str]
     ]
 
 
+def _rank(machine: Machine, prices: RegionalPrices) -> tuple[bool, float, str]:
+    """Sizes with no price in the region come last, in the order that they have in the reference region."""
+    usd = prices.priced(machine)[0].usd_per_hour
+    if usd is None:
+        return True, machine.usd_per_hour or math.inf, machine.size
+    return False, usd, machine.size
+
+
 def run(args: argparse.Namespace) -> int:
     prices = RegionalPrices(args.cloud, args.region)
-    found = [prices.priced(item) for item in catalog.machines(args.cloud).values() if _matches(item, args)]
-    found.sort(key=lambda item: (item[0].usd_per_hour is None, item[0].usd_per_hour, item[0].size))
+    matching = [item for item in catalog.machines(args.cloud).values() if _matches(item, args)]
+    matching.sort(key=lambda item: _rank(item, prices))
+    found = list(map(prices.priced, matching))
     shown = found[: int(args.limit) or None]
     if args.format == "json":
         sizes = [
@@ -79,5 +88,8 @@ def run(args: argparse.Namespace) -> int:
 
         rows = (_row(*item, prices.source) for item in shown)
         show_table(console(), ("Size", "vCPUs", "GiB", "Arch", "GPUs", "USD/hour", ""), rows)
-        print(f"{len(shown)} of {len(found)}. List prices: {prices.source}.")
+        about = f"List prices: {prices.source}"
+        if prices.source.source == "unknown":
+            about = f"For prices, run `{REFRESH} --cloud {args.cloud} --region {prices.region}`"
+        print(f"{len(shown)} of {len(found)}. {about}.")
     return 0

@@ -187,7 +187,8 @@ def _prices(cluster: ClusterPlan) -> str:
     pools: dict[PriceSource, list[str]] = {}
     for pool in cluster.pools:
         for source in pool.prices:
-            pools.setdefault(source, []).append(pool.name)
+            if source.source != "unknown":
+                pools.setdefault(source, []).append(pool.name)
     parts = (f"{source}" + f" ({', '.join(names)})" * (len(pools) > 1) for source, names in pools.items())
     return "; ".join(parts)
 
@@ -200,6 +201,4 @@ def footnotes(plan: Plan) -> Iterator[str]:
     clusters = plan.clusters if plan.preview_ok else []
     for sources, alike in grouped(clusters, _prices).items():
         if sources:
-            fell_back = any(item.source == "fallback" for pool in alike[0].pools for item in pool.prices)
-            advice = " For its own region, run `nodepools prices --refresh`." * fell_back
-            yield f"Prices for {listed(cluster.name for cluster in alike)}: {sources}.{advice}"
+            yield f"Prices for {listed(cluster.name for cluster in alike)}: {sources}."

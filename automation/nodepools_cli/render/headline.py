@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nodepools.report import WorkloadProblem
+from nodepools.spec import catalog, prices
 from nodepools_cli.api import ClusterPlan, Drift, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, total
 from nodepools_cli.api.plan import ALREADY_GONE, describe
@@ -184,7 +185,7 @@ def _cost(plan: Plan) -> Iterator[str]:
     after = total(cluster.monthly_usd for cluster in plan.clusters)
     change = cost_change(before, after)
     if after.min is None:
-        yield "Unknown, as a size has no price."
+        yield from _unknown_cost(plan)
     elif not change:
         yield f"Unchanged, at {money(after)} a month."
     elif before.min is None or before == Cost():
@@ -195,6 +196,25 @@ def _cost(plan: Plan) -> Iterator[str]:
         if cluster.upgrade and (usd := cluster.upgrade.extended_support_usd_before):
             what = "goes on" if cluster.upgrade.extended_support_usd else "ends"
             yield f"On {cluster.name}, the extended-support charge of {money(Cost(usd, usd))} a month {what}."
+
+
+def _unknown_cost(plan: Plan) -> Iterator[str]:
+    by_region: dict[str | None, list[str]] = {}
+    for cluster in plan.clusters:
+        for pool in cluster.pools:
+            if pool.monthly_usd.min is None:
+                region = next((each.region for each in pool.prices if each.source == "unknown"), None)
+                name = f"{cluster.name}/{pool.name}" if len(plan.clusters) > 1 else pool.name
+                by_region.setdefault(region, []).append(name)
+    parts = [
+        f"{listed(names)} {'has' if len(names) == 1 else 'have'} no price in {region or 'its region'}"
+        for region, names in by_region.items()
+    ]
+    if planes := [cluster.name for cluster in plan.clusters if cluster.base_usd.min is None]:
+        parts.append(f"no price is known for the control plane of {listed(planes)}")
+    yield f"Unknown, as {'; '.join(parts)}."
+    if by_region:
+        yield f"Run `{prices.REFRESH}`, or give your own in {catalog.OWN_FILE}."
 
 
 def _drift(item: Drift) -> str:

@@ -142,7 +142,7 @@ class Catalog:
     """The cloud's sizes at the prices of the cluster's region."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._prices = RegionalPrices(cluster.spec.cloud, cluster.spec.region)
+        self._prices = RegionalPrices(cluster.spec.cloud, cluster.spec.region, fall_back=True)
         self._series: SizeSeries = cluster.cloud.module("sizes").SIZES
         self._machines = []
         for machine in catalog.machines(cluster.spec.cloud).values():

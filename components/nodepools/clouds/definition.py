@@ -157,6 +157,8 @@ class CloudDefinition(ABC):
     prices_dated: ClassVar[str]
     price_region: ClassVar[str | None] = None
     """The region whose prices the catalog has, or None if all regions have the same."""
+    os_settings: ClassVar[tuple[str, ...]] = ("os",)
+    """The paths of the pool settings that `operating_system` reads."""
 
     # Pulumi's resources.
     component: ClassVar[str]
@@ -202,8 +204,8 @@ class CloudDefinition(ABC):
         """What tells this cluster from the others in the cloud."""
 
     @abstractmethod
-    def control_plane_usd(self, settings: Mapping[str, Any]) -> float:
-        """A month's list price, given the cloud's block of cluster settings as JSON data."""
+    def control_plane_usd(self, spec: Mapping[str, Any]) -> float | None:
+        """A month's list price, given the cluster's spec as JSON data. None if its region's is not known."""
 
     def node_usd(self, machine: Machine) -> float | None:
         """A month's list price of one node."""

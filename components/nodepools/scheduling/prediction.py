@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,8 +34,8 @@ class NodeModel(ABC):
     """The plugins that bear on scheduling and that its API server runs beside Kubernetes' default ones."""
     keeps_removed_labels = False
     """Whether a label that is removed from a pool stays on the nodes that the pool already has."""
-    room_settings: tuple[str, ...] = ("os", "maxPods", "diskGb")
-    """The paths of the pool settings, beside `size`, that bear on what is allocatable."""
+    room_settings: tuple[str, ...] = ("maxPods", "diskGb")
+    """The paths of the pool settings that bear on what is allocatable, beside its size and system."""
 
     @abstractmethod
     def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:
@@ -64,11 +64,8 @@ class NodeModel(ABC):
 
     def as_deployed(self, pool: Pool, settings: Mapping[str, Any], size: str) -> Pool:
         """A pool that makes nodes of this size with the room that these earlier `pool_settings` gave."""
-        spec: dict[str, Any] = {"size": size}
-        for path in settings.keys() & set(self.room_settings):
-            block, _, key = path.rpartition(".")
-            (spec.setdefault(block, {}) if block else spec)[key] = settings[path]
-        return Pool(pool.key, PoolSpec.model_validate(spec), pool.cluster)
+        paths = (*pool.cloud.os_settings, *self.room_settings)
+        return Pool(pool.key, partial_spec(settings, paths, size), pool.cluster)
 
     def zones(self, pool: Pool) -> Sequence[str]:
         """The zones that config gives the pool's nodes."""
@@ -109,6 +106,15 @@ class NodeModel(ABC):
     def serverless_refusal(self, pod: Pod) -> str | None:
         """Why a `serverless_target` would leave the pod Pending, if it would."""
         return None
+
+
+def partial_spec(settings: Mapping[str, Any], paths: Iterable[str], size: str) -> PoolSpec:
+    """A pool of this size with some of the `pool_settings` that state holds, and defaults for the rest."""
+    spec: dict[str, Any] = {"size": size}
+    for path in settings.keys() & set(paths):
+        block, _, key = path.rpartition(".")
+        (spec.setdefault(block, {}) if block else spec)[key] = settings[path]
+    return PoolSpec.model_validate(spec)
 
 
 def node_model(cluster: Cluster) -> NodeModel:

@@ -24,6 +24,7 @@ MAX_PODS = 250
 SPOT_KEY = "kubernetes.azure.com/scalesetpriority"
 ACR_PULL = "7f951dda-4ed3-4680-a7ca-43fe172d538d"
 """The id of the built-in role that may pull from a registry."""
+_SOVEREIGN = ("china", "usgov", "usdod", "ussec", "usnat")  # These clouds have price lists of their own.
 _TIER_USD_AN_HOUR = {"free": 0.0, "standard": 0.10, "premium": 0.60}
 _REGIONS = """
     westeurope australiacentral australiacentral2 australiaeast australiasoutheast austriaeast
@@ -166,8 +167,10 @@ class Aks(CloudDefinition):
         subscription = cluster.spec.azure.subscription_id
         return subscription and subscription.lower(), resource_group(cluster).lower(), cluster.name.lower()
 
-    def control_plane_usd(self, settings: Mapping[str, Any]) -> float:
-        return round(_TIER_USD_AN_HOUR[settings.get("tier", "free")] * HOURS_A_MONTH, 2)
+    def control_plane_usd(self, spec: Mapping[str, Any]) -> float | None:
+        usd = _TIER_USD_AN_HOUR[spec.get("azure", {}).get("tier", "free")]
+        region = spec.get("region", "").replace(" ", "").lower()
+        return None if usd and region.startswith(_SOVEREIGN) else round(usd * HOURS_A_MONTH, 2)
 
     def refuses_system_size(self, machine: Machine | None) -> bool:
         return machine is not None and ((machine.vcpus or 2) < 2 or (machine.memory_gib or 4) < 4)

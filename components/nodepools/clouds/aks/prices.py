@@ -7,14 +7,14 @@ from nodepools.clouds.price_lists import Client
 from nodepools.spec.prices import PriceList
 
 URL = "https://prices.azure.com"
-_OTHER_PRODUCTS = ("Windows", "Cloud Services", "CloudServices")
-"""These share their `armSkuName` with the Linux machine."""
+_CLOUD_SERVICES = ("Cloud Services", "CloudServices")
+"""These share their `armSkuName` with the virtual machine."""
 
 
-def _is_linux_on_demand(item: dict[str, Any]) -> bool:
+def _is_on_demand(item: dict[str, Any]) -> bool:
     return (
         (item["type"], item["unitOfMeasure"]) == ("Consumption", "1 Hour")
-        and not any(name in item["productName"] for name in _OTHER_PRODUCTS)
+        and not any(name in item["productName"] for name in _CLOUD_SERVICES)
         and not item["skuName"].endswith((" Spot", " Low Priority"))
         and bool(item["armSkuName"] and item["retailPrice"])
     )
@@ -25,14 +25,22 @@ def read(client: Client, region: str) -> PriceList:
     wanted = (
         f"serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq '{region}'"
     )
-    page = client.get(f"{client.url}/api/retail/prices", {"$filter": wanted}).json()
-    items = page["Items"]
-    while page.get("NextPageLink"):
-        page = client.get(page["NextPageLink"]).json()
-        items += page["Items"]
     today = date.today()
-    # A meter is listed once for each of its prices, past and announced. The latest that has begun wins.
-    begun = [item for item in items if item["effectiveStartDate"][:10] <= str(today)]
-    begun.sort(key=lambda item: item["effectiveStartDate"])
-    prices = {item["armSkuName"]: item["retailPrice"] for item in begun if _is_linux_on_demand(item)}
-    return PriceList(dated=today, usd_per_hour=prices)
+    linux: dict[str, tuple[str, float]] = {}
+    windows: dict[str, tuple[str, float]] = {}
+    page = client.page(f"{client.url}/api/retail/prices", {"$filter": wanted})
+    while True:
+        for item in filter(_is_on_demand, page["Items"]):
+            prices = windows if "Windows" in item["productName"] else linux
+            # A meter is listed once for each of its prices, past and announced. The latest begun wins.
+            size, begins = item["armSkuName"].lower(), item["effectiveStartDate"][:10]
+            if prices.get(size, ("",))[0] <= begins <= str(today):
+                prices[size] = begins, float(item["retailPrice"])
+        if not page.get("NextPageLink"):
+            break
+        page = client.page(page["NextPageLink"])
+    return PriceList(
+        dated=today,
+        usd_per_hour={size: usd for size, (_, usd) in linux.items()},
+        windows_usd_per_hour={size: usd for size, (_, usd) in windows.items()},
+    )

@@ -93,8 +93,8 @@ class Doks(CloudDefinition):
     def identity(self, cluster: Cluster) -> tuple[str | None, ...]:
         return (cluster.name.lower(),)
 
-    def control_plane_usd(self, settings: Mapping[str, Any]) -> float:
-        return _HA_USD_A_MONTH if settings.get("ha") else 0.0
+    def control_plane_usd(self, spec: Mapping[str, Any]) -> float | None:
+        return _HA_USD_A_MONTH if spec.get("digitalocean", {}).get("ha") else 0.0
 
     def node_usd(self, machine: Machine) -> float | None:
         """DigitalOcean bills a CPU node for at most 28 days a month, and quotes GPU nodes for 31."""

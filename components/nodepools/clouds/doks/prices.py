@@ -20,9 +20,9 @@ def read(client: Client, region: str) -> PriceList:
     prices: dict[str, float] = {}
     # Pages are asked for by number, so that the token never follows a link to another host.
     for number in count(1):
-        page = client.get(f"{client.url}/v2/sizes", {"per_page": "200", "page": str(number)}, headers).json()
+        page = client.page(f"{client.url}/v2/sizes", {"per_page": "200", "page": str(number)}, headers)
         prices |= {
-            size["slug"]: size["price_hourly"]
+            size["slug"]: float(size["price_hourly"])
             for size in page["sizes"]
             if size["available"] and region in size["regions"] and size["price_hourly"]
         }

@@ -33,6 +33,8 @@ STANDARD_SUPPORT_ENDS: dict[tuple[int, ...], date] = {
     (1, 34): date(2026, 12, 2),
 }
 _USD_AN_HOUR = 0.10
+EXTENDED_SUPPORT_USD_AN_HOUR = 0.50
+_SOVEREIGN = ("cn-", "eusc-", "us-iso", "eu-iso")  # These partitions have price lists of their own.
 _KUBELET_ARGS = ("aws", "kubeletArgs")
 _TAG_TEXT = r"[\w .:/=+@-]"
 _REGIONS = """
@@ -185,6 +187,7 @@ class Eks(CloudDefinition):
     mixes_sizes = True
     prices_dated = "2026-07-20"
     price_region = "us-east-1"
+    os_settings = ("os", "aws.amiType")
 
     component = "EksNodePoolComponent"
     cluster_type = "aws:eks/cluster:Cluster"
@@ -210,8 +213,13 @@ class Eks(CloudDefinition):
         account = "".join((aws.assume_role_arn or "").split(":")[4:5])
         return cluster.spec.region, account or aws.profile, cluster.name
 
-    def control_plane_usd(self, settings: Mapping[str, Any]) -> float:
-        return round(_USD_AN_HOUR * HOURS_A_MONTH, 2)
+    def control_plane_usd(self, spec: Mapping[str, Any]) -> float | None:
+        if spec.get("region", "").startswith(_SOVEREIGN):
+            return None
+        may_stay = spec.get("aws", {}).get("supportType") != "standard"
+        extended = may_stay and minor(spec.get("version") or "") and self.support_problem(spec["version"])
+        usd = _USD_AN_HOUR + EXTENDED_SUPPORT_USD_AN_HOUR if extended else _USD_AN_HOUR
+        return round(usd * HOURS_A_MONTH, 2)
 
     def support_problem(self, version: str) -> str | None:
         if not (ends := STANDARD_SUPPORT_ENDS.get(minor(version))):

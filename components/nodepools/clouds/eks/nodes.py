@@ -40,7 +40,7 @@ class EksNodeModel(NodeModel):
     admission_plugins = ("ExtendedResourceToleration",)
     room_settings = (
         *NodeModel.room_settings,
-        *("aws.selfManaged", "aws.amiType", "aws.kubeletArgs", "aws.bottlerocket", "aws.localDisks"),
+        *("aws.selfManaged", "aws.kubeletArgs", "aws.bottlerocket", "aws.localDisks"),
     )
 
     def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:

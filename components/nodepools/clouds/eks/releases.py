@@ -6,6 +6,7 @@ from typing import Any
 from nodepools.clouds.definition import HOURS_A_MONTH
 from nodepools.clouds.eks import addon_versions, images, upgrade_failures
 from nodepools.clouds.eks.client import EksClient
+from nodepools.clouds.eks.definition import EXTENDED_SUPPORT_USD_AN_HOUR
 from nodepools.clouds.eks.launch_template import TEMPLATE_TYPE
 from nodepools.discovery import names
 from nodepools.discovery.changes import PoolChange
@@ -15,7 +16,6 @@ from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import Obstacle, Releases, minor_text, new_revision, order, pool_edit
 from nodepools.upgrades.report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 
-_EXTENDED_SUPPORT_USD_AN_HOUR = 0.50
 """Beyond the control plane's usual price."""
 _RELEASE = "aws.releaseVersion"
 
@@ -52,7 +52,7 @@ class EksReleases(Releases):
 
     async def extended_support_usd(self, version: str) -> float:
         status = (await self._cluster_versions()).get(version, {}).get("versionStatus")
-        return _EXTENDED_SUPPORT_USD_AN_HOUR * HOURS_A_MONTH if status == "EXTENDED_SUPPORT" else 0
+        return EXTENDED_SUPPORT_USD_AN_HOUR * HOURS_A_MONTH if status == "EXTENDED_SUPPORT" else 0
 
     def _recorded(self, type_: str, pool: LivePool) -> dict[str, Any]:
         return self.changes.state.get(type_, names.logical(pool.name, self.cluster.owner)) or {}

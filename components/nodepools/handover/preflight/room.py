@@ -1,6 +1,5 @@
 """The room on a pool's future nodes: the prediction, corrected by what live nodes report."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -96,7 +95,7 @@ class Room:
             samples[size.lower()] = _Sample(reported, self._predict(before, size))
         return samples
 
-    def _settings_before(self, change: PoolChange) -> Mapping[str, Any]:
+    def _settings_before(self, change: PoolChange) -> dict[str, Any]:
         assert change.predecessor
         name = names.logical(change.predecessor.name, change.pool.cluster.owner)
         recorded = self._changes.state.get(names.POOL_COMPONENT, name) or {}
