@@ -7,6 +7,7 @@ import pytest
 
 from nodepools_sandbox.plugins.host import sdk_version
 from tests.deploy.rig import cluster
+from tests.doks.test_credentials import holders, store_token, with_an_addon
 from tests.engine import go
 
 pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
@@ -69,3 +70,20 @@ def test_addons_are_created_settle_update_and_go(rig):
     rig.pulumi("preview", "--expect-no-changes")
     rig.pulumi("destroy", "--yes", "--skip-preview")
     assert rig.cloud.resources() == []
+
+
+def test_taking_the_token_out_of_a_doks_kubeconfig_replaces_nothing(rig):
+    use_real_provider(rig)
+    rig.clusters = with_an_addon()
+    rig.up()
+    before, token = workloads(rig, "doks"), rig.sandbox.env["DIGITALOCEAN_TOKEN"]
+    store_token(rig)
+    assert holders(rig, token) == {"pulumi:providers:kubernetes"}
+    assert "replace" not in rig.pulumi("up", "--yes").words.replace("nothing replaced", "")
+    assert holders(rig, token) == set() and workloads(rig, "doks") == before != {}
+
+    del rig.sandbox.env["DIGITALOCEAN_TOKEN"]
+    assert "set DIGITALOCEAN_TOKEN" in rig.pulumi("refresh", "--yes", "--skip-preview", expect=1).words
+    rig.sandbox.env["DIGITALOCEAN_ACCESS_TOKEN"] = f"{token}\n"
+    rig.pulumi("refresh", "--yes", "--skip-preview")
+    rig.pulumi("preview", "--expect-no-changes")
