@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from nodepools_sandbox.credentials import PLACEHOLDER
-from tests.deploy.rig import cluster
+from tests.deploy.rig import cluster, eventually, volume
 from tests.sandbox.clouds_client import Provider
 
 pytestmark = pytest.mark.engine
@@ -68,3 +68,18 @@ def test_a_refresh_closes_an_endpoint_that_was_opened_by_hand(rig):
     rig.cloud.add_fault("credential-refused", operation="read", resource="LaunchTemplate")
     denied = rig.nodepools("drift", expect=1)
     assert denied.out == "" and "DescribeLaunchTemplateVersions" in denied.err
+
+
+def test_a_storage_driver_is_not_removed_from_under_its_volumes(rig):
+    rig.clusters = {"eks": cluster("eks")}
+    addons = rig.clusters["eks"]["addons"]
+    addons["blockStorage"] = True
+    rig.up()
+    disk, claim = volume("data", zone="us-east-1a")
+    disk["spec"]["csi"]["driver"] = "ebs.csi.aws.com"
+    rig.apply("eks", disk, claim, *volume("other", zone="us-east-1a"))
+    eventually(lambda: rig.get("eks", "/api/v1/persistentvolumes")[0]["status"]["phase"] == "Bound")
+    del addons["blockStorage"]
+    refused = rig.up(expect=1).words
+    assert "default/data" in refused and "default/other" not in refused and "--allow-disruption" in refused
+    assert "aws-ebs-csi-driver" in {record.name for record in rig.cloud.resources("Addon")}

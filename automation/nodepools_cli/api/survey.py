@@ -37,7 +37,7 @@ def missing_clusters(reports: Sequence[ClusterReport], deployed: Mapping[str, An
         if report.gone:
             yield (
                 f"cluster {report.key} was deployed as {report.name}, and the cloud does not have it; check "
-                "the credentials' account, or run `nodepools up --refresh` to make it again"
+                "the credentials' account. If it was deleted, `nodepools up --refresh` makes a new one"
             )
     seen = {report.owner for report in reports if report.id or report.gone or report.never_deployed}
     for key, inputs in deployed.items():

@@ -149,8 +149,11 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         return ["linuxProfile", *network, "windowsProfile"]
 
     def _left_to_azure(self) -> list[str]:
-        """Dropping an input that was sent once would update the cluster, and change nothing."""
-        return [] if inputs.os_upgrades(self._changes) else ["autoUpgradeProfile.nodeOSUpgradeChannel"]
+        """Dropping the default that a removed setting was once sent as would be an update for nothing."""
+        live = self._changes.live
+        is_default = live and profiles.sent_settings(live.raw)["azure.nodeOsUpgrades"] == "nodeImage"
+        left_out = is_default and not inputs.os_upgrades(self._changes)
+        return ["autoUpgradeProfile.nodeOSUpgradeChannel"] if left_out else []
 
     def _inline_pools(self, bootstrap: bool) -> Any:
         """Only a new cluster lists a pool: an update that names a deleted one fails."""

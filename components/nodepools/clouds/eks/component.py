@@ -28,6 +28,7 @@ from nodepools.clouds.eks import (
     security_groups,
     storage,
     updates,
+    volume_drivers,
 )
 from nodepools.clouds.eks import addons as eks_addons
 from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
@@ -44,9 +45,11 @@ from nodepools.component import NodePoolComponent
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.lookups import Lookups
+from nodepools.report import Preflight
 from nodepools.resource_options import BuiltPool, created_resources, kubeconfig
 from nodepools.spec import Finding, UserError
 from nodepools.spec.generation import minor
+from nodepools.upgrades.releases import Releases
 from nodepools.upgrades.report import Upgrade
 
 
@@ -174,6 +177,13 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
         self._addon_upgrade = self._client.addon_upgrade = AddonUpgrade(changes, self._client.sdk)
         if moves := await self._addon_upgrade.plan(self._warn):
             self._report.upgrade = Upgrade(addons=moves)
+
+    async def _check_edit(self, changes: Changes, releases: Releases) -> Preflight | None:
+        found = await super()._check_edit(changes, releases)
+        if in_use := await volume_drivers.blockers(changes, lambda: self._live_kubeconfig(changes)):
+            found = found or Preflight()
+            found.blockers += in_use
+        return found
 
     async def _live_kubeconfig(self, changes: Changes) -> str:
         assert changes.live

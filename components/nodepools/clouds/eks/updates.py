@@ -63,7 +63,7 @@ class EksUpdates(Updates):
             return True
         if launch_template.leftovers(change, self.state) and launch_template.is_edited(change, self.state):
             return True
-        wanted = _OPTIONAL_BLOCKS | self._machine_inputs(change.pool, template)
+        wanted: dict[str, Any] = _OPTIONAL_BLOCKS | self._machine_inputs(change.pool, template)
         disks = disk_figures.as_asked(
             wanted["block_device_mappings"], template.get("blockDeviceMappings") or ()
         )

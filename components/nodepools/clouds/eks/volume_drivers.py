@@ -1,0 +1,65 @@
+"""Keeps a CSI add-on from being removed while claims are bound to its volumes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+
+from nodepools.clouds.eks.addon_versions import deployed
+from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, wanted
+from nodepools.discovery.changes import Changes
+from nodepools.handover.deadline import Deadline
+from nodepools.handover.kube import Kube, Object
+from nodepools.report import WorkloadProblem
+from nodepools.spec import UserError
+
+DRIVERS = {
+    EBS_DRIVER: "ebs.csi.aws.com",
+    "aws-efs-csi-driver": "efs.csi.aws.com",
+    "aws-fsx-csi-driver": "fsx.csi.aws.com",
+    "aws-mountpoint-s3-csi-driver": "s3.csi.aws.com",
+}
+"""The name that each add-on's volumes give as their driver."""
+_SECONDS = 5
+_NAMED_CLAIMS = 5
+
+
+async def blockers(changes: Changes, kubeconfig: Callable[[], Awaitable[str]]) -> list[WorkloadProblem]:
+    cluster = changes.cluster
+    removed = deployed(cluster, changes.state).keys() - wanted(cluster).keys()
+    if not (addons := sorted(removed & DRIVERS.keys())):
+        return []
+    try:
+        no_retries = Deadline(0, lambda _: None)
+        with closing(await asyncio.to_thread(Kube, await kubeconfig(), no_retries, _SECONDS)) as kube:
+            volumes = await kube.list("persistentvolumes")
+    except UserError as error:
+        reasons = [f"the volumes of {', '.join(addons)} cannot be checked before it is removed: {error}"]
+    else:
+        reasons = [
+            f"without the add-on {name}, no pod could mount or release the volumes of {claims}; keep the "
+            "add-on, or delete those claims first"
+            for name in addons
+            if (claims := _claims(volumes, DRIVERS[name]))
+        ]
+    return [
+        WorkloadProblem(workload=f"cluster/{cluster.key}", pool="", reason=reason, overridable=True)
+        for reason in reasons
+    ]
+
+
+def _claims(volumes: list[Object], driver: str) -> str:
+    """The claims that are bound to the driver's volumes. Empty if there are none."""
+    names = sorted(
+        f"{item['spec']['claimRef']['namespace']}/{item['spec']['claimRef']['name']}"
+        for item in volumes
+        if item.get("status", {}).get("phase") == "Bound" and _driver(item) == driver
+    )
+    more = f" and {len(names) - _NAMED_CLAIMS} more" if names[_NAMED_CLAIMS:] else ""
+    return ", ".join(names[:_NAMED_CLAIMS]) + more
+
+
+def _driver(volume: Object) -> str | None:
+    """Kubernetes hands its own, older kind of EBS volume to the CSI driver too."""
+    if "awsElasticBlockStore" in volume["spec"]:
+        return DRIVERS[EBS_DRIVER]
+    return str(volume["spec"]["csi"]["driver"]) if "csi" in volume["spec"] else None
