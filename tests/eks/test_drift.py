@@ -294,3 +294,21 @@ def test_logs_that_were_turned_off_by_hand_are_drift(aws):
     (key,) = (key for key in aws.resources if key[0].endswith(":Cluster"))
     aws.provider.adopt("eks/cluster:Cluster", aws.resources[key].id).update(enabledClusterLogTypes=["api"])
     assert aws.drift() == {"": ["aws.logs is [api], not [audit, api]"]}
+
+
+def test_an_update_of_a_cluster_that_has_gone_is_refused_unless_it_refreshes(aws):
+    aws.up()
+    with mock.patch.object(EksClient, "get_cluster", mock.AsyncMock(return_value=None)):
+        with pytest.raises(Exception, match=r"the cloud does not have eks.*--refresh"):
+            aws.up()
+        with mock.patch("nodepools.engine.is_refreshing", return_value=True):
+            aws.up()
+
+
+def test_a_provider_that_cannot_answer_in_a_preview_does_not_make_the_cluster_gone(aws, tmp_path):
+    aws.up()
+    call = aws.call
+    with mock.patch.object(aws, "call", lambda args: {} if "getCluster" in args.token else call(args)):
+        aws.up()
+    (found,) = load_reports(tmp_path)
+    assert not found.gone and found.unread

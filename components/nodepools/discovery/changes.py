@@ -209,6 +209,16 @@ class Changes:
         return bool(credentials or self.state.cluster(cluster.spec.cloud, cluster.owner))
 
     @property
+    def is_gone(self) -> bool:
+        """Whether the cloud says that it does not have a cluster that was deployed."""
+        return self.was_deployed and self.live is None and not self.unread
+
+    def note_unanswered(self) -> None:
+        """For a run whose look-up of the cluster the provider could not carry out."""
+        if self.was_deployed and self.live is None:
+            self.unread.add("the cluster", "its provider's settings are not known until `up` has run")
+
+    @property
     def shrinking(self) -> list[PoolChange]:
         """The pools that we drain before they get smaller: those that are too big, or could become so."""
         return [

@@ -23,11 +23,14 @@ class Lookups:
 
     def __init__(self, package: str, provider: pulumi.ProviderResource | None) -> None:
         self.package, self.provider = package, provider
+        self.skipped = False
+        """Whether one went unanswered, as in a preview that does not know the provider's settings yet."""
 
     async def find(self, token: str, args: dict[str, Any], absent: Iterable[str] = ()) -> Any:
         """None only if the error has one of the `absent` texts: a refusal or a timeout stops the run."""
         if is_unknown(args):
             if absent:
+                self.skipped = True
                 return None  # Nothing lies in a resource that is yet to be made.
             raise UserError(
                 f"{token.rpartition(':')[2]} must look up an Output that is not known yet; deploy the "
@@ -35,13 +38,15 @@ class Lookups:
             )
         opts = pulumi.InvokeOptions(provider=self.provider, version=_plugin_version(self.package))
         try:
-            return await pulumi.runtime.invoke_async(f"{self.package}:{token}", args, opts) or None
+            found = await pulumi.runtime.invoke_async(f"{self.package}:{token}", args, opts)
         except Exception as error:
             if any(text in str(error) for text in absent):
                 return None
             raise UserError(
                 f"a look-up failed; check the {self.package} credentials and their permissions. {error}"
             ) from None
+        self.skipped |= not found
+        return found or None
 
     async def settings(self, *keys: str) -> dict[str, Any]:
         """Those of `keys` that the provider has: an explicit one's arguments, or else the stack's config."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from nodepools import engine
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.settings import differences, identity, shown
@@ -105,6 +106,13 @@ def against_cloud(changes: Changes) -> Iterator[Finding]:
                 f"there is no cluster {cluster.name} in {spec.region} for these credentials; correct the "
                 "name, or remove `existing` to make one",
             )
+        elif _is_in_state_alone(changes):
+            yield refuse(
+                cluster,
+                "",
+                f"the cloud does not have {cluster.name}, and state does; check the credentials' account, "
+                "or add --refresh to make it again",
+            )
         return
     if live.region != spec.region:
         yield refuse(
@@ -135,6 +143,13 @@ def against_cloud(changes: Changes) -> Iterator[Finding]:
                     "pods on it; deploy `retain: false` first",
                     change.pool.key,
                 )
+
+
+def _is_in_state_alone(changes: Changes) -> bool:
+    """Without a refresh, the engine would take the cluster for granted."""
+    cluster, state = changes.cluster, changes.state
+    recorded = state.cluster(cluster.spec.cloud, cluster.owner) is not None
+    return changes.is_gone and recorded and not state.refreshing and engine.is_update()
 
 
 def _version(changes: Changes, live: str) -> Iterator[Finding]:

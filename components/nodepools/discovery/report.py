@@ -81,7 +81,7 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
         remade=[change.pool.cloud_name for change in changes.pools.values() if change.remade],
         drift=list(_drift(changes, bootstrap)),
         unread=changes.unread,
-        gone=changes.was_deployed and live is None,
+        gone=changes.is_gone,
         never_deployed=not changes.was_deployed,
     )
 

@@ -10,7 +10,7 @@ class Unread(list[str]):
     """Each entry is `what: why`. With any, `drift` and `outdated` fail, and still show what they found."""
 
     def add(self, what: str, why: object) -> None:
-        if (entry := f"{what}: {why}") not in self:
+        if (entry := f"{what}: {' '.join(str(why).splitlines())}") not in self:
             self.append(entry)
 
     @contextmanager

@@ -66,6 +66,8 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         return super()._options(**own | options)
 
     async def _inspect(self, changes: Changes) -> None:
+        if self._lookups.skipped:
+            changes.note_unanswered()
         wanted = self.cluster.spec.azure.subscription_id
         if wanted and (actual := await self._cloud.subscription()).lower() != wanted.lower():
             raise UserError(

@@ -77,6 +77,8 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
         yield from (finding for finding in self._unreachable if finding.severity == "error")
 
     async def _inspect(self, changes: Changes) -> None:
+        if self._lookups.skipped:
+            changes.note_unanswered()
         self._log_group = await logs.find(self.cluster, self._lookups)
         if not changes.live:
             return
