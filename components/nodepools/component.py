@@ -416,7 +416,8 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         """
         name, protect = self._logical("pools-in-use"), self.cluster.spec.protect
         if protect:
-            pools = self.handover.apply(lambda _: created_resources([*self.pools.values(), *self._made]))
+            made = created_resources([*self.pools.values(), *self._made])
+            pools: Output[list[pulumi.Resource]] = self.handover.apply(lambda _: made)
             options = self._options(protect=True, depends_on=pools)
         elif self._state.get(names.POOLS_IN_USE, name) is not None:
             options = self._options(protect=False)

@@ -31,7 +31,10 @@ def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComp
     key, raw = stackfile.from_engine(pulumi.runtime.get_config, project, CLUSTERS)
     _, extends = stackfile.from_engine(pulumi.runtime.get_config, project, EXTENDS)
     try:
-        file = stackfile.path_of(Path(), stack)
+        process = engine.find_process()
+        file = (process and process.config_file) or stackfile.path_of(Path(), stack)
+        if engine.is_update():
+            stackfile.refuse_dropped_settings(file)
         is_secret = pulumi.runtime.is_config_secret(key)
         secure = stackfile.secure_paths(file) if is_secret else []
         texts = list(_secret_texts(raw, secure)) if is_secret else []

@@ -220,6 +220,42 @@ def test_init_adds_stacks_and_overwrites_none(capsys):
     assert (sorted(Path().iterdir()), Path("Pulumi.dev.yaml").read_text()) == (before, STACK)
 
 
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ("  nodepools:extend: [shared/base.yaml]\n", "did you mean nodepools:extends"),
+        ("  extend: [shared/base.yaml]\n", "did you mean nodepools:extends"),
+        ("nodepools:extends: [shared/base.yaml]\n", "indent it under config"),
+        ("  nodepools:protect: true\n", "are clusters, extends, policyConfig"),
+        ("---\nconfig: {nodepools:extends: [shared/base.yaml]}\n", "only a file's first document"),
+        ("  cluster: a key of the project's own program\n---\n# The end.\n", None),
+    ],
+)
+def test_a_setting_that_would_be_dropped_stops_validate_and_the_program(capsys, more, said):
+    entry = {"cloud": "digitalocean", "region": "fra1", "version": "1.35"}
+    clusters = {"web": entry | {"pools": {"app": {"size": "s-2vcpu-4gb"}}}}
+    write("Pulumi.yaml", "name: shop\nruntime: python\n")
+    write("Pulumi.dev.yaml", f"config:\n  nodepools:clusters: {json.dumps(clusters)}\n{more}")
+    assert main(["validate"]) == bool(said)
+    if said:
+        assert said in capsys.readouterr().out
+        with pytest.raises(pulumi.RunError, match=said):
+            run_program(clusters)
+    else:
+        assert run_program(clusters)
+
+
+def test_a_production_stack_that_only_extends_gets_the_production_policies(tmp_path):
+    assert main(["init", "new", "--cloud", "doks"]) == 0
+    write("new/base.yaml", BASE.replace("cloud:", "region: fra1\n      cloud:"))
+    write("new/strict.yaml", "config: {nodepools:extends: [base.yaml], nodepools:policyConfig: prod-strict}")
+    write("new/policies/prod-strict.json", "{}")
+    for stack, base, chosen in [("eu-prod", "base", "prod"), ("us-prod", "strict", "prod-strict")]:
+        assert main(["init", "new", "--stack", stack, "--extends", f"{base}.yaml"]) == 0
+        loaded = stackfile.load(f"new/Pulumi.{stack}.yaml")
+        assert (loaded.errors, loaded.policy_config.name) == ([], f"policies/{chosen}.json")
+
+
 def test_the_program_builds_what_one_file_would_and_names_a_shared_files_line():
     def sent(clusters, **options):
         return sorted((item.name, repr(item.inputs)) for item in run_program(clusters, **options))

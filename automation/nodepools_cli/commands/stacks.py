@@ -27,7 +27,7 @@ def _is_production(name: str, path: Path) -> bool:
     if looks_like_production(name):
         return True
     chosen = stackfile.load(path).policy_config
-    return chosen is not None and looks_like_production(Path(chosen.name).stem)
+    return chosen is not None and chosen.is_for_production
 
 
 def run(args: argparse.Namespace) -> int:

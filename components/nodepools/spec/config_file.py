@@ -18,6 +18,7 @@ from nodepools.spec.yaml_tree import Node, Unreadable, as_text
 
 NAMESPACE = "nodepools"
 CLUSTERS, EXTENDS, POLICY_CONFIG = KEYS = ("clusters", "extends", "policyConfig")
+_LIKE_POLICY_CONFIG = re.compile(r"polic(y|ies)[-_]?(file|pack|name|conf|config|configuration)?", re.I)
 
 
 @dataclass
@@ -72,6 +73,14 @@ def _value(node: Node) -> Any:
     return None if value == "" else value
 
 
+def meant_key(key: str) -> str | None:
+    """Which of our keys this one is a slip for, whatever its prefix."""
+    namespace, _, name = key.rpartition(":")
+    if namespace == NAMESPACE and _LIKE_POLICY_CONFIG.fullmatch(name):
+        return POLICY_CONFIG
+    return misspelt(name, KEYS)
+
+
 def parse(source: Source, project: str, *, is_project: bool = False) -> ConfigFile:
     """A key with no prefix belongs to the project. In Pulumi.yaml, a map has the value under a key."""
     found, root = ConfigFile(source, findings=source.yaml_problems()), source.document.root
@@ -92,15 +101,20 @@ def parse(source: Source, project: str, *, is_project: bool = False) -> ConfigFi
             if node:
                 entry = Entry(name, source, place.line, node, _value(node), namespace == NAMESPACE)
                 found.entries[name] = entry
-        elif (meant := misspelt(name, KEYS)) and misspelt(namespace, [NAMESPACE, project]):
+        elif (meant := meant_key(key)) and misspelt(namespace, [NAMESPACE, project]):
             message = f"nothing here reads {show(key)}; did you mean {NAMESPACE}:{meant}?"
-            report(Finding("warning", "unknown-key", (key,), message), place)
+            # The project's own program may well read a key such as `cluster`.
+            may_be_own = meant == CLUSTERS and namespace == project != NAMESPACE
+            report(Finding("warning" if may_be_own else "error", "unknown-key", (key,), message), place)
+        elif namespace == NAMESPACE != project:
+            message = f"nothing here reads {show(key)}; the keys of {NAMESPACE} are {', '.join(KEYS)}"
+            report(Finding("error", "unknown-key", (key,), message), place)
         else:
             found.other_keys[key] = place.line
     for key, place in root.keys.items():
         if key in (EXTENDS, POLICY_CONFIG, *(f"{NAMESPACE}:{name}" for name in KEYS)):
             message = f"nothing reads {key} here; indent it under config"
-            report(Finding("warning", "unknown-key", (key,), message), place)
+            report(Finding("error", "unknown-key", (key,), message), place)
     return found
 
 

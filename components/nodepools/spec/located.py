@@ -61,7 +61,7 @@ class Source:
             found.append(self.locate(Finding("error", "duplicate-key", path, message), line, root))
         if line := self.document.ignored_from or 0:
             message = "only a file's first document is read; remove the --- above"
-            found.append(self.locate(Finding("warning", "second-document", (), message), line))
+            found.append(self.locate(Finding("error", "second-document", (), message), line))
         return found
 
 

@@ -1,6 +1,5 @@
 """The file in which a project adds sizes to the catalog, or overrides its figures."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -66,6 +65,6 @@ def read(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
             given = figures.model_dump(exclude_none=True) if figures else {}
             sizes[cloud][size.lower()] = {**given, "size": size}
     located = [source.locate(finding, root.place(finding.path).line) for finding in (*findings, *malformed)]
-    if located := [*(replace(flaw, severity="error") for flaw in source.yaml_problems()), *located]:
+    if located := [*source.yaml_problems(), *located]:
         raise FileError(located)
     return sizes

@@ -38,6 +38,10 @@ class PolicyConfig:
     given: Mapping[str, Any] = field(default_factory=dict)
     """From --policy-pack-config. Each of its entries takes the place of the file's."""
 
+    @property
+    def is_for_production(self) -> bool:
+        return looks_like_production(Path(self.name).stem)
+
     def chosen_level(self, policy: str) -> str | None:
         """None where the policy keeps its default."""
         for layer in (self.given, self.policies):

@@ -9,10 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from nodepools.spec import catalog, config_file, policy_config
-from nodepools.spec.config_file import CLUSTERS, EXTENDS, NAMESPACE, POLICY_CONFIG, ConfigFile, Entry
+from nodepools.spec.config_file import (
+    CLUSTERS,
+    EXTENDS,
+    NAMESPACE,
+    POLICY_CONFIG,
+    ConfigFile,
+    Entry,
+    meant_key,
+)
 from nodepools.spec.extends import Layers, SharedFiles, strictly
 from nodepools.spec.findings import Finding, KeyPath
-from nodepools.spec.hints import misspelt, show
 from nodepools.spec.located import FileError, Located, Source
 from nodepools.spec.parse import parse_clusters
 from nodepools.spec.partial_validation import Secure, find
@@ -24,9 +31,6 @@ from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.yaml_tree import Document, Node
 
 STACK_FILE = re.compile(r"Pulumi\.(.+)(?<!\.deploy)\.(ya?ml|json)")
-_LIKE_POLICY_CONFIG = re.compile(
-    r"polic(y|ies)[-_]?(file|pack|name|conf|config|configuration)?", re.IGNORECASE
-)
 
 
 @dataclass
@@ -101,23 +105,15 @@ class _Config:
         return entry if entry and entry.value is not None else None
 
     def policy_key_slips(self, shared: SharedFiles) -> Iterator[Located]:
-        """Keys that were meant to choose the policy file. They are errors, as the stack would get another."""
+        """Keys that were meant to choose the policy file."""
         for file in (self.own, *shared.files, self.fallback):
             for finding in file.findings:
-                if finding.code == "unknown-key" and misspelt(_key_name(finding.path[0]), [POLICY_CONFIG]):
-                    yield replace(finding, severity="error")
-            for key, line in file.other_keys.items():
-                if key.startswith(f"{NAMESPACE}:") and _LIKE_POLICY_CONFIG.fullmatch(_key_name(key)):
-                    message = f"nothing here reads {show(key)}; did you mean {NAMESPACE}:{POLICY_CONFIG}?"
-                    yield file.source.locate(Finding("error", "unknown-key", (key,), message), line)
+                if finding.code == "unknown-key" and meant_key(str(finding.path[0])) == POLICY_CONFIG:
+                    yield finding
 
     def as_given(self, name: str, value: Any) -> Entry:
         """A value from the engine, at the place where it is written, if it is."""
         return replace(self.entry(name) or Entry(name, self.source, 1, Node(None, 1), None), value=value)
-
-
-def _key_name(key: str | int) -> str:
-    return str(key).rpartition(":")[2]
 
 
 def project_dir(path: Path) -> Path:
@@ -181,9 +177,7 @@ def load(path: Path | str) -> StackFile:
         shared = config.shared(config.entry(EXTENDS))
         layers = config.layers(shared, config.entry(CLUSTERS))
         stack_file.project, stack_file.shared = config.project, shared.named
-        slips = {(slip.file, slip.path): slip for slip in config.policy_key_slips(shared)}
-        stack_file.findings = [item for item in layers.findings if (item.file, item.path) not in slips]
-        stack_file.findings += slips.values()
+        stack_file.findings, slips = layers.findings, list(config.policy_key_slips(shared))
         try:
             chosen, pack = config.policy_entry(shared), config.folder / policy_config.FOLDER
             stack_file.policy_config = policy_config.choose(pack, stack_file.stack, chosen)
@@ -239,6 +233,13 @@ def lost_information(path: Path | str) -> list[Finding]:
     """The values that Pulumi hands over altered, such as an unquoted 1.10 or 007."""
     clusters = _written_clusters(path)
     return list(config_file.altered(clusters.node)) if clusters else []
+
+
+def refuse_dropped_settings(path: Path) -> None:
+    """Raise FileError for what the files hold and the engine does not hand over, such as a misspelt key."""
+    config = _config_for_program(path)
+    if (error := FileError([*config.own.findings, *config.fallback.findings])).findings:
+        raise error
 
 
 def extended(path: Path, clusters: Any, extends: Any) -> Layers:
