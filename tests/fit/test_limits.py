@@ -39,6 +39,7 @@ def capped(tmp_path):
         ("{ echo 'data:'; seq -f '  k%.0f: v' 6000000; } | $0 fit -", "500,000 values"),
         ("{ printf 'a: '; head -c 200M /dev/zero | tr '\\0' x; } | $0 fit -", "16 MiB"),
         ("""{ printf '{"a": ['; yes '[],' | head -c 200M; } | $0 fit -""", "16 MiB"),
+        ("yes -- --- | head -c 200M | $0 fit -", "200,000 objects"),
         ("$0 fit - <&-", "standard input is closed"),
     ],
 )
@@ -51,9 +52,10 @@ def test_too_much_is_refused_without_a_traceback(capped, command, reason):
 def test_any_number_of_replicas_gets_its_answer(capped, tmp_path):
     (tmp_path / "a.yaml").write_text(yaml.safe_dump(workload("a", 2_000_000_000, requests={"cpu": 1})))
     assert "3/2000000000" in capped("$0 fit a.yaml").stdout
+    (tmp_path / "b.yaml").write_text(yaml.safe_dump(workload("b", 2_000_000_000)))
     pool = {"size": "m5.24xlarge", "autoscale": {"min": 1, "max": 1000}, "aws": {"selfManaged": True}}
     write_project(tmp_path, {"app": pool})
-    done = capped("$0 fit a.yaml")
+    done = capped("$0 fit b.yaml")
     assert done.returncode == 1 and "the limit is 50,000 pods" in done.stderr
 
 

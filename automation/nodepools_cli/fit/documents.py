@@ -76,7 +76,7 @@ class Document:
 
 def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
     """Every object, with lists unpacked. `-` is standard input."""
-    sources, parser = Sources(), Parser()
+    sources, parser, budget = Sources(), Parser(), limits.Budget()
     for path in paths:
         found = False
         for name, content, is_template in sources.of(path):
@@ -85,7 +85,7 @@ def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
                 yield Document({"kind": TEMPLATE}, name, file=name)
                 continue
             for value in parser.values(name, content):
-                for source, data in _objects(name, *value):
+                for source, data in _objects(budget, name, *value):
                     found = found or bool(data["kind"])
                     yield Document(data, source, given=str(path), file=name)
         # Otherwise a `helm template` that failed, upstream in a pipe, would pass.
@@ -99,18 +99,21 @@ def _is_for_ytt(content: bytes) -> bool:
     return any(not each.start() or content[each.start() - 1] == ord("\n") for each in _YTT.finditer(content))
 
 
-def _objects(name: str, place: str, value: object, kind: str, depth: int = 0) -> Iterator[tuple[str, Object]]:
+def _objects(
+    budget: limits.Budget, name: str, place: str, value: object, kind: str, depth: int = 0
+) -> Iterator[tuple[str, Object]]:
+    budget.count(f"{name}:{place}")  # Empty documents and lists take time too.
     if depth > limits.DEPTH:
         raise UserError(f"{name}:{place.partition(',')[0]}: its lists are nested too deeply; flatten them")
     if isinstance(value, list):
         for number, item in enumerate(value, 1):  # only YAML's maps know their own line
-            yield from _objects(name, f"{place}, item {number}", item, kind, depth + 1)
+            yield from _objects(budget, name, f"{place}, item {number}", item, kind, depth + 1)
     elif isinstance(value, dict):
         # The API server's own lists, such as a PodList, leave the kind off their items.
         document = Document({"kind": kind, **value}, f"{name}:{getattr(value, 'line', place)}")
         if document.kind.endswith("List") and "items" in value:
             items = document.get("items", list[object]())
-            yield from _objects(name, place, items, document.kind.removesuffix("List"), depth + 1)
+            yield from _objects(budget, name, place, items, document.kind.removesuffix("List"), depth + 1)
         elif (
             "apiVersion" in value
             and value.keys() & {"spec", "metadata"}

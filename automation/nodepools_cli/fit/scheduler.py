@@ -12,6 +12,8 @@ from nodepools_cli.fit.fake_api_server import FakeApiServer
 from nodepools_cli.fit.workloads import Workload
 
 _TIMEOUT_SECONDS = 120
+_WAITING = 400
+"""The most pods that await a decision. The scheduler opens a connection for each that it binds."""
 _numbers = itertools.count()
 
 
@@ -34,9 +36,13 @@ def place(api_server: FakeApiServer, pods: Sequence[PodToPlace]) -> None:
     """Schedule the pods in this order. Retry those whose affinity or spread a later pod may satisfy."""
     while pods:
         submitted = {f"pod-{next(_numbers)}": pod for pod in pods}
-        api_server.send_event("ADDED", [pod.to_object(name) for name, pod in submitted.items()])
-        waiting = set(submitted)
-        while waiting:
+        unsent, waiting = iter(submitted), set[str]()
+        while True:
+            if len(waiting) <= _WAITING // 2:
+                waiting.update(more := list(itertools.islice(unsent, _WAITING // 2)))
+                api_server.send_event("ADDED", [submitted[name].to_object(name) for name in more])
+            if not waiting:
+                break
             try:
                 decision = api_server.decisions.get(timeout=_TIMEOUT_SECONDS)
             except queue.Empty:

@@ -130,7 +130,6 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
         unknown[kind, namespace, name] = Unchecked(f"{namespace}/{name}".lstrip("/"), kind, source, group)
 
     for number, document in enumerate(documents):
-        budget.count(document.source)
         if document.kind == TEMPLATE:
             unknown[TEMPLATE, "", document.source] = Unchecked(document.source, TEMPLATE, document.source)
             continue

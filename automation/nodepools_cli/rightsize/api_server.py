@@ -41,7 +41,7 @@ class ReusableApiServer(FakeApiServer):
         self._turns = itertools.count(2)
 
     def publish(self, **lists: Sequence[Object]) -> None:
-        if not self.published.is_set():
+        if not self.is_published:
             super().publish(**{**lists, "nodes": [_probe_node("1")]})
         else:
             self._catch_up(list(self._decisions.bound))  # A pod that was refused must not get a new node.
