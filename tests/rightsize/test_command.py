@@ -3,6 +3,7 @@
 import io
 import re
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -66,18 +67,24 @@ def test_a_terminal_breaks_sentences_between_words():
     assert reason in " ".join(screen.getvalue().split())
 
 
-def test_markdown_tells_of_growth_a_fallback_and_what_is_unchecked_and_keeps_text_as_text():
-    price = PriceSource("fallback", "us-east-1", "2026-07-20")
+def test_markdown_tells_of_growth_and_what_is_unchecked_and_keeps_text_as_text():
+    price = PriceSource("shipped", "us-east-1", "2026-07-20")
     before, after = Sizing(["a"], 1, 10.0, price), Sizing(["a"], 3, 30.0, price)
     usage = PoolUsage("app", 3, {"cpu": 1500}, {"cpu": 6000})
     pool = PoolAdvice("app", before, after, "scheduler", "<b>x</b>", usage, [], {"count": 3})
     text = markdown("dev", RightsizeReport("```", 10, 4, [pool], [Unchecked("db/main", "Kafka", "x:1")]))
     assert "adds $20.00 (200%)" in text and "Kafka db/main" in text and r"\<b>x\</b>" in text
-    assert "fell back to us-east-1, 2026-07-20" in text and "requests, not usage" in text
+    assert "us-east-1, 2026-07-20" in text and "requests, not usage" in text
     assert "25%  1.5 of 6" in text and "````yaml\n" in text
 
 
 def test_the_headline_names_the_pools_that_it_has_no_price_for():
     before, after = (Sizing(["odd"], nodes, None, PriceSource("own")) for nodes in (2, 1))
     pool = PoolAdvice("app", before, after, "minimum", "", PoolUsage("app", 1, {}, {}), [], {"count": 1})
-    assert "leaves out app, for which no price" in markdown("dev", RightsizeReport("c", 10, 1, [pool]))
+    assert "saving is unknown" in markdown("dev", RightsizeReport("c", 10, 1, [pool]))
+    priced = replace(
+        pool, name="web", before=replace(before, monthly_usd=2), after=replace(after, monthly_usd=1)
+    )
+    assert "leaves out app, for which no price" in markdown(
+        "dev", RightsizeReport("c", 10, 1, [pool, priced])
+    )

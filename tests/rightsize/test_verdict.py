@@ -129,3 +129,35 @@ def test_the_projects_own_sizes_count_from_another_folder(tmp_path):
     cluster = stackfile.load(folder / "Pulumi.dev.yaml").clusters["c"]
     assert fit(cluster, read(folder, objects)).fits
     assert rightsize(cluster, read(folder, objects)).pools[0].edit == {"count": 1}
+
+
+@pytest.mark.engine
+def test_a_node_attaches_no_more_disks_than_its_size_can(tmp_path):
+    system = {"role": "system", "size": "Standard_D4s_v5", "taints": ["CriticalAddonsOnly=true:NoSchedule"]}
+    pools = {"system": system, "app": {"size": "Standard_D2s_v5", "count": 2}}
+    write_project(tmp_path, pools, "azure", "westeurope")
+    claims = [thing("", name, spec={}) for name in ("data", "log")]
+    files = [thing("", "shared", spec={"storageClassName": "azurefile"})]
+    objects = [
+        workload("db", 9, kind="StatefulSet", requests=SMALL, outer={"volumeClaimTemplates": claims + files})
+    ]
+    (db,) = fit(stackfile.load("Pulumi.dev.yaml").clusters["c"], read(tmp_path, objects)).workloads
+    assert db.placed == 4  # Each of the two nodes takes four data disks.
+    after = advise(tmp_path, objects).pools[1].after
+    assert after.nodes * catalog.machine("azure", after.sizes[0]).data_disks >= 18
+
+
+@pytest.mark.engine
+def test_no_dollars_of_another_region_or_system_are_claimed(capsys, tmp_path):
+    app = {"size": "m5.2xlarge", "count": 3}
+    objects = [workload("web", requests=SMALL, nodeSelector=on("app"))]
+    write_project(tmp_path, {"app": app}, region="sa-east-1")
+    status, printed = run(capsys, objects)
+    assert status == 0 and "$" not in printed.out and "prices --refresh" in printed.out
+    report = json.loads(run(capsys, objects, "--format", "json")[1].out)
+    assert report["monthlySavingUsd"] is report["pools"][0]["monthlyUsd"] is None
+    assert report["pools"][0]["edit"]["count"] < 3
+
+    write_project(tmp_path, {"app": app | {"os": "windows"}, "linux": app})
+    report = advise(tmp_path, objects)
+    assert [pool.after.monthly_usd is None for pool in report.pools] == [True, False]

@@ -8,7 +8,7 @@ from nodepools.scheduling import resources, selectors
 from nodepools.scheduling.nodes import HOSTNAME, NAME_FIELD
 from nodepools.scheduling.pods import Pod
 from nodepools.spec import Taint
-from nodepools_cli.fit.nodes import NodeGroup
+from nodepools_cli.fit.nodes import DISKS, NodeGroup
 
 Room = Mapping[NodeGroup, resources.Amounts]
 """What an empty node of each group has for a pod, once the DaemonSets have taken their share."""
@@ -107,6 +107,8 @@ def _capacity_fix(groups: Sequence[NodeGroup], message: str, *, may_grow: bool) 
         fixes = ["add zones", "make the podAntiAffinity preferred"]
     elif "free ports" in message:
         fixes = ["change its hostPort"]
+    elif DISKS in message:
+        fixes = ["use a size that attaches more disks"]
     else:
         fixes = ["lower its requests or replicas"]
     *first, last = [grow, *fixes] if may_grow else fixes

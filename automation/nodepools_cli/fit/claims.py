@@ -1,6 +1,6 @@
 """Where a pod's volumes let it run. A claim with no volume yet gets one wherever its storage class allows."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -86,10 +86,12 @@ class Claims:
         return by_hand and not claim.get("spec.volumeName", "") and name not in self._classes_with_volumes
 
     def volumes(self, owner: Document, spec: Document, count: int) -> list[Volume]:
-        found = [volume for each in spec.parts("volumes") for volume in _of_source(each)]
+        """What its pods need. A need is listed as often as any one pod has it."""
+        own = [volume for each in spec.parts("volumes") for volume in _of_source(each)]
+        most = Counter[Volume]()
         for claims, _ in self._claims(owner, spec, count):
-            found += [volume for claim in claims.values() if claim for volume in self._of_claim(claim)]
-        return list(dict.fromkeys(found))
+            most |= Counter(volume for claim in claims.values() if claim for volume in self._of_claim(claim))
+        return [*own, *most.elements()]
 
     def _of_claim(self, claim: Document) -> Iterator[Volume]:
         bound = claim.get("spec.volumeName", "")

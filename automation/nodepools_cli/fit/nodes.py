@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nodepools.scheduling.nodes import Node
-from nodepools.scheduling.prediction import DISK, node_model, predict_node
-from nodepools.scheduling.resources import amounts
+from nodepools.scheduling.prediction import DISK, machine_of, node_model, predict_node
+from nodepools.scheduling.resources import UNIT, amounts
+from nodepools.scheduling.system_pods import system_pods
 from nodepools.spec import Cluster, Pool
 
+DISKS = "nodepools/attached-disks"
+"""A resource that stands for the volumes which a node can attach, and which a pod mounts."""
 _STAND_IN = amounts({"cpu": "1900m", "memory": "6Gi", "pods": "110", DISK: "16Gi"})
 """The real scheduler needs some room to try a size that has no figures. What lands there is in doubt."""
 
@@ -42,10 +45,14 @@ def node_groups(cluster: Cluster) -> list[NodeGroup]:
 def _groups(pool: Pool) -> Iterator[NodeGroup]:
     """A pool's nodes take its sizes and its zones in turn."""
     sizes, zones = pool.sizes, node_model(pool.cluster).likely_zones(pool)
+    disks_per_node = system_pods(pool.cluster).storage.disks_per_node
     combinations = math.lcm(len(sizes), len(zones) or 1)
     for first in range(min(combinations, pool.max)):
-        node = predict_node(pool, sizes[first % len(sizes)], zones[first % len(zones)] if zones else None)
+        size = sizes[first % len(sizes)]
+        node = predict_node(pool, size, zones[first % len(zones)] if zones else None)
         if node.unknown_sizes:
             node = replace(node, allocatable=_STAND_IN | node.allocatable)
+        disks = int(disks_per_node(machine_of(pool, size)))
+        node = replace(node, allocatable=node.allocatable | {DISKS: disks * UNIT})
         # The real scheduler sees only the labels that are predicted, so our own reasoning must too.
         yield NodeGroup(pool, node.as_known(), range(first, pool.max, combinations))

@@ -54,6 +54,8 @@ def fit(cluster: Cluster, workloads: Workloads) -> FitReport:
 @contextmanager
 def simulator(cluster: Cluster, workloads: Workloads, api_server: FakeApiServer) -> Iterator[Admission]:
     """Runs the real API server, which admits pods, and the real scheduler, which watches `api_server`."""
+    if len(workloads.items) > limits.PODS:
+        raise UserError(f"there are more than {limits.PODS:,} workloads, which is the limit; {limits.LESS}")
     plugins = node_model(cluster).admission_plugins
     try:
         with serving(api_server), temporary_control_plane(DryRun(api_server.url, plugins)) as api:
@@ -292,7 +294,7 @@ class Simulation:
 def _refuse_too_many(pods: dict[_Batch, int], nodes: int) -> None:
     if sum(pods.values()) <= limits.PODS and nodes <= limits.NODES:
         return
-    most = max(pods, key=pods.__getitem__).workload
+    most = max(pods, key=lambda batch: (not batch.workload.system, pods[batch])).workload
     raise UserError(
         f"{most.source}: this means placing {sum(pods.values()):,} pods on {nodes:,} nodes, and the limit is "
         f"{limits.PODS:,} pods on {limits.NODES:,} nodes; lower the replicas of {most.kind} {most.name} or "

@@ -84,6 +84,14 @@ def restricted(spec: Object, terms: list[Object]) -> Object:
     return with_node_terms(spec, both)
 
 
+def requesting(spec: Object, resource: str, amount: int) -> Object:
+    """`spec`, with a limit on an extended resource, from which Kubernetes takes the request."""
+    first, *rest = spec["containers"]
+    own = first.get("resources") or {}
+    limited = own | {"limits": (own.get("limits") or {}) | {resource: str(amount)}}
+    return spec | {"containers": [first | {"resources": limited}, *rest]}
+
+
 def off_its_node(spec: Document) -> Object:
     """A DaemonSet's pod, without the affinity that ties it to one node."""
     terms = [term.get("matchExpressions", list[Object]()) for term in node_terms(spec)]

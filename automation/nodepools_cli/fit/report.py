@@ -7,6 +7,7 @@ from typing import Any
 
 from nodepools.scheduling.resources import UNIT, Amounts
 from nodepools_cli.fit.doubts import Unchecked
+from nodepools_cli.fit.nodes import DISKS
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class PoolUsage:
     def to_json(self) -> dict[str, Any]:
         """In cores, bytes and counts."""
         offered = [name for name, amount in self.allocatable.items() if amount]
+        offered = [name for name in offered if name != DISKS or self.requested.get(name)]
 
         def plain(amounts: Amounts) -> dict[str, float]:
             return {

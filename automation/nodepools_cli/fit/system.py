@@ -13,7 +13,8 @@ from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_cli.fit import pod_spec
 from nodepools_cli.fit.claims import Volume
 from nodepools_cli.fit.documents import Object
-from nodepools_cli.fit.doubts import ADDON, Doubt, Title, Unchecked
+from nodepools_cli.fit.doubts import ADDON, Doubt, Title, Unchecked, is_accepted
+from nodepools_cli.fit.nodes import DISKS
 from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workload, Workloads
 
 # A Deployment's ReplicaSet adds one part to its name, and the pod another.
@@ -37,7 +38,24 @@ def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
     unknown = [] if workloads.live_on == cluster.owner else system.unknown_addons
     addons = [Unchecked(name, ADDON, "config") for name in unknown if not _lists(workloads.items, name)]
     unchecked = list(dict.fromkeys([*workloads.unchecked, *addons]))
-    return replace(workloads, items=[*workloads.items, *added], unchecked=unchecked)
+    items = [_with_disks(cluster, system.storage, each, workloads.accepted) for each in workloads.items]
+    return replace(workloads, items=[*items, *added], unchecked=unchecked)
+
+
+def _with_disks(cluster: Cluster, storage: Storage, workload: Workload, accepted: Sequence[str]) -> Workload:
+    """Its pods request their disks of a node, as the scheduler is told nothing else about volumes."""
+    disks = sum(_driver(storage, volume) == storage.disk_driver for volume in workload.volumes)
+    serverless = node_model(cluster).serverless_target(cluster, workload.namespace, workload.labels)
+    if not disks or serverless or is_accepted(accepted, workload.id):
+        return workload
+    replicas = [
+        replace(each, spec=pod_spec.requesting(each.spec, DISKS, disks)) for each in workload.replicas
+    ]
+    return workload if replicas == workload.replicas else replace(workload, replicas=replicas)
+
+
+def _driver(storage: Storage, volume: Volume) -> str | None:
+    return volume.driver or storage.classes.get(volume.storage_class or storage.default_class or "")
 
 
 def _lists(workloads: Sequence[Workload], addon: str) -> bool:
@@ -102,7 +120,7 @@ def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[Workload, list
 
 def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str | None) -> Iterator[Doubt]:
     name = volume.storage_class or storage.default_class
-    driver = volume.driver or storage.classes.get(name or "")
+    driver = _driver(storage, volume)
     if driver and serverless:
         if driver not in storage.serverless_drivers:
             yield Doubt(Title.VOLUME, f"{serverless} cannot mount its volume of {driver}", "run it on a pool")

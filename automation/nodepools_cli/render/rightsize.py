@@ -40,15 +40,18 @@ def _rows(report: RightsizeReport) -> Iterator[Sequence[str]]:
 
 
 def _headline(report: RightsizeReport) -> str:
+    unpriced = ", ".join(pool.name for pool in report.pools if pool not in report.priced_pools)
     if not any(pool.edit for pool in report.pools):
         result = "No edit is advised." if report.without_requests else "Every pool is right as it is."
+    elif (saving := report.monthly_saving_usd) is None:
+        result = f"The edit's saving is unknown, as no price is known for {unpriced}."
     else:
-        saving, before = report.monthly_saving_usd, report.monthly_usd_before
+        before = report.monthly_usd_before
         share = f" ({abs(saving) / before:.0%})" if before else ""
         change = f"saves {_usd(saving)}{share}" if saving >= 0 else f"adds {_usd(-saving)}{share}"
         result = f"The edit {change} a month: {_usd(before)} becomes {_usd(report.monthly_usd)}."
-        if unpriced := [pool.name for pool in report.pools if pool.after.monthly_usd is None]:
-            result += f" That leaves out {', '.join(unpriced)}, for which no price is known."
+        if unpriced:
+            result += f" That leaves out {unpriced}, for which no price is known."
     if unchecked := ", ".join(f"{each.kind} {each.name}" for each in report.unchecked):
         result += f" It leaves no room for what is not checked: {unchecked}."
     if unsized := ", ".join(map(_without_requests, report.without_requests)):
@@ -96,7 +99,7 @@ def _ending(report: RightsizeReport) -> Iterator[str]:
     yield "This goes by requests, not usage: a pod that uses more than it requests needs more."
     sizings = [each for pool in report.pools for each in (pool.before, pool.after, *pool.runners_up)]
     if sources := dict.fromkeys(str(each.price) for each in sizings if each.monthly_usd is not None):
-        yield f"Prices are Linux on-demand list prices for nodes alone ({'; '.join(sources)})."
+        yield f"Prices are on-demand list prices for nodes alone ({'; '.join(sources)})."
 
 
 def show(out: Console, stack: str, report: RightsizeReport) -> None:

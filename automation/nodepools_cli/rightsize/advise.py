@@ -3,12 +3,12 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.resources import Amounts
-from nodepools.spec import Cluster, UserError, catalog, stackfile
+from nodepools.spec import Cluster, UserError, catalog
+from nodepools.spec.prices import REFRESH
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.fit import verdict
 from nodepools_cli.fit.doubts import Title
@@ -41,14 +41,14 @@ def rightsize(
     """Leave `headroom` percent of each node's CPU and memory free.
 
     Raises UserError, and so advises nothing, if a pod cannot be counted or no size would run it.
-    With the `stack` that the cluster is in, the advice follows its policy file and its project's prices.
+    With the `stack` that the cluster is in, the advice follows its policy file.
     """
     if not 0 <= headroom <= MOST_HEADROOM:
         raise UserError(f"a headroom of {headroom:g}% is out of range; use 0 to {MOST_HEADROOM}")
     if not cluster.pools:
         raise UserError(f"cluster {cluster.key} has no pools to size")
     cluster, has_pods = with_known_zones(cluster, workloads), any(each.wants_pods for each in workloads.items)
-    with catalog.of_project(stackfile.project_dir(stack.path)) if stack else nullcontext():
+    with catalog.of_project(cluster.folder):
         workloads = with_system_pods(cluster, workloads)
         if unchecked := verdict.unchecked(workloads):
             reasons = [f"{each.kind} {each.name} ({each.source}): {each.advice}" for each in unchecked]
@@ -65,9 +65,12 @@ class _Advisor:
         self, cluster: Cluster, workloads: Workloads, headroom: float, limits: Limits, prover: Prover
     ) -> None:
         self._cluster, self._workloads, self._headroom, self._prover = cluster, workloads, headroom, prover
-        self._catalog, self._fixed = Catalog(cluster), dict[str, str]()
+        systems = {pool.is_windows for pool in cluster.pools.values()}
+        self._catalogs = {windows: Catalog(cluster, windows=windows) for windows in systems}
+        self._fixed = dict[str, str]()
         self._current = {
-            key: Candidate(pool, self._catalog.current(pool), headroom) for key, pool in cluster.pools.items()
+            key: Candidate(pool, self._catalogs[pool.is_windows].current(pool), headroom)
+            for key, pool in cluster.pools.items()
         }
         self._choices = {key: Choice(current, current.pool.max) for key, current in self._current.items()}
         # An edit can give a pool a node in each zone. No other doubt depends on it.
@@ -113,13 +116,13 @@ class _Advisor:
 
     def _candidates(self, key: str, limits: Limits) -> Iterator[Candidate]:
         yield (current := self._current[key])
-        pool = current.pool
-        if why := self._catalog.why_fixed(pool):
+        pool, sizes = current.pool, self._catalogs[current.pool.is_windows]
+        if why := sizes.why_fixed(pool):
             self._fixed[key] = why
         elif pool.spec.autoscale and not (self._tenants(key) or pool.is_system):
             self._fixed[key] = "the pods that it scales up for are not among these"
         else:
-            offers = self._catalog.others(pool, lambda size: limits.allows_sizes(pool, (size,)))
+            offers = sizes.others(pool, lambda size: limits.allows_sizes(pool, (size,)))
             yield from (replace(current, offer=offer) for offer in filter(self._holds[key].allows, offers))
 
     def report(self) -> RightsizeReport:
@@ -194,7 +197,7 @@ class _Advisor:
     def _sizing(self, choice: Choice) -> Sizing:
         offer = choice.candidate.offer
         autoscale = choice.spec(self._current[choice.candidate.pool.key]).autoscale
-        usd = None if offer.usd is None else round(offer.usd * choice.nodes, 2)
+        usd = None if offer.true_usd is None else round(offer.true_usd * choice.nodes, 2)
         return Sizing(offer.sizes, choice.nodes, usd, offer.source, autoscale.max if autoscale else None)
 
     def _tenants(self, key: str) -> set[Replicas]:
@@ -204,7 +207,7 @@ class _Advisor:
 
     def _notes(self, key: str, partition: Sequence[str]) -> Iterator[str]:
         choice, current, tenants = self._choices[key], self._current[key], self._tenants(key)
-        pool, old, new = current.pool, current.offer.usd, choice.candidate.offer.usd
+        pool, old, new = current.pool, current.offer.true_usd, choice.candidate.offer.true_usd
         if key in self._fixed:
             yield f"It keeps its size, as {self._fixed[key]}."
         elif not (tenants or pool.is_system):
@@ -218,16 +221,18 @@ class _Advisor:
             yield f"At its maximum it would cost ${after:,.2f} a month, against ${before:,.2f} now."
         if pool.is_spot:
             yield "Its costs are on-demand prices; spot prices may rank the sizes otherwise."
-        if pool.is_windows:
-            yield "Its costs leave out the Windows licence."
+        if current.offer.usd and not (old and new):
+            system = "Windows " if pool.is_windows else ""
+            yield (
+                f"Its {system}prices in {self._cluster.spec.region} are not all known, so its sizes are "
+                f"ranked by the shipped Linux prices; for its own, run `{REFRESH}`."
+            )
 
     def _risks(self, key: str, requested: Amounts, allocatable: Amounts) -> Iterator[str]:
         """What the edit gives up that the scheduler's verdict does not show."""
         choice, current, tenants = self._choices[key], self._current[key], self._tenants(key)
         if not (tenants and choice.changes(current)):
             return
-        if any(each.workload.volumes for each in tenants):
-            yield "Its pods have volumes; check how many a node of this size can attach."
         if current.pool.spec.autoscale:
             return
         if choice.nodes == 1 < current.pool.count:

@@ -30,13 +30,12 @@ class Offer:
 
     sizes: tuple[str, ...]
     usd: float | None
+    """What sizes are ranked by. Where the true price is not known, it is Linux's or another region's."""
     source: PriceSource
     capacity: Amounts
     """The machine's CPU, memory and GPUs, before anything is reserved. It lacks what the catalog lacks."""
-
-    @property
-    def weight(self) -> float | None:
-        return self.usd
+    true_usd: float | None
+    """In the cluster's region, and with the pool's operating system. `source` is this price's."""
 
 
 @dataclass(eq=False)
@@ -81,7 +80,7 @@ class Choice(NamedTuple):
     def cost(self) -> float:
         """For comparing the choices of one pool. A size with no price is the pool's only candidate."""
         nodes = _ONE_NODE if self.nodes == 1 and self.candidate.has_replicas else self.nodes
-        return round((self.candidate.offer.weight or 1) * nodes, 6)
+        return round((self.candidate.offer.usd or 1) * nodes, 6)
 
     def plus(self, nodes: int) -> "Choice":
         return Choice(self.candidate, self.nodes + nodes)
@@ -139,10 +138,14 @@ def dearer_at_maximum(old: Candidate, new: Candidate) -> bool:
 
 
 class Catalog:
-    """The cloud's sizes at the prices of the cluster's region."""
+    """The cloud's sizes at the prices of the cluster's region, for Linux or for Windows."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._prices = RegionalPrices(cluster.spec.cloud, cluster.spec.region, fall_back=True)
+    def __init__(self, cluster: Cluster, *, windows: bool = False) -> None:
+        cloud, region = cluster.spec.cloud, cluster.spec.region
+        self._true_prices = self._prices = RegionalPrices(cloud, region, windows=windows)
+        sizes = [size for pool in cluster.pools.values() if pool.is_windows for size in pool.sizes]
+        if not (windows and all(self._prices.monthly(size)[0] for size in sizes)):
+            self._prices = RegionalPrices(cloud, region, fall_back=True)
         self._series: SizeSeries = cluster.cloud.module("sizes").SIZES
         self._machines = []
         for machine in catalog.machines(cluster.spec.cloud).values():
@@ -182,12 +185,18 @@ class Catalog:
 
     def _offer(self, sizes: Sequence[str], machine: Machine | None) -> Offer:
         if (key := tuple(sizes)) not in self._offers:
-            usd, source = max(map(self._prices.monthly, sizes), key=lambda price: price[0] or math.inf)
+            usd, _ = _dearest(self._prices, sizes)
+            true_usd, source = _dearest(self._true_prices, sizes)
             known = machine or Machine(sizes[0])
             capacity = {
                 "cpu": math.ceil(known.vcpus or 0) * UNIT,
                 "memory": int((known.memory_gib or 0) * 1024) * MIB,
                 "gpus": math.ceil(known.gpus or 0) * UNIT,
             }
-            self._offers[key] = Offer(key, usd, source, {name: n for name, n in capacity.items() if n})
+            known_capacity = {name: n for name, n in capacity.items() if n}
+            self._offers[key] = Offer(key, usd, source, known_capacity, true_usd)
         return self._offers[key]
+
+
+def _dearest(prices: RegionalPrices, sizes: Sequence[str]) -> tuple[float | None, PriceSource]:
+    return max(map(prices.monthly, sizes), key=lambda price: price[0] or math.inf)

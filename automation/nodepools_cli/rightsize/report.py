@@ -32,6 +32,10 @@ class Sizing:
         }
 
 
+def _total(sizings: Sequence[Sizing]) -> float | None:
+    return round(sum(each.monthly_usd or 0 for each in sizings), 2) if sizings else None
+
+
 @dataclass(frozen=True)
 class PoolAdvice:
     name: str
@@ -96,18 +100,23 @@ class RightsizeReport:
     without_requests: Sequence[WithoutRequests] = ()
 
     @property
-    def monthly_usd(self) -> float:
-        """Of the pools that have a price. One that has none keeps its size."""
-        return round(sum(pool.after.monthly_usd or 0 for pool in self.pools), 2)
+    def priced_pools(self) -> list[PoolAdvice]:
+        """Those whose cost is known both with the edit and without. The totals are theirs."""
+        return [pool for pool in self.pools if None not in (pool.before.monthly_usd, pool.after.monthly_usd)]
 
     @property
-    def monthly_usd_before(self) -> float:
-        return round(sum(pool.before.monthly_usd or 0 for pool in self.pools), 2)
+    def monthly_usd(self) -> float | None:
+        return _total([pool.after for pool in self.priced_pools])
 
     @property
-    def monthly_saving_usd(self) -> float:
-        """Negative if the pools must grow."""
-        return round(self.monthly_usd_before - self.monthly_usd, 2)
+    def monthly_usd_before(self) -> float | None:
+        return _total([pool.before for pool in self.priced_pools])
+
+    @property
+    def monthly_saving_usd(self) -> float | None:
+        """Negative if the pools must grow. None if no pool has a price."""
+        before, after = self.monthly_usd_before, self.monthly_usd
+        return None if before is None or after is None else round(before - after, 2)
 
     def to_json(self) -> dict[str, Any]:
         return {

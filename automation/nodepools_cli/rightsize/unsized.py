@@ -29,7 +29,7 @@ class Hold:
         if any(offer.capacity.get(name, 0) < own.capacity.get(name, 0) for name in self.resources):
             return False
         # With nothing to go by, not even a cheaper size of the same figures is known to do.
-        return len(self.resources) < len(_SIZED) or (offer.weight or 0) >= (own.weight or 0)
+        return len(self.resources) < len(_SIZED) or (offer.usd or 0) >= (own.usd or 0)
 
 
 def unsized(cluster: Cluster, workloads: Workloads, pods: Iterable[Replicas]) -> dict[Replicas, list[str]]:

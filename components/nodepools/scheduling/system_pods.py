@@ -3,10 +3,11 @@
 `spec/data/SOURCES.md` says where each figure comes from.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodepools.spec import Cluster, Pool
+from nodepools.spec.catalog import Machine
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Storage:
     """For a driver that config can install, what to write."""
     serverless_drivers: Collection[str] = ()
     """The only drivers for pods that run without a node of any pool."""
+    disk_driver: str = field(kw_only=True)
+    """The driver whose volumes are attached to a node."""
+    disks_per_node: Callable[[Machine], float] = field(kw_only=True)
+    """How many of those a size takes, erring low."""
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ class Machine:
     """How many IPv4 addresses one of its network interfaces takes."""
     disk_gb: float | None = None
     """Its own boot disk, where a pool cannot choose one."""
+    data_disks: float | None = None
+    """How many disks Azure attaches to it."""
 
 
 def project_dir(start: Path) -> Path:

@@ -77,13 +77,14 @@ class ControlPlane:
             port = probe.getsockname()[1]
         plan = programs.prepare(self._folder, self._pki, port, self._dry_run)
         # Less garbage collection starts Kubernetes sooner, but a dry run can hold tens of thousands of pods.
-        heap_growth = "100" if self._dry_run else "200"
+        # Near that many, it collects sooner, so as to stay within 2 GB of address space.
+        heap = {"GOGC": "100", "GOMEMLIMIT": "400MiB"} if self._dry_run else {"GOGC": "200"}
         with (self._folder / keeper.LOG).open("w") as log:
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, json.dumps(plan | {"alive": alive})],
                 cwd=self._folder,
                 # Each of malloc's arenas takes 64 MB of address space, and Go has no use for them.
-                env={"GOGC": heap_growth, "MALLOC_ARENA_MAX": "1", "PATH": os.defpath},
+                env={**heap, "MALLOC_ARENA_MAX": "1", "PATH": os.defpath},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -5,6 +5,7 @@ from functools import partial
 
 from nodepools.scheduling.system_pods import Storage, SystemPods, SystemWorkload, nvidia_plugin
 from nodepools.spec import Cluster
+from nodepools.spec.catalog import Machine
 
 _DISK, _FILE, _SECRETS = "disk.csi.azure.com", "file.csi.azure.com", "secrets-store.csi.k8s.io"
 _CLASSES = {"default": _DISK} | {
@@ -37,9 +38,21 @@ _IN_EVERY_CLUSTER = (
 
 def predict(cluster: Cluster) -> SystemPods:
     drivers = [_DISK, _FILE, *[_SECRETS] * cluster.spec.azure.key_vault_secrets]
-    storage = Storage(drivers, _CLASSES, "default", {_SECRETS: "azure.keyVaultSecrets: true"})
+    storage = Storage(
+        drivers,
+        _CLASSES,
+        "default",
+        {_SECRETS: "azure.keyVaultSecrets: true"},
+        disk_driver=_DISK,
+        disks_per_node=_disks,
+    )
     workloads = [*_ON_EVERY_NODE, *_network(cluster), *_addons(cluster), *nvidia_plugin(cluster)]
     return SystemPods([*workloads, *(() if cluster.spec.existing else _IN_EVERY_CLUSTER)], storage)
+
+
+def _disks(machine: Machine) -> float:
+    """Most sizes take at least two for each vCPU, up to 32."""
+    return machine.data_disks or min(2 * (machine.vcpus or 2), 32)
 
 
 def _network(cluster: Cluster) -> Iterator[SystemWorkload]:

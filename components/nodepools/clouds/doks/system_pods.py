@@ -8,6 +8,7 @@ from nodepools.spec import Cluster
 
 _DRIVER, _CLASS = "dobs.csi.digitalocean.com", "do-block-storage"
 _CLASSES = [_CLASS + suffix for suffix in ("", "-retain", "-xfs", "-xfs-retain")]
+_VOLUMES_PER_DROPLET = 15
 _ON_EVERY_NODE = (
     SystemWorkload("cilium", "310m", "310Mi"),
     SystemWorkload("cpc-bridge-proxy", "100m", "75Mi"),
@@ -22,7 +23,11 @@ _GPU_PODS = {
 
 
 def predict(cluster: Cluster) -> SystemPods:
-    return SystemPods(list(_workloads(cluster)), Storage([_DRIVER], dict.fromkeys(_CLASSES, _DRIVER), _CLASS))
+    classes = dict.fromkeys(_CLASSES, _DRIVER)
+    storage = Storage(
+        [_DRIVER], classes, _CLASS, disk_driver=_DRIVER, disks_per_node=lambda _: _VOLUMES_PER_DROPLET
+    )
+    return SystemPods(list(_workloads(cluster)), storage)
 
 
 def _workloads(cluster: Cluster) -> Iterator[SystemWorkload]:

@@ -1,5 +1,6 @@
 """The pods, drivers and storage classes that EKS and our add-ons put in a cluster."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
@@ -14,6 +15,7 @@ from nodepools.scheduling.system_pods import (
     nvidia_plugin,
 )
 from nodepools.spec import Cluster
+from nodepools.spec.catalog import Machine
 
 _EBS, _EFS = "ebs.csi.aws.com", "efs.csi.aws.com"
 _CLOUDWATCH = "amazon-cloudwatch-observability"
@@ -89,4 +91,13 @@ def _storage(cluster: Cluster, addons: list[str]) -> Storage:
         default,
         settings | {_EBS: "addons.blockStorage: true"},
         serverless_drivers=[_EFS],
+        disk_driver=_EBS,
+        disks_per_node=_disks,
     )
+
+
+def _disks(machine: Machine) -> int:
+    """The root volume takes one attachment. Most sizes have 28, of which network interfaces take some."""
+    if re.match(r"[cmr](7[ai]|8)", machine.size):  # These have 32 or more for volumes alone.
+        return 31
+    return 24
