@@ -181,3 +181,8 @@ def test_a_size_that_the_catalog_lacks_gets_no_figures(cloud):
     node = predict(make_pool(cloud, size="unheard.of"))
     assert {"cpu", "memory"}.isdisjoint(node.allocatable)
     assert node.values("kubernetes.azure.com/sku-cpu") != ("2",)
+
+
+def test_an_ephemeral_disk_is_no_larger_than_its_size_has_room_for():
+    pool = make_pool("azure", size="Standard_D2ds_v5", azure={"diskType": "ephemeral"})
+    assert predict(pool).allocatable["ephemeral-storage"] < amounts({"disk": "75Gi"})["disk"]

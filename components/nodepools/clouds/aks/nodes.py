@@ -85,7 +85,8 @@ def _has_managed_disk(pool: Pool, machine: Machine) -> bool:
 def _default_disk_gb(pool: Pool, hardware: Hardware) -> float:
     managed = next((gb for below, gb in ((8, 128), (16, 256), (64, 512)) if hardware.vcpus < below), 1024)
     local = hardware.machine.ephemeral_disk_gb
-    if _has_managed_disk(pool, hardware.machine) or (local and local < 128):
+    too_small = local and local < 128 and pool.spec.azure.disk_type != "ephemeral"
+    if _has_managed_disk(pool, hardware.machine) or too_small:
         return managed
     return min(managed, local or 128)
 
