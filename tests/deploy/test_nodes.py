@@ -199,7 +199,7 @@ def test_what_is_refused_changes_nothing_and_a_replacement_can_be_given_up(rig):
     pod = bare_pod("bare")
     pod["spec"]["nodeName"] = bad
     rig.apply(kind, pod)
-    assert "default/bare on pool app: has no controller" in refused()
+    assert f"default/bare on {kind}/app: has no controller" in refused()
     rig.kubectl(kind, "delete", "pod", "bare")
 
     use_up_budget(rig, kind)
