@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from nodepools.spec import catalog
+from nodepools_cli.fit import limits
 from tests.deploy.rig import cluster, eventually
 from tests.fit.manifests import ZONE, custom, pod_spec, thing, with_claim, workload
 
@@ -30,7 +31,7 @@ def test_a_plan_is_not_ok_with_workloads_that_are_not_known_to_fit(rig):
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("own_subnets", [False, True])
-def test_the_clusters_own_zones_and_its_cron_jobs_count(rig, own_subnets):
+def test_the_clusters_own_zones_and_its_cron_jobs_count(rig, own_subnets, monkeypatch):
     eks = cluster("eks", app={"size": "m6i.xlarge", "count": 3, "labels": {"tier": "app"}})
     eks["aws"] = {}
     if own_subnets:
@@ -62,6 +63,9 @@ def test_the_clusters_own_zones_and_its_cron_jobs_count(rig, own_subnets):
     (app,) = [pool for pool in advice["pools"] if pool["name"] == "app"]
     machine = catalog.machine("aws", app["size"])
     assert app["nodes"] == 3 and machine.vcpus > 2 and machine.memory_gib > 12
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "OBJECTS", 10)
+        assert "more than 10 objects" in rig.nodepools("rightsize", expect=1).words
 
     if not own_subnets:
         rig.clusters["eks"]["aws"] = {"network": {"zones": ["us-east-1a", "us-east-1b", "us-east-1c"]}}

@@ -11,7 +11,7 @@ import yaml
 
 from nodepools.spec import UserError
 from nodepools_cli.fit import limits, read_workloads
-from tests.fit.manifests import pod_spec, read, thing, workload, write_project
+from tests.fit.manifests import fit_all, pod_spec, read, thing, workload, write_project
 
 COMMAND = Path(sys.executable).with_name("nodepools")
 
@@ -56,7 +56,8 @@ def test_any_number_of_replicas_gets_its_answer(capped, tmp_path):
     pool = {"size": "m5.24xlarge", "autoscale": {"min": 1, "max": 1000}, "aws": {"selfManaged": True}}
     write_project(tmp_path, {"app": pool})
     done = capped("$0 fit b.yaml")
-    assert done.returncode == 1 and "the limit is 50,000 pods" in done.stderr
+    assert done.returncode == 1 and "the limit is 30,000 pods" in done.stderr
+    assert "the limit is 30,000" in capped("$0 rightsize a.yaml").stderr
 
 
 @pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
@@ -116,3 +117,13 @@ def test_anchors_and_merges_are_read_as_the_yaml_library_reads_them(tmp_path):
     spec, expected = read_workloads([tmp_path]).items[0].replicas[0].spec, yaml.safe_load(text)["spec"]
     assert spec["containers"][0]["resources"] == expected.pop("containers")[0]["resources"]
     assert expected.items() <= spec.items()
+
+
+@pytest.mark.engine
+def test_a_large_maximum_passes_a_limit_only_if_the_pods_need_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "PODS", 100)
+    config = "{cloud: aws, region: us-east-2, pools: {app: {size: m5.large, autoscale: {min: 1, max: 400}}}}"
+    agents = [workload(f"agent-{n}", kind="DaemonSet") for n in range(5)]
+    assert fit_all(tmp_path, config, [*agents, workload("web", 50)])["web"].fits
+    with pytest.raises(UserError, match="the limit is 100 pods"):
+        fit_all(tmp_path, config, [*agents, workload("web", 50, requests={"cpu": 1})])

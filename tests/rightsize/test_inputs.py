@@ -5,7 +5,7 @@ import pytest
 from benchmarks import optimum
 from nodepools.spec import Cluster, ClusterSpec, catalog
 from nodepools_cli.rightsize.live import RESOURCES, live_workloads
-from tests.fit.manifests import on, owned_by, pod_spec, thing
+from tests.fit.manifests import on, owned_by, pod_spec, thing, workload
 
 
 def cluster(cloud, **pool):
@@ -77,6 +77,27 @@ def test_live_pods_are_merged_by_owner_and_those_of_other_nodes_left_out():
         ("DaemonSet", "agent", 1),
     ]
     assert found.items[2].replicas[0].spec["nodeSelector"] == on("app")
+    assert [each.name for each in found.unchecked] == ["shop/stuck"]
+
+
+def test_a_live_controller_counts_only_while_it_has_no_pod():
+    def cron_job(name, **spec):
+        return thing("CronJob", name, "shop", spec={"jobTemplate": {"spec": workload(name, **spec)["spec"]}})
+
+    running = {"spec": pod_spec(nodeName="ours"), "status": {"phase": "Running"}}
+    objects = dict.fromkeys(RESOURCES, ()) | {
+        "Node": [thing("Node", "ours")],
+        "CronJob": [cron_job("idle"), cron_job("busy"), cron_job("theirs", nodeSelector={"tier": "other"})],
+        "Job": [thing("Job", "busy-1", "shop", owned_by("CronJob", "busy"))],
+        "Pod": [thing("Pod", "busy-1-a", "shop", owned_by("Job", "busy-1"), **running)],
+        "Deployment": [workload("asleep", 0, namespace="shop")],
+    }
+    found = live_workloads(cluster("aws", size="m6i.large"), objects, lambda _: "app")
+    assert [(each.name, each.replicas[0].count) for each in found.items] == [
+        ("busy-1", 1),
+        ("idle", 1),
+        ("asleep", 0),
+    ]
 
 
 def test_the_exact_solver_finds_a_packing_that_first_fit_misses():

@@ -123,4 +123,5 @@ def _objects(
         else:
             yield document.source, document.data
     elif value is not None:
-        raise UserError(f"{name}:{place}: this is plain text, not a Kubernetes object; remove it")
+        fix = "replace the no-break spaces with plain ones" if "\xa0" in str(value) else "remove it"
+        raise UserError(f"{name}:{place}: this is plain text, not a Kubernetes object; {fix}")

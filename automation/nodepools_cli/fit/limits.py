@@ -17,8 +17,10 @@ YAML_VALUES = 20_000_000
 KEPT_VALUES = 5_000_000
 DEPTH = 150
 NODE_TERMS = 1000
-PODS = 50_000
-NODES = 20_000
+PODS = 30_000
+POD_BYTES = 2000
+"""A pod counts once more for each time that its labels and scheduling rules are this long."""
+NODES = 10_000
 
 LESS = "give only the workloads and what they need, or one namespace at a time"
 _TEXT_PER_VALUE = 64

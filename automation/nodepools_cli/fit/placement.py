@@ -1,9 +1,11 @@
 """Places all workloads together: DaemonSets first, then by priority, and the hardest to place first."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
@@ -82,6 +84,11 @@ class _Batch:
     def unreserved(self) -> list[NodeGroup]:
         return [group for group in self.allowed if group not in self.reserved]
 
+    @cached_property
+    def weight(self) -> int:
+        """How many pods each of these counts as."""
+        return 1 + len(json.dumps([self.template.spec, self.workload.labels])) // limits.POD_BYTES
+
     def pods_to_try(self, room: advice.Room) -> int:
         """One pod is tried even at zero replicas, and never many more than the nodes could hold."""
         requests = self.template.requests
@@ -111,6 +118,8 @@ class Simulation:
         self._nodes: dict[NodeGroup, list[str]] = {}
         self._group_of: dict[str, NodeGroup] = {}
         self._running: list[_Batch] = []
+        self._cut_short: set[NodeGroup] = set()
+        """The groups of which the limits let the scheduler see fewer nodes than pods might need."""
 
     def run(self, workloads: Sequence[Workload]) -> list[Placement]:
         model = node_model(self._cluster)
@@ -144,6 +153,11 @@ class Simulation:
         # A workload at zero replicas is tried last, so that its trial pod takes no room from the others.
         place(self._api_server, [pod for batch in ordinary if batch.replicas.count for pod in batch.pods])
         place(self._api_server, [pod for batch in ordinary if not batch.replicas.count for pod in batch.pods])
+        for batch in ordinary:
+            if not all(pod.node for pod in batch.pods) and self._cut_short.intersection(
+                self._large_enough(batch)
+            ):
+                raise _too_many(batch)
         results |= {workload: self._result(workload, each) for workload, each in batches.items()}
         return [results[workload] for workload in workloads]
 
@@ -198,8 +212,17 @@ class Simulation:
             for group in batch.allowed:
                 wanted[group] += pods[batch]
         wanted = {group: min(max(count, 1), group.size) for group, count in wanted.items()}
-        pods |= {batch: sum(wanted[group] for group in batch.unreserved) for batch in daemons}
-        _refuse_too_many(pods, sum(wanted.values()))
+        own_weight = sum(batch.weight * count for batch, count in pods.items())
+        daemon_weight = sum(batch.weight * wanted[group] for batch in daemons for group in batch.unreserved)
+        share = min(
+            limits.NODES / max(sum(wanted.values()), 1), (limits.PODS - own_weight) / max(daemon_weight, 1)
+        )
+        if own_weight > limits.PODS:
+            raise _too_many(max(batches, key=lambda batch: (not batch.workload.system, pods[batch])))
+        if share < 1:  # Pods that fit on some of the nodes fit on all of them.
+            fewer = {group: max(int(count * share), 1) for group, count in wanted.items()}
+            self._cut_short = {group for group in wanted if fewer[group] < wanted[group]}
+            wanted = fewer
         nodes = []
         for group, count in wanted.items():
             own = group.nodes(count)
@@ -291,14 +314,11 @@ class Simulation:
         return f"The scheduler says: {advice.causes(message)}. Fix: {fix}"
 
 
-def _refuse_too_many(pods: dict[_Batch, int], nodes: int) -> None:
-    if sum(pods.values()) <= limits.PODS and nodes <= limits.NODES:
-        return
-    most = max(pods, key=lambda batch: (not batch.workload.system, pods[batch])).workload
-    raise UserError(
-        f"{most.source}: this means placing {sum(pods.values()):,} pods on {nodes:,} nodes, and the limit is "
-        f"{limits.PODS:,} pods on {limits.NODES:,} nodes; lower the replicas of {most.kind} {most.name} or "
-        "the pools' maximum, or give fewer workloads"
+def _too_many(batch: _Batch) -> UserError:
+    workload = batch.workload
+    return UserError(
+        f"{workload.source}: there is too much to place, as the limit is {limits.PODS:,} pods on "
+        f"{limits.NODES:,} nodes; lower the replicas of {workload.kind} {workload.name}, or give less"
     )
 
 

@@ -12,6 +12,7 @@ from nodepools.spec.prices import REFRESH
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.fit import verdict
 from nodepools_cli.fit.doubts import Title
+from nodepools_cli.fit.limits import PODS
 from nodepools_cli.fit.nodes import node_groups
 from nodepools_cli.fit.report import PoolUsage
 from nodepools_cli.fit.system import with_system_pods
@@ -84,6 +85,8 @@ class _Advisor:
 
         samples = [group.sample for own in groups.values() for group in own]
         every = prover.pods(workloads.items)
+        if (total := sum(each.count for each in every)) > PODS:
+            raise UserError(f"the workloads have {total:,} pods, and the limit is {PODS:,}; give fewer")
         self._pods = [each for each in every if any(map(each.allows, samples))]
         if lost := [e.workload for e in set(every) - set(self._pods) if e.count and not e.workload.per_node]:
             trial = prover.run(node_groups(cluster), sorted(set(lost), key=lambda workload: workload.name))

@@ -39,7 +39,7 @@ def unsized(cluster: Cluster, workloads: Workloads, pods: Iterable[Replicas]) ->
     for each in pods:
         owner = each.workload
         is_clouds = (owner.namespace, owner.name) in clouds or (
-            owner.namespace == "kube-system" and owner.running
+            owner.namespace == "kube-system" and bool(workloads.live_on)
         )
         if not (is_clouds or is_accepted(workloads.accepted, owner.id)) and owner.wants_pods:
             found[each] = _missing(each.pod)

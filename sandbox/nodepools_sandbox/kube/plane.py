@@ -78,7 +78,7 @@ class ControlPlane:
         plan = programs.prepare(self._folder, self._pki, port, self._dry_run)
         # Less garbage collection starts Kubernetes sooner, but a dry run can hold tens of thousands of pods.
         # Near that many, it collects sooner, so as to stay within 2 GB of address space.
-        heap = {"GOGC": "100", "GOMEMLIMIT": "400MiB"} if self._dry_run else {"GOGC": "200"}
+        heap = {"GOGC": "100", "GOMEMLIMIT": "550MiB"} if self._dry_run else {"GOGC": "200"}
         with (self._folder / keeper.LOG).open("w") as log:
             process = subprocess.Popen(
                 [sys.executable, "-I", "-S", keeper.__file__, json.dumps(plan | {"alive": alive})],
