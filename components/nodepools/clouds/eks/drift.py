@@ -96,7 +96,9 @@ class _Comparison:
             wanted, before = (
                 self._meaning(settings, key) for settings in (self._change.settings, self._deployed)
             )
-            if _unordered(value) not in map(_unordered, (wanted, before, sent.get(key, before))):
+            as_sent = key in sent and _unordered(sent[key]) == _unordered(value)
+            compared = _without_figures if as_sent else _unordered
+            if compared(value) not in (compared(wanted), compared(before)):
                 yield Difference(key, wanted, value)
 
     def _sent_disks(self) -> Values:
@@ -223,6 +225,13 @@ def _disk(ebs: Answer) -> Values:
     }
     written = {key: value for key, value in disk.items() if value and (key, value) != ("type", "gp3")}
     return written if ebs.get("encrypted") else written | {"encrypted": False}
+
+
+def _without_figures(disks: Values | list[Values]) -> Any:
+    """One disk or several, for comparing all but their IOPS and throughput."""
+    if isinstance(disks, list):
+        return frozenset(map(_without_figures, disks))
+    return _unordered({key: value for key, value in disks.items() if key not in ("iops", "throughput")})
 
 
 def _unordered(value: Any) -> Any:
