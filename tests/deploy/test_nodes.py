@@ -31,7 +31,7 @@ def serve(rig, kind, **app):
     rig.clusters = {kind: cluster(kind, app={"labels": {"tier": "app"}, **app})}
     rig.up()
     cpu = "500m" if kind in ("eks", "asg") else "1100m"
-    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}
+    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu, "memory": "64Mi"}}}
     rig.apply(kind, deployment(containers=[container], terminationGracePeriodSeconds=2), budget(5))
     eventually(lambda: len(rig.ready(kind)) == 6)
     rig.journal()
