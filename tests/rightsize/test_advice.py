@@ -157,7 +157,7 @@ def test_a_saving_hides_no_dearer_maximum_no_zone_left_to_chance_and_no_risk(tmp
         "scaled": {**OWN, "size": "m5.large", "autoscale": {"min": 0, "max": 3}},
         "win": {**OWN, "size": "m5.2xlarge", "count": 2, "os": "windows"},
     }
-    target = {"scaleTargetRef": {"kind": "Deployment", "name": "win"}, "maxReplicas": 50}
+    target = {"scaleTargetRef": {"kind": "Deployment", "name": "win"}, "maxReplicas": 2}
     objects = [
         app("zonal", 1, selector={ZONE: "us-east-1a"}),
         app("scaled", 2),
@@ -173,7 +173,7 @@ def test_a_saving_hides_no_dearer_maximum_no_zone_left_to_chance_and_no_risk(tmp
     assert after.monthly_usd * after.max_nodes <= 1.1 * before.monthly_usd * before.max_nodes
     assert catalog.machine("aws", advice["win"].after.sizes[0]).memory_gib >= 4
     notes = " ".join(advice["win"].notes)
-    assert all(each in notes for each in ("Windows prices", "one node", "scale up: default/win"))
+    assert all(each in notes for each in ("Windows prices", "one node", "maximum: default/win"))
 
 
 @pytest.mark.exhaustive

@@ -161,3 +161,16 @@ def test_no_dollars_of_another_region_or_system_are_claimed(capsys, tmp_path):
     write_project(tmp_path, {"app": app | {"os": "windows"}, "linux": app})
     report = advise(tmp_path, objects)
     assert [pool.after.monthly_usd is None for pool in report.pools] == [True, False]
+
+
+@pytest.mark.engine
+def test_a_pool_that_cannot_grow_keeps_room_for_autoscaled_workloads(tmp_path):
+    write_project(tmp_path, {key: {"size": "m5.2xlarge", "count": 4} for key in ("some", "many")})
+    objects = []
+    for key, most in (("some", 10), ("many", 500)):
+        target = {"scaleTargetRef": {"kind": "Deployment", "name": key}, "maxReplicas": most}
+        objects.append(workload(key, 1, requests={"cpu": "1", "memory": "64Mi"}, nodeSelector=on(key)))
+        objects.append(thing("HorizontalPodAutoscaler", key, spec=target))
+    advice = {pool.name: pool for pool in advise(tmp_path, objects).pools}
+    assert 10_000 < advice["some"].usage.allocatable["cpu"] < 20_000
+    assert advice["many"].edit == {} and "default/many" in " ".join(advice["many"].notes)

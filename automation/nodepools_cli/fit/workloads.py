@@ -37,6 +37,7 @@ _CONTEXT = (*_CLUSTER_WIDE, "LimitRange", "ResourceQuota", "PersistentVolumeClai
 _SPELLINGS = {kind.lower(): kind for kind in (*_TEMPLATES, *_CONTEXT, *operators.PROMETHEUS_KINDS)}
 _SCHEDULERS = ("", "default-scheduler", "fargate-scheduler")
 _FLUX_LABELS = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}
+_KEDA_MAXIMUM = 100
 _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -107,9 +108,20 @@ class Workloads:
         return replace(self, accepted=(*self.accepted, *patterns))
 
     @property
-    def autoscaled(self) -> set[Workload]:
-        targets = {_target(each) for each in self.context if each.kind in _AUTOSCALERS}
-        return {each for each in self.items if (each.kind, each.namespace, each.name) in targets}
+    def maximum_replicas(self) -> dict[str, int]:
+        """The most pods that an autoscaler gives each workload, by its `id`."""
+        found = Counter[str]()
+        for each in self.context:
+            if each.kind in _AUTOSCALERS:
+                keda = each.kind == "ScaledObject"
+                most = (
+                    each.get("spec.maxReplicaCount", _KEDA_MAXIMUM)
+                    if keda
+                    else each.get("spec.maxReplicas", 0)
+                )
+                target = "/".join(_target(each))
+                found[target] = max(found[target], most)
+        return found
 
 
 def read_workloads(paths: Iterable[str | Path]) -> Workloads:

@@ -25,6 +25,7 @@ from nodepools_cli.rightsize.limits import Limits
 from nodepools_cli.rightsize.partition import partition
 from nodepools_cli.rightsize.proof import Prover, Trial, proving
 from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
+from nodepools_cli.rightsize.scale_up import scale_up
 from nodepools_cli.rightsize.search import Context, Search
 
 DEFAULT_HEADROOM = 10
@@ -74,10 +75,11 @@ class _Advisor:
             for key, pool in cluster.pools.items()
         }
         self._choices = {key: Choice(current, current.pool.max) for key, current in self._current.items()}
-        # An edit can give a pool a node in each zone. No other doubt depends on it.
-        self._refuse_doubts(
-            cluster, prover.run(node_groups(cluster), workloads.items), Title.ZONE_BY_CHANCE, Title.SCALE_UP
-        )
+        today = prover.run(node_groups(cluster), workloads.items)
+        # An edit can give a pool a node in each zone, or a larger size. No other doubt depends on it.
+        self._refuse_doubts(cluster, today, Title.ZONE_BY_CHANCE, Title.SCALE_UP)
+        self._scale_up = scale_up(cluster, workloads, today, prover)
+        self._workloads = workloads = self._scale_up.workloads
         builtin = [less_headroom(group, headroom) for group in node_groups(cluster) if not group.in_config]
         groups = defaultdict(list, {key: current.groups for key, current in self._current.items()})
         for group in builtin:
@@ -96,8 +98,11 @@ class _Advisor:
         self._holds = {key: unsized.hold(current, self._unsized) for key, current in self._current.items()}
         for key, current in self._current.items():
             current.has_replicas = self._has_replicas(key)
-        candidates = {key: list(self._candidates(key, limits)) for key in cluster.pools}
-        kept = {key: hold.nodes for key, hold in self._holds.items()}
+        holds = self._holds | {
+            key: unsized.Hold.whole(self._current[key]) for key, names in self._scale_up.held.items() if names
+        }
+        candidates = {key: list(self._candidates(key, limits, holds[key])) for key in cluster.pools}
+        kept = {key: hold.nodes for key, hold in holds.items()}
         context = Context(candidates, builtin, self._daemons, limits, prover, kept)
         self._searches = [Search(part, context, self._choices) for part in partition(self._pods, groups)]
 
@@ -117,7 +122,7 @@ class _Advisor:
             pods[each.workload.id] += each.count
         return self._current[key].pool.is_system or any(count > 1 for count in pods.values())
 
-    def _candidates(self, key: str, limits: Limits) -> Iterator[Candidate]:
+    def _candidates(self, key: str, limits: Limits, hold: unsized.Hold) -> Iterator[Candidate]:
         yield (current := self._current[key])
         pool, sizes = current.pool, self._catalogs[current.pool.is_windows]
         if why := sizes.why_fixed(pool):
@@ -126,7 +131,7 @@ class _Advisor:
             self._fixed[key] = "the pods that it scales up for are not among these"
         else:
             offers = sizes.others(pool, lambda size: limits.allows_sizes(pool, (size,)))
-            yield from (replace(current, offer=offer) for offer in filter(self._holds[key].allows, offers))
+            yield from (replace(current, offer=offer) for offer in filter(hold.allows, offers))
 
     def report(self) -> RightsizeReport:
         for search in self._searches:
@@ -165,7 +170,7 @@ class _Advisor:
             edited = with_pools(self._cluster, specs)
             trial = self._prover.run(node_groups(edited), self._workloads.items)
             if trial.passed:
-                self._refuse_doubts(edited, trial)
+                self._refuse_doubts(edited, trial, Title.QUOTA)  # A quota may cap an autoscaler.
                 return
             for search in self._searches:
                 search.refute(trial)
@@ -217,6 +222,10 @@ class _Advisor:
             yield "None of these workloads can run on it. If others do, add them before you shrink it."
         if kept := " and ".join(sorted(self._holds[key].resources)):
             yield f"Its nodes keep their {kept}, as workloads without such requests can run on it."
+        if names := ", ".join(self._scale_up.grown[key]):
+            yield f"It has no autoscale, so it keeps room for these at their maximum: {names}."
+        if names := ", ".join(self._scale_up.held[key]):
+            yield f"It has no autoscale, and does not shrink, as these can scale up to fill it: {names}."
         if others := [other for other in partition if other != key and tenants & self._tenants(other)]:
             yield f"Some of its pods can also run on {', '.join(sorted(others))}, so make the edits together."
         if (autoscale := choice.spec(current).autoscale) and old and new and choice.changes(current):
@@ -242,6 +251,3 @@ class _Advisor:
             yield "With one node, its pods are all down whenever that node is."
         if requested.get("pods", 0) >= allocatable.get("pods", math.inf):
             yield "Its nodes are at their pod limit, so a rolling update has no room for an extra pod."
-        scaled = self._workloads.autoscaled
-        if names := sorted({f"{w.namespace}/{w.name}" for w in scaled & {e.workload for e in tenants}}):
-            yield f"It has no autoscale, and no room is kept for these to scale up: {', '.join(names)}."

@@ -44,7 +44,7 @@ class Context:
     limits: Limits
     prover: Prover
     kept_nodes: Mapping[str, int]
-    """By pool, the nodes that it keeps for workloads without requests."""
+    """By pool, the nodes that it keeps for pods whose needs are not known."""
 
 
 class _Need(NamedTuple):
@@ -270,7 +270,7 @@ class Search:
         )
         floors = [minimum]
         if kept := self._context.kept_nodes[key]:
-            floors.append(Minimum(kept, "requests", "it keeps its nodes for workloads without requests"))
+            floors.append(Minimum(kept, "requests", "it keeps its nodes for pods whose needs are not known"))
         if key in self._zonal and minimum.nodes:  # New nodes could otherwise miss the zone that a pod needs.
             zones = len(node_model(current.pool.cluster).likely_zones(current.pool))
             floors.append(Minimum(zones, "zones", f"it needs a node in each of {zones} zones"))

@@ -17,12 +17,16 @@ _SIZED = ("cpu", "memory")
 
 @dataclass(frozen=True)
 class Hold:
-    """What a pool keeps for them."""
+    """What a pool keeps for pods whose needs are not known."""
 
     current: Candidate
     resources: frozenset[str]
     """Each node keeps at least as much of these."""
     nodes: int
+
+    @classmethod
+    def whole(cls, current: Candidate) -> "Hold":
+        return cls(current, frozenset(_SIZED), current.pool.count)
 
     def allows(self, offer: Offer) -> bool:
         own = self.current.offer

@@ -1,0 +1,68 @@
+"""Keeps room for autoscaled workloads on pools that cannot grow with them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from nodepools.spec import Cluster
+from nodepools_cli.fit import limits
+from nodepools_cli.fit.doubts import is_accepted
+from nodepools_cli.fit.nodes import node_groups
+from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.rightsize.proof import Prover, Trial
+
+
+class ScaleUp(NamedTuple):
+    workloads: Workloads
+    """With those at their maximum that the pools hold at it today."""
+    grown: Mapping[str, Sequence[str]]
+    """By pool, the names of those."""
+    held: Mapping[str, Sequence[str]]
+    """By pool, the names of the others. They could fill it, so it must not shrink."""
+
+
+def scale_up(cluster: Cluster, workloads: Workloads, today: Trial, prover: Prover) -> ScaleUp:
+    """`today` is the trial of the workloads as they are, on the pools as they are."""
+
+    def pools(workload: Workload) -> set[str]:
+        groups = (group for each in today.outcomes[workload] for group in each.large_enough)
+        return {group.pool.key for group in groups if group.in_config}
+
+    def at_maximum(chosen: Mapping[Workload, int]) -> list[Workload]:
+        return [_with_more(each, chosen[each]) if each in chosen else each for each in workloads.items]
+
+    def names(chosen: Sequence[Workload]) -> dict[str, list[str]]:
+        return {key: [f"{w.namespace}/{w.name}" for w in chosen if key in pools(w)] for key in cluster.pools}
+
+    extra = {
+        each: pods
+        for each, pods in _extra_pods(workloads).items()
+        if pods > 0 and pools(each) and not any(cluster.pools[key].spec.autoscale for key in pools(each))
+    }
+    full = {key for each in extra for key in pools(each)}
+    if extra and sum(_pods(each) for each in at_maximum(extra)) <= limits.PODS // 2:
+        refused = {each.id for each in prover.run(node_groups(cluster), at_maximum(extra)).refused}
+        full = {key for each in workloads.items if each.id in refused for key in pools(each)}
+    grown = {each: pods for each, pods in extra.items() if not pools(each) & full}
+    held = [each for each in extra if each not in grown]
+    return ScaleUp(replace(workloads, items=at_maximum(grown)), names(list(grown)), names(held))
+
+
+def _extra_pods(workloads: Workloads) -> dict[Workload, int]:
+    """Live pods that differ are several workloads with one name, of which the last takes the extra pods."""
+    maximum, now, last = workloads.maximum_replicas, Counter[str](), {}
+    for each in workloads.items:
+        if each.id in maximum and each.wants_pods and not is_accepted(workloads.accepted, each.id):
+            now[each.id] += _pods(each)
+            last[each.id] = each
+    return {each: maximum[name] - now[name] for name, each in last.items()}
+
+
+def _pods(workload: Workload) -> int:
+    return sum(each.count for each in workload.replicas)
+
+
+def _with_more(workload: Workload, pods: int) -> Workload:
+    *first, last = workload.replicas
+    return replace(workload, replicas=[*first, replace(last, count=last.count + pods)])
