@@ -54,7 +54,8 @@ jobs:
       # One stack's failure must not cancel another's deployment.
       fail-fast: false
       matrix: ${{ fromJSON(needs.list.outputs.matrix) }}
-    runs-on: ubuntu-latest
+    # It must reach the API servers. If they admit only your ranges, name a runner's label in this variable.
+    runs-on: ${{ vars.CLUSTER_RUNNER || 'ubuntu-latest' }}
     environment: ${{ matrix.stack }}${{ inputs.command != 'up' && '-preview' || '' }}
     permissions:
       contents: read
