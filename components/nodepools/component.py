@@ -120,6 +120,9 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
             raise pulumi.RunError(f"clusters.{name}: {_NOT_DEPLOYED}")
         if self._edited and nodes_to_replace():
             raise pulumi.RunError(f"clusters.{name}: {PENDING_EDITS}")
+        if recorded and self._edited:
+            before = engine.run_sync(engine.recorded_inputs(names.CLUSTER_COMPONENTS[self.CLOUD], name))
+            self._state.last_tried[cluster.owner] = before.get("spec")
         # Children would inherit `protect`, and then no pool could ever be replaced.
         own = ResourceOptions(
             protect=False,

@@ -153,6 +153,23 @@ async def retained_on_delete() -> set[tuple[str, str]] | None:
 
     This is what the engine will act on. What a component recorded can differ, after a run with --target.
     """
+    if (resources := await _exported()) is None:
+        return None
+    return {_type_and_name(item) for item in resources if item.get("retainOnDelete")}
+
+
+async def recorded_inputs(type_: str, name: str) -> dict[str, Any]:
+    """A resource's inputs in state, with secrets sealed, or nothing. Ask before this run registers it."""
+    found = (item for item in await _exported() or () if _type_and_name(item) == (type_, name))
+    return next((item.get("inputs") or {} for item in found), {})
+
+
+def _type_and_name(resource: dict[str, Any]) -> tuple[str, str]:
+    return resource["type"], resource["urn"].split("::", 3)[3]
+
+
+async def _exported() -> list[dict[str, Any]] | None:
+    """The resources in state when this was first asked, or None if they cannot be read."""
     root = pulumi.runtime.get_root_resource()
     if root is None or (process := find_process()) is None:
         return None
@@ -161,10 +178,9 @@ async def retained_on_delete() -> set[tuple[str, str]] | None:
             asyncio.to_thread(process.export, stack_name(), show_secrets=False)
         )
     try:
-        resources = await _exports[root]
+        return await _exports[root]
     except ExportError:
         return None
-    return {(item["type"], item["urn"].split("::", 3)[3]) for item in resources if item.get("retainOnDelete")}
 
 
 async def read_stack_resources() -> dict[str, Any]:

@@ -211,3 +211,19 @@ def test_ranges_and_os_upgrades_go_back(rig):
     set_ranges(office)
     assert f"azure.authorizedIpRanges is [{office}], not []" in rig.up("--refresh").words
     assert azure() == ([], "NodeImage")
+
+
+@pytest.mark.exhaustive
+def test_a_channel_that_only_a_failed_run_set_goes_back_to_its_default(rig):
+    def channel():
+        (now,) = live(rig, "ManagedCluster")
+        return now["autoUpgradeProfile"]["nodeOSUpgradeChannel"]
+
+    rig.clusters = {"aks": cluster("aks") | {"azure": {"nodeOsUpgrades": "none"}}}
+    rig.cloud.add_fault("quota", resource="system", times=None)
+    assert "quota" in rig.up(expect=1).words.lower()
+    assert channel() == "None"
+    rig.cloud.clear_faults()
+    del rig.clusters["aks"]["azure"]
+    rig.up()
+    assert channel() == "NodeImage"

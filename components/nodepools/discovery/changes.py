@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from nodepools.clouds.grants import at
 from nodepools.discovery import names
 from nodepools.discovery.cluster_settings import ClusterSettings
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
@@ -200,6 +201,11 @@ class Changes:
                 change.is_sent = updates.is_sent(change, change.live, change.recorded)
                 change.removed_labels = self.removed_labels.of(change)
         self.also_rolled = [*self.to_delete, *self.retained, *self.others] if every_pool else []
+
+    def was_set(self, path: str) -> bool:
+        """Whether config has had this setting of the cluster, so that the cloud may still have it from us."""
+        specs = (self.last_run.get("spec"), self.state.last_tried.get(self.cluster.owner))
+        return path in self.settings.wanted or any(at(spec, path) is not None for spec in specs)
 
     @property
     def was_deployed(self) -> bool:

@@ -20,6 +20,8 @@ class State:
         self._by_type: dict[str, dict[str, Outputs]] = defaultdict(dict)
         self.retained_on_delete: Collection[tuple[str, str]] | None = None
         """The type and name of each resource that the engine will not really delete; None if unknown."""
+        self.last_tried: dict[str, Any] = {}
+        """By owner, the spec that an edited cluster had when a run last began, even one that failed."""
         self.refreshing = False
         """Whether the engine reads the cloud before this run, and so undoes what was changed by hand."""
         self.urns = list(resources)

@@ -7,7 +7,6 @@ import pulumi
 
 from nodepools.clouds.aks import profiles
 from nodepools.clouds.aks.definition import MAX_PODS, resource_group, subnet_id
-from nodepools.clouds.grants import at
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.spec import Cluster
@@ -62,7 +61,7 @@ def pauses_patches(changes: Changes) -> bool:
 
 def os_upgrades(changes: Changes) -> str | None:
     """Azure keeps a channel that is left out, so the run that removes the setting sends its default."""
-    removed = at(changes.last_run, "spec.azure.nodeOsUpgrades")
+    removed = changes.was_set("azure.nodeOsUpgrades")
     return changes.cluster.spec.azure.node_os_upgrades or ("nodeImage" if removed else None)
 
 
@@ -186,7 +185,7 @@ def subnet_of_existing(change: PoolChange, changes: Changes) -> str | None:
     if old and system:
         recorded = changes.state.get(names.POOL_COMPONENT, names.logical(old.name, changes.cluster.owner))
         deployed = (recorded or {}).get("settings") or {}
-        if "azure.subnetId" in deployed or at(changes.last_run, "spec.azure.subnetId"):
+        if "azure.subnetId" in deployed or changes.was_set("azure.subnetId"):
             old = None
     model = change.live or old or system
     return model.settings["azure.subnetId"] if model else None

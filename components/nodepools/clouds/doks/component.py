@@ -14,7 +14,6 @@ from nodepools import addons, engine
 from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient, tag_list
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
-from nodepools.clouds.grants import at
 from nodepools.clouds.late_size import LateSizes, is_deploying
 from nodepools.component import NodePoolComponent
 from nodepools.discovery.changes import Changes, PoolChange
@@ -36,11 +35,6 @@ def _with_user(kubeconfig: str, user: sign_in.User) -> str:
     config = json.loads(kubeconfig)
     config["users"][0]["user"] = user
     return json.dumps(config, indent=2)
-
-
-def _was_set(changes: Changes, path: str) -> bool:
-    """Whether config has had this watched setting."""
-    return path in changes.settings.wanted or at(changes.last_run.get("spec"), path) is not None
 
 
 class DoksNodePoolComponent(NodePoolComponent):
@@ -226,7 +220,7 @@ class DoksNodePoolComponent(NodePoolComponent):
             control_plane_firewall=firewall.to_send(
                 own.authorized_ip_ranges,
                 self._recorded.get("controlPlaneFirewall"),
-                was_set=_was_set(changes, firewall.RANGES),
+                was_set=changes.was_set(firewall.RANGES),
             ),
             surge_upgrade=own.surge_upgrade,
             ha=own.ha,
@@ -234,7 +228,7 @@ class DoksNodePoolComponent(NodePoolComponent):
             cluster_subnet=own.cluster_subnet,
             service_subnet=own.service_subnet,
             maintenance_policy=maintenance.to_send(
-                own.maintenance, was_set=_was_set(changes, maintenance.WINDOW)
+                own.maintenance, was_set=changes.was_set(maintenance.WINDOW)
             ),
             nvidia_gpu_device_plugin={"enabled": "nvidia" in vendors},
             amd_gpu_device_plugin={"enabled": "amd" in vendors},
