@@ -9,6 +9,7 @@ import yaml
 from pulumi import automation
 
 import nodepools
+from nodepools_cli.main import main
 from tests.deploy.rig import cluster
 
 pytestmark = pytest.mark.engine
@@ -172,3 +173,13 @@ def test_a_plan_says_why_the_pack_cannot_be_loaded(rig):
     Path("policies/__main__.py").write_text(f"import acme_policies\n{OWN_RULE}")
     words = rig.nodepools("plan", expect=1).words
     assert "No module named 'acme_policies'" in words and "Policies pass" not in words
+
+
+@pytest.mark.exhaustive
+def test_the_sandbox_leaves_the_policies_of_your_own_program_to_the_run(rig):
+    rig.clusters = None
+    Path("Pulumi.eu-prod.yaml").write_text("config: {}\n")
+    Path("__main__.py").write_text("")
+    command = ("sandbox", "exec", "--stack", "eu-prod", "--", "pulumi", "preview", *PACK)
+    assert main([*command, "--policy-pack-config", "policies/prod.json"]) == 0
+    assert main(list(command)) != 0

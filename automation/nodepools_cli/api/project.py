@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 from pulumi import automation
 
 from nodepools.progress import Progress
-from nodepools.spec import UserError, catalog, stackfile
+from nodepools.spec import UserError, catalog, policy_config, stackfile
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.api.stack import Stack
 from nodepools_cli.project_files import stack_file, stack_files
@@ -116,7 +116,7 @@ class Project:
             return self.directory, config
         # Pulumi could not read such a file either, and would say so less clearly.
         if not config.clusters:
-            config.raise_errors("no-clusters")
+            config.raise_errors("no-clusters", policy_config.ERROR_CODE)
         with _as_user_error():
             return self.sandbox.workspace(self.directory, stack), config
 
