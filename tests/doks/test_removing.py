@@ -1,12 +1,14 @@
 """What config no longer has goes from the cloud, although the provider or DigitalOcean would keep it."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
 from nodepools_sandbox import Pool
 from nodepools_sandbox.digitalocean import api
 from tests.deploy.rig import cluster, deployment, eventually
+from tests.sandbox.clouds_client import Provider
 
 pytestmark = pytest.mark.engine
 OFFICE = ["203.0.113.0/24"]
@@ -135,3 +137,26 @@ def test_drift_sees_the_firewall_and_the_window_and_fails_without_tags(rig, monk
 
     report(tags=None)
     assert "tag:read" in rig.nodepools("drift", expect=1).words
+
+
+@pytest.mark.exhaustive
+def test_a_firewall_that_config_never_deployed_stays(rig):
+    rig.clusters = {"doks": cluster("doks")}
+    rig.up()
+    with ExitStack() as stack:
+        firewall = {"enabled": True, "allowedAddresses": OFFICE}
+        [record] = rig.cloud.resources("KubernetesCluster")
+        provider = Provider(
+            rig.sandbox, stack, "digitalocean", {"token": rig.sandbox.env["DIGITALOCEAN_TOKEN"]}
+        )
+        by_hand = provider.adopt("index/kubernetesCluster:KubernetesCluster", record.id)
+        by_hand.inputs = record.inputs
+        by_hand.update(controlPlaneFirewall=firewall)
+    rig.up("--refresh")
+    rig.clusters["doks"]["digitalocean"] = {"authorizedIpRanges": ["198.51.100.0/24"]}
+    rig.cloud.add_fault("busy", resource="cluster", operation="update", times=None)
+    rig.up(expect=1)
+    rig.cloud.clear_faults()
+    del rig.clusters["doks"]["digitalocean"]
+    rig.up()
+    assert live_cluster(rig)["controlPlaneFirewall"] == firewall

@@ -220,7 +220,8 @@ class DoksNodePoolComponent(NodePoolComponent):
             control_plane_firewall=firewall.to_send(
                 own.authorized_ip_ranges,
                 self._recorded.get("controlPlaneFirewall"),
-                was_set=changes.was_set(firewall.RANGES),
+                # Not `was_set`: a run that failed before it set the firewall must not open one made by hand.
+                was_set=firewall.RANGES in changes.settings.wanted,
             ),
             surge_upgrade=own.surge_upgrade,
             ha=own.ha,
