@@ -25,9 +25,9 @@ def save(path: Path, kubeconfig: str) -> None:
             "both in KUBECONFIG"
         )
     try:
-        _keep_out_of_git(path.resolve())
         # Appending leaves the old text until the file is private.
         with open(path, "a", encoding="utf-8", opener=_open_privately) as file:
+            _keep_out_of_git(path.resolve())
             if _make_private(file):
                 file.truncate(0)
             print(kubeconfig, file=file)

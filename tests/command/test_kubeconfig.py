@@ -96,3 +96,11 @@ def test_a_failure_leaves_the_old_file(capsys):
     assert Path("kubeconfig").read_text() == "old"
     assert main(["kubeconfig", "--output", "nowhere/kubeconfig"]) == 1
     assert "cannot write nowhere/kubeconfig: No such file" in capsys.readouterr().err
+
+
+def test_a_failure_hides_nothing_from_git():
+    git("init")
+    Path("rules").mkdir()
+    Path("rules/prod.json").touch()
+    assert main(["kubeconfig", "--output", "rules"]) == 1
+    assert "rules/" in git("status", "--porcelain")
