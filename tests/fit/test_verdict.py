@@ -12,6 +12,7 @@ from nodepools_cli.main import main
 from tests.fit.manifests import ZONE, custom, on, read, thing, tolerate, with_claim, workload, write_project
 
 HELM = custom("helm.toolkit.fluxcd.io/v2", "HelmRelease", "chart")
+TEMPLATE = workload("a")["spec"]["template"]
 POOLS = {"app": {"size": "m5.large", "count": 3}}
 
 
@@ -49,6 +50,16 @@ def test_an_input_with_nothing_to_place_fails(capsys, item, reason, flags):
         custom("gateway.networking.k8s.io/v1", "Gateway", "a", gatewayClassName="istio"),
         custom("template.openshift.io/v1", "Template", "a") | {"objects": [workload("inner")]},
         {"spec": workload("a")["spec"]},
+        custom("flinkoperator.k8s.io/v1beta1", "FlinkCluster", "a"),
+        custom("approuting.kubernetes.azure.com/v1alpha1", "NginxIngressController", "a"),
+        custom("sagemaker.amazonaws.com/v1", "HyperPodPyTorchJob", "a"),
+        custom("emrcontainers.services.k8s.aws/v1alpha1", "JobRun", "a"),
+        custom("operator.tekton.dev/v1alpha1", "TektonConfig", "a"),
+        custom("operator.gatekeeper.sh/v1alpha1", "Gatekeeper", "a"),
+        custom("metallb.io/v1beta1", "MetalLB", "a"),
+        custom("http.keda.sh/v1alpha1", "HTTPScaledObject", "a", replicas={"min": 50}),
+        custom("actions.github.com/v1alpha1", "AutoscalingRunnerSet", "a", minRunners=500, template=TEMPLATE),
+        custom("example.com/v1", "Farm", "a", replicas=1, template=TEMPLATE, workers=[TEMPLATE]),
     ],
     ids=lambda item: item.get("kind"),
 )
@@ -77,6 +88,8 @@ def test_kinds_that_make_no_pods_are_skipped(tmp_path):
         "source.toolkit.fluxcd.io/v1/GitRepository",
         "kafka.strimzi.io/v1/KafkaTopic",
         "velero.io/v1/Schedule",
+        "operator.victoriametrics.com/v1beta1/VMServiceScrape",
+        "app.k8s.io/v1beta1/Application",
         "gateway.networking.k8s.io/v1/Gateway",
         "elbv2.k8s.aws/v1/TargetGroupBinding",
         "rds.aws.upbound.io/v1/Cluster",
@@ -88,6 +101,18 @@ def test_kinds_that_make_no_pods_are_skipped(tmp_path):
     objects.append(custom("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "a", **scaler))
     found = read(tmp_path, objects)
     assert (found.unchecked, sum(found.skipped.values())) == ([], len(objects))
+
+
+@pytest.mark.parametrize(
+    ("controller", "unchecked"),
+    [("gateway.envoyproxy.io/gatewayclass-controller", ["Gateway"]), ("gateway.k8s.aws/alb", [])],
+)
+def test_a_gateway_goes_by_the_controller_of_its_class(tmp_path, controller, unchecked):
+    objects = [
+        custom("gateway.networking.k8s.io/v1", "Gateway", "a", gatewayClassName="public"),
+        custom("gateway.networking.k8s.io/v1", "GatewayClass", "public", controllerName=controller),
+    ]
+    assert [each.kind for each in read(tmp_path, objects).unchecked] == unchecked
 
 
 def test_a_release_is_counted_by_the_live_workloads_that_it_made(tmp_path):
@@ -105,6 +130,8 @@ def test_a_release_is_counted_by_the_live_workloads_that_it_made(tmp_path):
     [
         ("Chart.yaml", "apiVersion: v2\nname: shop\ndependencies: [{name: redis}]"),
         ("kustomization.yaml", "resources: [web.yaml]\nreplicas: [{name: web, count: 900}]"),
+        ("kustomization.yaml", "resources: [web.yaml, ../base]"),
+        ("kustomization.yaml", "resources: ['https://example.com/more.yaml']"),
         ("helmfile.yaml", "releases: [{name: redis}]"),
         ("db.yaml.j2", "kind: {{ kind }}"),
         ("main.jsonnet", "{}"),
@@ -116,6 +143,15 @@ def test_a_template_in_a_folder_is_unchecked(tmp_path, name, text):
     (folder / "web.yaml").write_text(yaml.safe_dump(workload("web")))
     (folder / name).write_text(text)
     assert [Path(each.name).name for each in read_workloads([folder]).unchecked] == [name]
+
+
+def test_a_kustomization_that_only_lists_its_folders_files_needs_no_rendering(tmp_path):
+    (folder := tmp_path / "manifests").mkdir()
+    (folder / "web.yaml").write_text(yaml.safe_dump(workload("web")))
+    text = "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\nresources: [./web.yaml]"
+    (folder / "kustomization.yaml").write_text(f"{text}\nimages: [{{name: main, newTag: v2}}]")
+    found = read_workloads([folder])
+    assert (found.unchecked, len(found.items)) == ([], 1)
 
 
 def claim(name, **spec):
@@ -168,6 +204,67 @@ def test_a_pod_that_may_not_start_fails_until_it_is_accepted(capsys, tmp_path):
     objects = [doubtful[0], doubtful[4], doubtful[8], HELM]
     status, report = run(capsys, objects, *(f"--accept={each}" for each in accepted))
     assert (status, report["fits"], report["caveats"], len(report["accepted"])) == (0, True, [], 4)
+
+
+@pytest.mark.engine
+def test_volumes_quotas_and_gates_are_judged_as_the_cluster_would(capsys, tmp_path):
+    write_project(tmp_path, POOLS, region="us-east-2", addons={"blockStorage": True})
+
+    def volume(name, **spec):
+        return thing("PersistentVolume", name, spec={"storageClassName": name, **spec})
+
+    def quota(namespace, **spec):
+        return thing("ResourceQuota", "q", namespace, spec={"hard": {"pods": 1}, **spec})
+
+    nowhere = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["eu-west-1a"]}]}
+    of_class = {"scopeName": "PriorityClass", "operator": "In", "values": ["high"]}
+    three = with_claim("too-few", storageClassName="local")
+    three["spec"]["replicas"] = 3
+    failing = [
+        three,
+        with_claim("elsewhere", storageClassName="far"),
+        with_claim("no-driver", storageClassName="efs"),
+        with_claim("shared-disk", accessModes=["ReadWriteMany"]),
+        workload("agent", kind="DaemonSet", volumes=mounts("disk")),
+        workload("gated", schedulingGates=[{"name": "example.com/wait"}]),
+        workload("windows", os={"name": "windows"}),
+        workload("lasting", 2, namespace="scoped"),
+        workload("high", 2, namespace="classed", priorityClassName="high"),
+    ]
+    rest = [
+        workload("manual", volumes=mounts("manual")),
+        with_claim("raw", accessModes=["ReadWriteMany"], volumeMode="Block"),
+        workload("brief", 2, namespace="scoped", activeDeadlineSeconds=60),
+        workload("low", 2, namespace="classed"),
+        claim("manual", storageClassName="manual"),
+        claim("disk", accessModes=["ReadWriteOnce"]),
+        volume("manual", nfs={}),
+        volume("local"),
+        volume("far", nodeAffinity={"required": {"nodeSelectorTerms": [nowhere]}}),
+        volume("efs", csi={"driver": "efs.csi.aws.com"}),
+        *(
+            thing("StorageClass", name, provisioner="kubernetes.io/no-provisioner")
+            for name in ("local", "far", "efs")
+        ),
+        thing("PriorityClass", "high", value=5),
+        quota("scoped", scopes=["NotTerminating"]),
+        quota("classed", scopeSelector={"matchExpressions": [of_class]}),
+    ]
+    found = run(capsys, failing + rest)[1]["workloads"]
+    names = [each["name"].partition("/")[2] for each in found if not each["fits"]]
+    assert names == [each["metadata"]["name"] for each in failing]
+
+
+@pytest.mark.parametrize(("own", "others"), [("shop", None), (None, "shop")])
+def test_a_chart_may_leave_the_namespace_off_some_of_its_objects(tmp_path, own, others):
+    scaler = {"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "minReplicas": 3}
+    objects = [
+        workload("web", namespace=own, volumes=mounts("data")),
+        thing("PersistentVolumeClaim", "data", others, spec={}),
+        thing("HorizontalPodAutoscaler", "web", others, spec=scaler),
+    ]
+    found = read(tmp_path, objects)
+    assert (found.unchecked, found.items[0].doubts, found.items[0].replicas[0].count) == ([], [], 3)
 
 
 @pytest.mark.engine

@@ -28,83 +28,119 @@ class Volume:
 
     driver: str = ""
     storage_class: str = ""
+    shared: bool = False
+    """It is to be made as a file system that many nodes write to."""
 
 
 class Claims:
     def __init__(self, context: Mapping[tuple[str, str, str], Document]) -> None:
         self._context = context
         self._default_class = ""
-        self._classes_with_volumes: set[str] = set()
+        self._free: dict[str, list[Document]] = defaultdict(list)
+        """By class, the volumes that are bound to no claim."""
+        claims = [each for each in context.values() if each.kind == "PersistentVolumeClaim"]
+        self._by_name: dict[str, list[Document]] = defaultdict(list)
+        for each in claims:
+            self._by_name[each.name].append(each)
+        bound = {each.get("spec.volumeName", "") for each in claims}
         self._numbered: dict[tuple[str, str], dict[int, Document]] = defaultdict(dict)
         """The claims that may be a StatefulSet's, by namespace and stem, and then by ordinal."""
         for (kind, namespace, name), each in context.items():
             stem, _, ordinal = name.rpartition("-")
             if kind == "PersistentVolumeClaim" and ordinal.isdecimal() and len(ordinal) <= 10:
                 self._numbered[namespace, stem][int(ordinal)] = each
-            elif kind == "PersistentVolume":
-                self._classes_with_volumes.add(each.get("spec.storageClassName", ""))
+            elif kind == "PersistentVolume" and not (name in bound or each.get("spec.claimRef.uid", "")):
+                self._free[each.get("spec.storageClassName", "")].append(each)
             elif (
                 kind == "StorageClass"
                 and each.get("metadata.annotations", Object()).get(_DEFAULT_CLASS) == "true"
             ):
                 self._default_class = name
+        self._unbound = Counter(
+            self._class_of(each) for each in claims if not each.get("spec.volumeName", "")
+        )
 
     def groups(self, owner: Document, spec: Document, count: int) -> list[tuple[VolumeAffinity, int]]:
         """Split `count` pods by their volumes' node affinity, which differs once a StatefulSet has claims."""
-        return [(self._affinity(claims), pods) for claims, pods in self._claims(owner, spec, count)]
+        return [(self._affinity(claims, pods), pods) for claims, pods in self._claims(owner, spec, count)]
 
     def doubts(self, owner: Document, spec: Document, count: int) -> Iterator[Doubt]:
         """Why a claim may get no volume, whatever drivers the cluster has."""
-        for claims, _ in self._claims(owner, spec, count):
+        for claims, pods in self._claims(owner, spec, count):
             for name, claim in claims.items():
                 subject = f"PersistentVolumeClaim/{owner.namespace}/{claim.name if claim else name}"
-                if claim is None or self._terms(claim) is None:
+                if claim and self._candidates(claim, pods):
+                    continue
+                if claim is None or claim.get("spec.volumeName", ""):
                     problem = f"The claim {name} or its volume is not in the input, so its zone is not known"
                     yield Doubt(Title.MISSING, problem, "add both to the input", subject)
-                elif self._waits_for_volume(claim):
-                    problem = f"The claim {name} waits for a volume made by hand, and the input has none"
+                elif self._is_by_hand(claim):
+                    problem = f"The claim {name} waits for a volume made by hand, and the input has too few"
                     yield Doubt(Title.VOLUME, problem, "add the PersistentVolume, or name a class", subject)
+
+    def shared(self, owner: Document, spec: Document) -> Iterator[Doubt]:
+        """For a workload of several pods, the claims that not all of them can mount."""
         together = spec.get(f"affinity.podAffinity.{REQUIRED}", list[object]())
-        for volume in spec.parts("volumes") if count > 1 else ():
+        for volume in spec.parts("volumes"):
             name = volume.get("persistentVolumeClaim.claimName", "")
-            claim = self._context.get(("PersistentVolumeClaim", owner.namespace, name))
+            claim = self._claim(owner, name)
             modes = claim.get("spec.accessModes", list[object]()) if claim else []
             if modes == ["ReadWriteOncePod"] or (modes == ["ReadWriteOnce"] and not together):
                 yield Doubt(
                     Title.VOLUME,
-                    f"Its {count} pods share the claim {name}, which is {modes[0]}, so not all can mount it",
+                    f"Its pods share the claim {name}, which is {modes[0]}, so not all can mount it",
                     "use ReadWriteMany, or a StatefulSet with a claim for each pod",
                     f"PersistentVolumeClaim/{owner.namespace}/{name}",
                 )
 
-    def _waits_for_volume(self, claim: Document) -> bool:
-        name = claim.get("spec.storageClassName", self._default_class)
-        if storage := self._context.get(("StorageClass", "", name)):
-            by_hand = storage.get("provisioner", "") in _NO_PROVISIONER
-        else:
-            by_hand = claim.get("spec", Object()).get("storageClassName") == ""
-        return by_hand and not claim.get("spec.volumeName", "") and name not in self._classes_with_volumes
+    def _claim(self, owner: Document, name: str) -> Document | None:
+        own = self._context.get(("PersistentVolumeClaim", owner.namespace, name))
+        return own or owner.neighbour(self._by_name[name])
+
+    def _class_of(self, claim: Document) -> str:
+        return claim.get("spec.storageClassName", self._default_class)
+
+    def _is_by_hand(self, claim: Document) -> bool:
+        """Whether its class makes no volumes. The class "" asks for one that someone has made."""
+        if storage := self._context.get(("StorageClass", "", self._class_of(claim))):
+            return storage.get("provisioner", "") in _NO_PROVISIONER
+        return claim.get("spec", Object()).get("storageClassName") == ""
+
+    def _candidates(self, claim: Document, pods: int) -> list[Document]:
+        """The volumes in the input of which it gets one. An unbound claim has none if there are too few."""
+        if bound := claim.get("spec.volumeName", ""):
+            volume = self._context.get(("PersistentVolume", "", bound))
+            return [volume] if volume else []
+        name = self._class_of(claim)
+        if not (self._is_by_hand(claim) or (name and ("StorageClass", "", name) not in self._context)):
+            return []
+        is_template = bool(claim.path)  # It makes a claim for each pod.
+        wanted = self._unbound[name] + (pods if is_template else 0)
+        return self._free[name] if len(self._free[name]) >= wanted else []
 
     def volumes(self, owner: Document, spec: Document, count: int) -> list[Volume]:
         """What its pods need. A need is listed as often as any one pod has it."""
         own = [volume for each in spec.parts("volumes") for volume in _of_source(each)]
         most = Counter[Volume]()
-        for claims, _ in self._claims(owner, spec, count):
-            most |= Counter(volume for claim in claims.values() if claim for volume in self._of_claim(claim))
+        for claims, pods in self._claims(owner, spec, count):
+            most |= Counter(
+                each for claim in claims.values() if claim for each in self._of_claim(claim, pods)
+            )
         return [*own, *most.elements()]
 
-    def _of_claim(self, claim: Document) -> Iterator[Volume]:
-        bound = claim.get("spec.volumeName", "")
-        name = claim.get("spec.storageClassName", self._default_class)
-        if volume := self._context.get(("PersistentVolume", "", bound)):
-            yield from _of_source(volume.part("spec"))
+    def _of_claim(self, claim: Document, pods: int) -> Iterator[Volume]:
+        name, bound = self._class_of(claim), claim.get("spec.volumeName", "")
+        modes = claim.get("spec.accessModes", list[object]())
+        shared = "ReadWriteMany" in modes and claim.get("spec.volumeMode", "") != "Block"
+        if candidates := self._candidates(claim, pods):
+            yield from _of_source(candidates[0].part("spec"))
+        elif self._is_by_hand(claim):
+            return
         elif storage := self._context.get(("StorageClass", "", name)):
             driver = storage.get("provisioner", "")
-            if driver not in _NO_PROVISIONER:
-                yield Volume(_MIGRATED.get(driver, driver))
-        # The class "" asks for a volume that someone has made by hand.
-        elif name or not (bound or claim.get("spec", Object()).get("storageClassName") == ""):
-            yield Volume(storage_class=name)
+            yield Volume(_MIGRATED.get(driver, driver), shared=shared)
+        elif name or not bound:
+            yield Volume(storage_class=name, shared=shared)
 
     def _claims(
         self, owner: Document, spec: Document, count: int
@@ -114,7 +150,7 @@ class Claims:
         shared: dict[str, Document | None] = {}
         for volume in spec.parts("volumes"):
             if name := volume.get("persistentVolumeClaim.claimName", ""):
-                shared[name] = self._context.get(("PersistentVolumeClaim", namespace, name))
+                shared[name] = self._claim(owner, name)
             elif volume.get("ephemeral", Object()):
                 shared[volume.get("name", "")] = volume.part("ephemeral.volumeClaimTemplate")
         templates = {each.name: each for each in owner.parts("spec.volumeClaimTemplates")}
@@ -129,24 +165,23 @@ class Claims:
             groups.append(({**shared, **templates}, count - len(groups)))
         return groups
 
-    def _affinity(self, claims: Mapping[str, Document | None]) -> VolumeAffinity:
+    def _affinity(self, claims: Mapping[str, Document | None], pods: int) -> VolumeAffinity:
         return {
             claim.name or name: terms
             for name, claim in claims.items()
-            if claim and (terms := self._terms(claim))
+            if claim and (terms := self._terms(claim, pods))
         }
 
-    def _terms(self, claim: Document) -> list[Object] | None:
-        if name := claim.get("spec.volumeName", ""):
-            if not (volume := self._context.get(("PersistentVolume", "", name))):
-                return None
+    def _terms(self, claim: Document, pods: int) -> list[Object]:
+        candidates, bound = self._candidates(claim, pods), claim.get("spec.volumeName", "")
+        if candidates or bound:
+            own = [each.parts("spec.nodeAffinity.required.nodeSelectorTerms") for each in candidates]
             return [
                 {key: [each.data for each in term.parts(key)] for key in ("matchExpressions", "matchFields")}
-                for term in volume.parts("spec.nodeAffinity.required.nodeSelectorTerms")
+                for terms in (own if all(own) else ())
+                for term in terms
             ]
-        storage = self._context.get(
-            ("StorageClass", "", claim.get("spec.storageClassName", self._default_class))
-        )
+        storage = self._context.get(("StorageClass", "", self._class_of(claim)))
         return [
             {
                 "matchExpressions": [

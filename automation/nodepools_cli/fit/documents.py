@@ -1,7 +1,7 @@
 """Reads Kubernetes objects from files, directories and standard input, remembering where each was."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,6 +51,15 @@ class Document:
         if not all(isinstance(item, dict) for item in items):
             raise self.error(f"each item of {self.path}{path} must be a map")
         return [Document(item, self.source, f"{self.path}{path}[{n}].") for n, item in enumerate(items)]
+
+    def neighbour(self, named: Sequence["Document"]) -> "Document | None":
+        """The only object of some name, if it or this one names no namespace.
+
+        A chart may leave the namespace off some of its objects, which Helm then puts with the others.
+        """
+        if len(named) == 1 and not all(each.get("metadata.namespace", "") for each in (self, *named)):
+            return named[0]
+        return None
 
     def error(self, message: str) -> UserError:
         return UserError(f"{self.source}: {message}")

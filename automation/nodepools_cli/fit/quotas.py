@@ -15,14 +15,15 @@ _COMPUTE = ("cpu", "memory")
 def doubts(
     context: Iterable[Document], pods: Mapping[Workload, Sequence[tuple[Pod, int]]]
 ) -> Iterator[tuple[Workload, Doubt]]:
-    """`pods` has each workload's admitted pods, with their number. A quota with scopes is passed over."""
+    """`pods` has each workload's admitted pods, with their number."""
     by_namespace: dict[str, list[tuple[Workload, Pod, int]]] = defaultdict(list)
     for workload, own in pods.items():
         by_namespace[workload.namespace] += [(workload, pod, count) for pod, count in own if count]
     for quota in context:
-        if quota.kind != "ResourceQuota" or quota.get("spec", Object()).keys() & {"scopes", "scopeSelector"}:
+        if quota.kind != "ResourceQuota":
             continue
-        subject, tenants = f"ResourceQuota/{quota.namespace}/{quota.name}", by_namespace[quota.namespace]
+        subject = f"ResourceQuota/{quota.namespace}/{quota.name}"
+        tenants = [each for each in by_namespace[quota.namespace] if _covers(quota, *each[:2])]
         for key, value in quota.get("spec.hard", Object()).items():
             if not (measure := _measure(key)):
                 continue
@@ -39,6 +40,27 @@ def doubts(
                         f"The namespace's pods take {asked}, and the quota {quota.name} has {key}: {value}"
                     )
                     yield workload, Doubt(Title.QUOTA, problem, "raise the quota, or ask for less", subject)
+
+
+def _covers(quota: Document, workload: Workload, pod: Pod) -> bool:
+    """Whether the pod is in all of the quota's scopes."""
+    asks = any(pod.requests.get(name) for name in _COMPUTE)
+    own = {
+        "Terminating" if workload.has_deadline else "NotTerminating": "",
+        "NotBestEffort" if asks else "BestEffort": "",
+    }
+    if workload.priority_class:
+        own["PriorityClass"] = workload.priority_class
+
+    def holds(rule: Document) -> bool:
+        value, operator = own.get(rule.get("scopeName", "")), rule.get("operator", "")
+        found = value is not None
+        if operator in ("In", "NotIn"):
+            found = value in rule.get("values", list[object]())
+        return found == (operator in ("In", "Exists"))
+
+    in_scopes = all(str(each) in own for each in quota.get("spec.scopes", list[object]()))
+    return in_scopes and all(map(holds, quota.parts("spec.scopeSelector.matchExpressions")))
 
 
 def _measure(key: str) -> tuple[str, str] | None:

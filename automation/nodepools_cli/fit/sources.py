@@ -2,18 +2,24 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from nodepools.spec import UserError, files
 from nodepools_cli.fit import limits
+from nodepools_cli.fit.parsing import Parser
 
 STDIN = "<stdin>"
 _MANIFESTS = (".yaml", ".yml", ".json")
 _TEMPLATES = (".jsonnet", ".cue", ".gotmpl")
 _TEMPLATE_OF_MANIFEST = (".j2", ".jinja", ".jinja2", ".tpl", ".tmpl", ".template", ".erb", ".in", ".envsubst")
 _RECIPES = ("chart", "kustomization", "helmfile")
+_NO_BEARING_ON_PODS = {
+    "apiVersion", "kind", "metadata", "resources", "images", "configMapGenerator", "secretGenerator",
+    "generatorOptions",
+}  # fmt: skip
 
 
 class Source(NamedTuple):
@@ -40,6 +46,9 @@ class Sources:
                 return
             found = sorted(self._search(Path(path))) if Path(path).is_dir() else [Path(path)]
             templates = set(filter(_is_template, found))
+            listed = {*found, *(folder for file in found for folder in file.parents)} if templates else set()
+            idle = {file for file in templates if _only_lists(file, listed)}
+            found = [file for file in found if file not in idle]
             if sum(file.stat().st_size for file in set(found) - templates) > self._bytes_left:
                 raise files.TooLarge(limits.BYTES)
             for file in found:
@@ -97,6 +106,20 @@ def _is_template(file: Path) -> bool:
         or (suffix in _TEMPLATE_OF_MANIFEST and stem.endswith(_MANIFESTS))
         or (suffix in (".yaml", ".yml") and stem in _RECIPES and file.is_file() and _lacks_manifests(file))
     )
+
+
+def _only_lists(file: Path, listed: Container[Path]) -> bool:
+    """Whether it is a kustomization that changes no pod, and names only what is read anyway."""
+    if file.stem.lower() != "kustomization":
+        return False
+    try:
+        (value,) = islice(Parser().values(str(file), files.read_bytes(file, limits.MIB)), 2)
+    except (UserError, ValueError, files.TooLarge):
+        return False
+    if not (isinstance(recipe := value.content, dict) and recipe.keys() <= _NO_BEARING_ON_PODS):
+        return False
+    names = recipe.get("resources")
+    return isinstance(names, list) and all(file.parent / str(name) in listed for name in names)
 
 
 def _lacks_manifests(file: Path) -> bool:

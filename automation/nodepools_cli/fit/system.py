@@ -125,6 +125,9 @@ def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str
         if driver not in storage.serverless_drivers:
             yield Doubt(Title.VOLUME, f"{serverless} cannot mount its volume of {driver}", "run it on a pool")
         return
+    if volume.shared and driver == storage.disk_driver:
+        problem = f"Its claim is ReadWriteMany, and {driver} makes disks, which one node mounts"
+        yield Doubt(Title.VOLUME, problem, "name a class of file shares, or use ReadWriteOnce")
     if driver in storage.drivers:
         return
     if driver:

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nodepools.scheduling import selectors
+from nodepools.scheduling.nodes import OS
 from nodepools_cli.fit import kinds, limits, operators, pod_spec, quantities
 from nodepools_cli.fit.claims import Claims, Volume
 from nodepools_cli.fit.documents import TEMPLATE, Document, Object, read_documents
@@ -39,6 +41,7 @@ _SCHEDULERS = ("", "default-scheduler", "fargate-scheduler")
 _FLUX_LABELS = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}
 _KEDA_MAXIMUM = 100
 _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.dev/minScale")
+_KNATIVE_MAXIMUM = ("autoscaling.knative.dev/max-scale", "autoscaling.knative.dev/maxScale")
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 _Key = tuple[str, str, str]
@@ -70,6 +73,10 @@ class Workload:
     """The cloud or an add-on runs it, and it is not in the input."""
     doubts: Sequence[Doubt] = ()
     scales_from_zero: bool = False
+    most_pods: int = 0
+    """For a kind that scales itself, how far."""
+    priority_class: str = ""
+    has_deadline: bool = False
     running: bool = False
     """Its pods were seen to run on this very cluster, which therefore has all that they need."""
 
@@ -110,7 +117,7 @@ class Workloads:
     @property
     def maximum_replicas(self) -> dict[str, int]:
         """The most pods that an autoscaler gives each workload, by its `id`."""
-        found = Counter[str]()
+        found = Counter({each.id: each.most_pods for each in self.items if each.most_pods})
         for each in self.context:
             if each.kind in _AUTOSCALERS:
                 keda = each.kind == "ScaledObject"
@@ -135,6 +142,8 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
     owners: set[_Key] = set()
     skipped: Counter[str] = Counter()
     replaced: dict[_Key, Document] = {}
+    gateways: list[tuple[_Key, str, str]] = []
+    controllers: dict[str, str] = {}
     budget = limits.Budget()
 
     def cannot_count(key: _Key, source: str, group: str = "") -> None:
@@ -148,11 +157,16 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
         if (kind := _SPELLINGS.get(document.kind.lower(), document.kind)) != document.kind:
             raise document.error(f"Kubernetes has no kind {document.kind}; write {kind}")
         if not (_is_context(document) or _is_workload(document)):
-            if kinds.may_make_pods(document):
-                key = (kind or "(no kind)", document.namespace, document.name)
-                cannot_count(key, document.source, document.group)
+            kind = kind or "(no kind)"
+            if (document.group, kind) == (kinds.GATEWAYS, "GatewayClass"):
+                controllers[document.name] = document.get("spec.controllerName", "")
+            if (document.group, kind) == (kinds.GATEWAYS, "Gateway"):
+                key = (kind, document.namespace, document.name)
+                gateways.append((key, document.source, document.get("spec.gatewayClassName", "")))
+            elif kinds.may_make_pods(document):
+                cannot_count((kind, document.namespace, document.name), document.source, document.group)
             else:
-                skipped[kind or "(no kind)"] += 1
+                skipped[kind] += 1
             continue
         document = replace(document, data=budget.keep(trimmed(document.data), document.source))
         quantities.check_context(document)
@@ -164,6 +178,12 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
             replaced[key] = index[key]
         index[key] = document
 
+    for key, source, name in gateways:
+        if kinds.runs_proxies(controllers.get(name, name)):
+            cannot_count(key, source, kinds.GATEWAYS)
+        else:
+            skipped["Gateway"] += 1
+    _join_autoscalers(index)
     context = {key: document for key, document in index.items() if document.kind in _CONTEXT}
     items: dict[_Key, Workload] = {}
     reader = _Reader(context)
@@ -201,6 +221,19 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
     skipped.update(kind for kind, _, _ in counted)
     unchecked = [each for key, each in unknown.items() if key not in counted]
     return Workloads(list(items.values()), list(context.values()), dict(sorted(skipped.items())), unchecked)
+
+
+def _join_autoscalers(index: dict[_Key, Document]) -> None:
+    """Moves each autoscaler to its target's namespace, where one of the two names none."""
+    by_name = defaultdict(list)
+    for (kind, _, name), each in index.items():
+        by_name[kind, name].append(each)
+    for key, each in list(index.items()):
+        if each.kind in _AUTOSCALERS and _target(each) not in index:
+            kind, _, name = _target(each)
+            if target := each.neighbour(by_name[kind, name]):
+                metadata = each.get("metadata", Object()) | {"namespace": target.namespace}
+                index[key] = replace(each, data=each.data | {"metadata": metadata})
 
 
 def _is_context(document: Document) -> bool:
@@ -247,6 +280,15 @@ def _annotated_count(document: Document, *keys: str) -> int:
     return 0
 
 
+def _most_pods(document: Document) -> int:
+    if document.kind == "ScaledJob":
+        jobs = document.get("spec.maxReplicaCount", _KEDA_MAXIMUM)
+        return jobs * document.get("spec.jobTargetRef.parallelism", 1)
+    if document.group == "serving.knative.dev":  # By default it has no ceiling.
+        return _annotated_count(document.part("spec.template"), *_KNATIVE_MAXIMUM) or limits.PODS
+    return 0
+
+
 def _template(document: Document) -> str | None:
     """The path of the pod spec. A custom kind may share a built-in one's name, as Volcano's Job does."""
     if document.kind in _TEMPLATES and "." not in document.group:
@@ -256,7 +298,7 @@ def _template(document: Document) -> str | None:
         for key in (*path.split("."), "containers"):
             value = value.get(key) if isinstance(value, dict) else None
         if value:
-            return path
+            return path if kinds.can_be_counted(document, path) else None
     return None
 
 
@@ -332,12 +374,15 @@ class _Reader:
         live_pod = document.kind == "Pod" and document.get("status.phase", "")
         if (node := template.get("nodeName", "")) and not live_pod:
             spec = pod_spec.restricted(spec, pod_spec.on_node(node))
+        if template.get("os.name", "") == "windows":  # A Linux node's kubelet would turn it away.
+            spec = pod_spec.restricted(spec, [{"matchExpressions": selectors.equalities({OS: "windows"})}])
 
         if ("RuntimeClass", "", template.get("runtimeClassName", "")) not in self._context:
             spec.pop("runtimeClassName", None)
         priority = template.get("priority", self._priorities.get(template.get("priorityClassName", ""), 0))
         count = 1 if kind == "DaemonSet" else self._count(document, path)
         doubts += [*self._missing(document, template), *self._claims.doubts(document, template, count)]
+        doubts += self._claims.shared(document, template) if count > 1 or kind == "DaemonSet" else ()
         replicas = []
         for volumes, pods in self._claims.groups(document, template, count):
             own_terms = max(len(pod_spec.node_terms(template)), 1)
@@ -368,6 +413,9 @@ class _Reader:
             needs,
             doubts=list(dict.fromkeys(doubts)),
             scales_from_zero=scales_from_zero,
+            most_pods=_most_pods(document),
+            priority_class=template.get("priorityClassName", ""),
+            has_deadline=template.data.get("activeDeadlineSeconds") is not None,
         )
 
     def _missing(self, document: Document, template: Document) -> Iterator[Doubt]:
@@ -383,6 +431,9 @@ class _Reader:
         if (scheduler := template.get("schedulerName", "")) not in _SCHEDULERS:
             problem = f"It names the scheduler {scheduler}, and only the default one was asked"
             yield Doubt(Title.MISSING, problem, "make sure that it runs", f"scheduler/{scheduler}")
+        if template.parts("schedulingGates") and not document.get("metadata.uid", ""):
+            problem = "It has schedulingGates, and waits until they are removed"
+            yield Doubt(Title.MISSING, problem, "make sure that a controller removes them")
         if template.parts("resourceClaims"):
             yield Doubt(Title.MISSING, "Its resourceClaims are not checked", "make sure of the devices")
 
