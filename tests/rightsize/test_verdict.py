@@ -174,3 +174,22 @@ def test_a_pool_that_cannot_grow_keeps_room_for_autoscaled_workloads(tmp_path):
     advice = {pool.name: pool for pool in advise(tmp_path, objects).pools}
     assert 10_000 < advice["some"].usage.allocatable["cpu"] < 20_000
     assert advice["many"].edit == {} and "default/many" in " ".join(advice["many"].notes)
+
+
+@pytest.mark.engine
+def test_room_is_kept_for_kinds_that_scale_themselves_and_for_native_sidecars(tmp_path):
+    keys = ("jobs", "knative", "sidecar")
+    write_project(tmp_path, {key: {"size": "m5.2xlarge", "count": 4} for key in keys})
+    jobs, knative, sidecar = (
+        workload(key, requests={"cpu": "1", "memory": "64Mi"}, nodeSelector=on(key)) for key in keys
+    )
+    knative["spec"]["template"]["metadata"]["annotations"] = {"autoscaling.knative.dev/max-scale": "10"}
+    sidecar["spec"]["template"]["spec"]["initContainers"] = [{"name": "proxy", "restartPolicy": "Always"}]
+    objects = [
+        custom("keda.sh/v1alpha1", "ScaledJob", "jobs", maxReplicaCount=10, jobTargetRef=jobs["spec"]),
+        custom("serving.knative.dev/v1", "Service", "knative", **knative["spec"]),
+        sidecar,
+    ]
+    advice = {pool.name: pool for pool in advise(tmp_path, objects).pools}
+    assert [10_000 < advice[key].usage.allocatable["cpu"] < 20_000 for key in keys[:2]] == [True, True]
+    assert advice["sidecar"].edit == {}

@@ -63,5 +63,8 @@ def hold(current: Candidate, pods: dict[Replicas, list[str]]) -> Hold:
 def _missing(pod: Pod) -> list[str]:
     """A sidecar's request says nothing of the container beside it, so each must have its own."""
     whole = resources.amounts((pod.spec.get("resources") or {}).get("requests"))
-    containers = [resources.requests({"containers": [each]}) for each in pod.spec["containers"]]
+    sidecars = [
+        each for each in pod.spec.get("initContainers") or () if each.get("restartPolicy") == "Always"
+    ]
+    containers = [resources.requests({"containers": [each]}) for each in (*pod.spec["containers"], *sidecars)]
     return [name for name in _SIZED if not (whole.get(name) or all(name in each for each in containers))]

@@ -29,7 +29,7 @@ _ZONE_LETTERS = {
     "ap-northeast-1": "acd",
     "ap-northeast-2": "abcd",
     "ca-central-1": "abd",
-    "cn-north-1": "abd",
+    "cn-north-1": "abd",  # github.com/eksctl-io/eksctl/issues/5783
 }
 # Here one zone is of no use to EKS, and its letter differs from account to account.
 _ONE_ZONE_UNUSABLE = ("us-east-1", "us-west-1")
