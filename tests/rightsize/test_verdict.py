@@ -106,8 +106,11 @@ def test_the_last_line_names_a_workload_that_requests_nothing(capsys):
 
 
 @pytest.mark.engine
-def test_replicas_get_two_nodes_where_one_costs_the_same(tmp_path):
-    (pool,) = advise(tmp_path, [workload("web", 4, requests={"cpu": "600m", "memory": "256Mi"})]).pools
+@pytest.mark.parametrize(("workloads", "replicas"), [(1, 4), (4, 1)])
+def test_pods_get_two_nodes_where_one_costs_the_same(tmp_path, workloads, replicas):
+    requests = {"cpu": "600m", "memory": "256Mi"}
+    objects = [workload(f"web-{n}", replicas, requests=requests) for n in range(workloads)]
+    (pool,) = advise(tmp_path, objects).pools
     assert (pool.after.nodes, pool.after.sizes) == (2, ("c6a.large",))
 
 

@@ -55,7 +55,7 @@ def _headline(report: RightsizeReport) -> str:
     if unchecked := ", ".join(f"{each.kind} {each.name}" for each in report.unchecked):
         result += f" It leaves no room for what is not checked: {unchecked}."
     if unsized := ", ".join(map(_without_requests, report.without_requests)):
-        result += f" These cannot be sized for, so their pools keep what they have: {unsized}."
+        result += f" These cannot be sized for, so no saving rests on what they leave out: {unsized}."
     return result
 
 

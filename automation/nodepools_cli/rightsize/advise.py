@@ -1,7 +1,7 @@
 """Sizes every pool of a cluster, and has the real scheduler confirm the edited cluster as a whole."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -97,7 +97,8 @@ class _Advisor:
         self._unsized = unsized.unsized(cluster, workloads, self._pods)
         self._holds = {key: unsized.hold(current, self._unsized) for key, current in self._current.items()}
         for key, current in self._current.items():
-            current.has_replicas = self._has_replicas(key)
+            pods = sum(each.count for each in self._tenants(key))
+            current.has_several_pods = current.pool.is_system or pods > 1
         holds = self._holds | {
             key: unsized.Hold.whole(self._current[key]) for key, names in self._scale_up.held.items() if names
         }
@@ -115,12 +116,6 @@ class _Advisor:
         ]
         if reasons:
             raise CannotAdvise(reasons)
-
-    def _has_replicas(self, key: str) -> bool:
-        pods = Counter[str]()
-        for each in self._tenants(key):
-            pods[each.workload.id] += each.count
-        return self._current[key].pool.is_system or any(count > 1 for count in pods.values())
 
     def _candidates(self, key: str, limits: Limits, hold: unsized.Hold) -> Iterator[Candidate]:
         yield (current := self._current[key])
@@ -188,7 +183,7 @@ class _Advisor:
         runners_up = search.runners_up(key)
         notes = [*self._notes(key, search.keys), *self._risks(key, usage.requested, allocatable)]
         if any(each.nodes == 1 < choice.nodes and each.cost <= choice.cost * 1.05 for each in runners_up):
-            notes.append("One node would cost about the same, but all replicas would go down with it.")
+            notes.append("One node would cost about the same, but all its pods would go down with it.")
         return PoolAdvice(
             key,
             replace(

@@ -44,8 +44,8 @@ class Candidate:
     """As config has it now."""
     offer: Offer
     headroom: float
-    has_replicas: bool = False
-    """Some workload on the pool has several pods, which one node's failure should not take down together."""
+    has_several_pods: bool = False
+    """One node's failure should not take them all down."""
 
     @property
     def is_current(self) -> bool:
@@ -79,7 +79,7 @@ class Choice(NamedTuple):
     @property
     def cost(self) -> float:
         """For comparing the choices of one pool. A size with no price is the pool's only candidate."""
-        nodes = _ONE_NODE if self.nodes == 1 and self.candidate.has_replicas else self.nodes
+        nodes = _ONE_NODE if self.nodes == 1 and self.candidate.has_several_pods else self.nodes
         return round((self.candidate.offer.usd or 1) * nodes, 6)
 
     def plus(self, nodes: int) -> "Choice":
