@@ -56,6 +56,7 @@ class Claims:
                 and each.get("metadata.annotations", Object()).get(_DEFAULT_CLASS) == "true"
             ):
                 self._default_class = name
+        self._free_terms = {name: _terms_of_any(volumes) for name, volumes in self._free.items()}
         self._unbound = Counter(
             self._class_of(each) for each in claims if not each.get("spec.volumeName", "")
         )
@@ -174,13 +175,10 @@ class Claims:
 
     def _terms(self, claim: Document, pods: int) -> list[Object]:
         candidates, bound = self._candidates(claim, pods), claim.get("spec.volumeName", "")
-        if candidates or bound:
-            own = [each.parts("spec.nodeAffinity.required.nodeSelectorTerms") for each in candidates]
-            return [
-                {key: [each.data for each in term.parts(key)] for key in ("matchExpressions", "matchFields")}
-                for terms in (own if all(own) else ())
-                for term in terms
-            ]
+        if bound:
+            return _terms_of_any(candidates)
+        if candidates:
+            return self._free_terms[self._class_of(claim)]
         storage = self._context.get(("StorageClass", "", self._class_of(claim)))
         return [
             {
@@ -190,6 +188,16 @@ class Claims:
             }
             for term in (storage.parts("allowedTopologies") if storage else ())
         ]
+
+
+def _terms_of_any(volumes: list[Document]) -> list[Object]:
+    """Where one or another of these can be mounted. It is empty if that is anywhere."""
+    own = [each.parts("spec.nodeAffinity.required.nodeSelectorTerms") for each in volumes]
+    return [
+        {key: [each.data for each in term.parts(key)] for key in ("matchExpressions", "matchFields")}
+        for terms in (own if all(own) else ())
+        for term in terms
+    ]
 
 
 def _of_source(source: Document) -> Iterator[Volume]:
