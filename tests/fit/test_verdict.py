@@ -287,3 +287,23 @@ def test_offline_a_pool_has_the_zones_that_its_region_has(capsys, tmp_path):
 def test_a_stack_may_have_its_organisation_in_front(capsys, command):
     assert main([command, "--stack", "acme/dev", "absent.yaml"]) == 1
     assert "absent.yaml: No such file" in capsys.readouterr().err
+
+
+BESIDE = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "host"}]}}
+
+
+@pytest.mark.parametrize(
+    ("users", "storage_class", "doubted"),
+    [
+        ([{}, {}], "gp3", ["0", "1"]),
+        ([{}, {"kind": "Job"}], "gp3", ["0", "1"]),
+        ([{}, {"affinity": BESIDE}], "gp3", []),
+        ([{}, {"replicas": 0}], "gp3", []),
+        ([{"kind": "Job"}, {"kind": "Job"}], "gp3", []),
+        ([{}, {"replicas": 2}], "azurefile-csi", []),
+    ],
+)
+def test_a_disk_serves_one_node_whichever_workloads_mount_it(tmp_path, users, storage_class, doubted):
+    objects = [workload(str(index), volumes=mounts("data"), **each) for index, each in enumerate(users)]
+    objects.append(claim("data", accessModes=["ReadWriteOnce"], storageClassName=storage_class))
+    assert [each.name for each in read(tmp_path, objects).items if each.doubts] == doubted

@@ -245,6 +245,11 @@ def test_a_setting_that_would_be_dropped_stops_validate_and_the_program(capsys, 
         assert run_program(clusters)
 
 
+def test_prices_need_no_policy_file():
+    write("Pulumi.prod.yaml", STACK)
+    assert (main(["validate"]), main(["prices"])) == (1, 0)
+
+
 def test_a_production_stack_that_only_extends_gets_the_production_policies(tmp_path):
     assert main(["init", "new", "--cloud", "doks"]) == 0
     write("new/base.yaml", BASE.replace("cloud:", "region: fra1\n      cloud:"))

@@ -7,7 +7,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from nodepools.spec import UserError, prices, stackfile
+from nodepools.spec import UserError, policy_config, prices, stackfile
 from nodepools_cli.commands import common
 from nodepools_cli.project_files import stack_files
 
@@ -28,7 +28,7 @@ def _regions(args: argparse.Namespace) -> list[tuple[str, str]]:
     found = [(args.cloud, region) for region in args.region]
     for path in () if found else stack_files(Path.cwd()).values():
         stack = stackfile.load(path)
-        stack.raise_errors()
+        stack.raise_errors(policy_config.ERROR_CODE)
         found += [(item.spec.cloud, item.spec.region) for item in stack.clusters.values()]
     wanted = sorted(
         {(cloud, prices.region_key(name)) for cloud, name in found if args.cloud in (None, cloud)}

@@ -13,6 +13,7 @@ VolumeAffinity = dict[str, list[Object]]
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
+_FILE_SHARES = ("file.csi.azure.com", "efs.csi.aws.com", "nfs.csi.k8s.io", "smb.csi.k8s.io")
 # Kubernetes hands these built-in volume types and provisioners to a CSI driver.
 _MIGRATED = {
     **dict.fromkeys(("awsElasticBlockStore", "kubernetes.io/aws-ebs"), "ebs.csi.aws.com"),
@@ -79,20 +80,29 @@ class Claims:
                     problem = f"The claim {name} waits for a volume made by hand, and the input has too few"
                     yield Doubt(Title.VOLUME, problem, "add the PersistentVolume, or name a class", subject)
 
-    def shared(self, owner: Document, spec: Document) -> Iterator[Doubt]:
-        """For a workload of several pods, the claims that not all of them can mount."""
+    def exclusive(self, owner: Document, spec: Document) -> Iterator[Doubt]:
+        """For each claim that its pods could not share with a pod elsewhere, the doubt in case they must."""
         together = spec.get(f"affinity.podAffinity.{REQUIRED}", list[object]())
         for volume in spec.parts("volumes"):
             name = volume.get("persistentVolumeClaim.claimName", "")
-            claim = self._claim(owner, name)
-            modes = claim.get("spec.accessModes", list[object]()) if claim else []
-            if modes == ["ReadWriteOncePod"] or (modes == ["ReadWriteOnce"] and not together):
+            if (claim := self._claim(owner, name)) is None:
+                continue
+            modes = claim.get("spec.accessModes", list[object]())
+            one_node = modes == ["ReadWriteOnce"] and not self._is_file_share(claim)
+            if modes == ["ReadWriteOncePod"] or (one_node and not together):
                 yield Doubt(
                     Title.VOLUME,
-                    f"Its pods share the claim {name}, which is {modes[0]}, so not all can mount it",
-                    "use ReadWriteMany, or a StatefulSet with a claim for each pod",
+                    f"Several pods share the claim {name}, which is {modes[0]}, so not all can mount it",
+                    "use ReadWriteMany, or a claim for each pod",
                     f"PersistentVolumeClaim/{owner.namespace}/{name}",
                 )
+
+    def _is_file_share(self, claim: Document) -> bool:
+        """Kubernetes holds a volume to one node only by attaching it, and these are never attached."""
+        return any(
+            each.driver in _FILE_SHARES or each.storage_class.startswith("azurefile")
+            for each in self._of_claim(claim, 1)
+        )
 
     def _claim(self, owner: Document, name: str) -> Document | None:
         own = self._context.get(("PersistentVolumeClaim", owner.namespace, name))

@@ -77,6 +77,8 @@ class Workload:
     """For a kind that scales itself, how far."""
     priority_class: str = ""
     has_deadline: bool = False
+    if_shared: Sequence[Doubt] = ()
+    """One for each of its claims that no other workload could mount too. A live workload has none."""
     running: bool = False
     """Its pods were seen to run on this very cluster, which therefore has all that they need."""
 
@@ -220,7 +222,20 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
     counted = {key for key in unknown if key in owners or (key[0], "", key[2]) in owners}
     skipped.update(kind for kind, _, _ in counted)
     unchecked = [each for key, each in unknown.items() if key not in counted]
-    return Workloads(list(items.values()), list(context.values()), dict(sorted(skipped.items())), unchecked)
+    workloads = _with_shared_claims(list(items.values()))
+    return Workloads(workloads, list(context.values()), dict(sorted(skipped.items())), unchecked)
+
+
+def _with_shared_claims(workloads: list[Workload]) -> list[Workload]:
+    """Doubts those that need one disk on different nodes. Jobs alone can take turns with it."""
+    users = Counter(doubt for each in workloads for doubt in set(each.if_shared))
+    held = {doubt for each in workloads if not each.kind.endswith("Job") for doubt in each.if_shared}
+
+    def doubts(workload: Workload) -> list[Doubt]:
+        shared = (doubt for doubt in workload.if_shared if users[doubt] > 1 and doubt in held)
+        return list(dict.fromkeys([*workload.doubts, *shared]))
+
+    return [replace(each, doubts=doubts(each)) for each in workloads]
 
 
 def _join_autoscalers(index: dict[_Key, Document]) -> None:
@@ -382,7 +397,9 @@ class _Reader:
         priority = template.get("priority", self._priorities.get(template.get("priorityClassName", ""), 0))
         count = 1 if kind == "DaemonSet" else self._count(document, path)
         doubts += [*self._missing(document, template), *self._claims.doubts(document, template, count)]
-        doubts += self._claims.shared(document, template) if count > 1 or kind == "DaemonSet" else ()
+        exclusive = list(self._claims.exclusive(document, template)) if count else []
+        if count > 1 or kind == "DaemonSet":
+            doubts += exclusive
         replicas = []
         for volumes, pods in self._claims.groups(document, template, count):
             own_terms = max(len(pod_spec.node_terms(template)), 1)
@@ -415,6 +432,7 @@ class _Reader:
             scales_from_zero=scales_from_zero,
             most_pods=_most_pods(document),
             priority_class=template.get("priorityClassName", ""),
+            if_shared=() if document.get("metadata.uid", "") else exclusive,
             has_deadline=template.data.get("activeDeadlineSeconds") is not None,
         )
 

@@ -146,7 +146,9 @@ class _Builder:
             raise Unreadable("too-big", line, _TOO_DEEP)
         if self.values > MAX_VALUES or self.text > MAX_TEXT:
             limit = f"{MAX_VALUES:,} values or {MAX_TEXT:,} characters"
-            raise Unreadable("too-big", line, f"more than {limit} with aliases expanded; split the stack")
+            raise Unreadable(
+                "too-big", line, f"more than {limit} with aliases expanded; shorten or split the file"
+            )
 
     def node(self, event: Any, path: KeyPath) -> Node:
         line = event.start_mark.line + 1
@@ -214,7 +216,7 @@ def read(path: Path) -> Document:
     except OSError as error:
         raise Unreadable("unreadable", 1, f"cannot be read: {error.strerror}; check the path") from None
     except files.TooLarge as error:
-        raise Unreadable("too-big", 1, f"{error}; split the stack") from None
+        raise Unreadable("too-big", 1, f"{error}; shorten or split the file") from None
     return parse(data)
 
 
