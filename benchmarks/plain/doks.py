@@ -28,6 +28,7 @@ def deploy(key, count):
         version=version,
         auto_upgrade=False,
         surge_upgrade=True,
+        kubeconfig_expire_seconds=1,
         ha=False,
         nvidia_gpu_device_plugin={"enabled": False},
         amd_gpu_device_plugin={"enabled": False},
