@@ -23,7 +23,7 @@ from nodepools_cli.rightsize.candidates import Candidate, Catalog, Choice, less_
 from nodepools_cli.rightsize.estimate import Daemons, Replicas
 from nodepools_cli.rightsize.limits import Limits
 from nodepools_cli.rightsize.partition import partition
-from nodepools_cli.rightsize.proof import Prover, Trial, proving
+from nodepools_cli.rightsize.proof import Outcomes, Prover, proving
 from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 from nodepools_cli.rightsize.scale_up import scale_up
 from nodepools_cli.rightsize.search import Context, Search
@@ -75,7 +75,7 @@ class _Advisor:
             for key, pool in cluster.pools.items()
         }
         self._choices = {key: Choice(current, current.pool.max) for key, current in self._current.items()}
-        today = prover.run(node_groups(cluster), workloads.items)
+        today = prover.sample(node_groups(cluster), workloads.items)
         # An edit can give a pool a node in each zone, or a larger size. No other doubt depends on it.
         self._refuse_doubts(cluster, today, Title.ZONE_BY_CHANCE, Title.SCALE_UP)
         self._scale_up = scale_up(cluster, workloads, today, prover)
@@ -107,10 +107,10 @@ class _Advisor:
         context = Context(candidates, builtin, self._daemons, limits, prover, kept)
         self._searches = [Search(part, context, self._choices) for part in partition(self._pods, groups)]
 
-    def _refuse_doubts(self, cluster: Cluster, trial: Trial, *mendable: Title) -> None:
+    def _refuse_doubts(self, cluster: Cluster, outcomes: Outcomes, *mendable: Title) -> None:
         reasons = [
             f"{workload.namespace}/{workload.name} ({workload.source}): {verdict.sentence(workload, doubt)}"
-            for workload, own in verdict.doubts(cluster, self._workloads, trial.outcomes).items()
+            for workload, own in verdict.doubts(cluster, self._workloads, outcomes).items()
             for doubt in verdict.in_force(self._workloads, workload, own)
             if doubt.title not in mendable
         ]
@@ -165,7 +165,7 @@ class _Advisor:
             edited = with_pools(self._cluster, specs)
             trial = self._prover.run(node_groups(edited), self._workloads.items)
             if trial.passed:
-                self._refuse_doubts(edited, trial, Title.QUOTA)  # A quota may cap an autoscaler.
+                self._refuse_doubts(edited, trial.outcomes, Title.QUOTA)  # A quota may cap an autoscaler.
                 return
             for search in self._searches:
                 search.refute(trial)

@@ -15,12 +15,14 @@ from nodepools_cli.fit.workloads import Workload, Workloads
 from nodepools_cli.rightsize.api_server import ReusableApiServer
 from nodepools_cli.rightsize.estimate import Replicas
 
+Outcomes = dict[Workload, list[Outcome]]
+
 
 @dataclass(frozen=True)
 class Trial:
     refused: dict[Workload, Placement]
     usage: dict[str, PoolUsage]
-    outcomes: dict[Workload, list[Outcome]]
+    outcomes: Outcomes
 
     @property
     def passed(self) -> bool:
@@ -58,6 +60,23 @@ class Prover:
         results = zip(workloads, simulation.run(workloads), strict=True)
         refused = {workload: placement for workload, placement in results if not placement.fits}
         return Trial(refused, {pool.name: pool for pool in simulation.usage()}, simulation.outcomes)
+
+    def sample(self, groups: Sequence[NodeGroup], workloads: Sequence[Workload]) -> Outcomes:
+        """Where each workload can run, as one pod of each kind shows. Placing them all takes far longer."""
+        small = {
+            whole: replace(
+                whole, replicas=[replace(each, count=min(each.count, 1)) for each in whole.replicas]
+            )
+            for whole in workloads
+        }
+        found = self.run(groups, list(small.values())).outcomes
+        return {
+            whole: [
+                outcome if whole.per_node else outcome._replace(pods=each.count)
+                for outcome, each in zip(found[small[whole]], whole.replicas, strict=True)
+            ]
+            for whole in workloads
+        }
 
 
 @contextmanager

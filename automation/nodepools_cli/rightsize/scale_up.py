@@ -10,7 +10,7 @@ from nodepools_cli.fit import limits
 from nodepools_cli.fit.doubts import is_accepted
 from nodepools_cli.fit.nodes import node_groups
 from nodepools_cli.fit.workloads import Workload, Workloads
-from nodepools_cli.rightsize.proof import Prover, Trial
+from nodepools_cli.rightsize.proof import Outcomes, Prover
 
 
 class ScaleUp(NamedTuple):
@@ -22,11 +22,11 @@ class ScaleUp(NamedTuple):
     """By pool, the names of the others. They could fill it, so it must not shrink."""
 
 
-def scale_up(cluster: Cluster, workloads: Workloads, today: Trial, prover: Prover) -> ScaleUp:
-    """`today` is the trial of the workloads as they are, on the pools as they are."""
+def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Prover) -> ScaleUp:
+    """`today` says where the workloads can run on the pools as they are."""
 
     def pools(workload: Workload) -> set[str]:
-        groups = (group for each in today.outcomes[workload] for group in each.large_enough)
+        groups = (group for each in today[workload] for group in each.large_enough)
         return {group.pool.key for group in groups if group.in_config}
 
     def at_maximum(chosen: Mapping[Workload, int]) -> list[Workload]:
