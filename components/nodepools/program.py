@@ -31,14 +31,14 @@ def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComp
     key, raw = stackfile.from_engine(pulumi.runtime.get_config, project, CLUSTERS)
     _, extends = stackfile.from_engine(pulumi.runtime.get_config, project, EXTENDS)
     try:
-        process = engine.find_process()
-        file = (process and process.config_file) or stackfile.path_of(Path(), stack)
+        process, folder = engine.find_process(), stackfile.project_dir(Path("any"))
+        file = (process and process.config_file) or stackfile.path_of(folder, stack)
         if engine.is_update():
-            stackfile.refuse_dropped_settings(file)
+            stackfile.refuse_dropped_settings(file, folder)
         is_secret = pulumi.runtime.is_config_secret(key)
         secure = stackfile.secure_paths(file) if is_secret else []
         texts = list(_secret_texts(raw, secure)) if is_secret else []
-        layers = stackfile.extended(file, raw, extends) if extends else None
+        layers = stackfile.extended(file, folder, raw, extends) if extends else None
         merged = layers.value if layers else raw
         approval.check(merged)
         clusters, findings = parse_clusters(merged, project, stack, secure)

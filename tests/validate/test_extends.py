@@ -9,6 +9,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
+from nodepools.engine_process import EngineProcess
 from nodepools.spec import stackfile
 from nodepools.spec.schema import json_schema
 from nodepools_cli.main import main
@@ -243,6 +244,18 @@ def test_a_setting_that_would_be_dropped_stops_validate_and_the_program(capsys, 
             run_program(clusters)
     else:
         assert run_program(clusters)
+
+
+def test_a_config_file_outside_the_project_is_checked_and_extends_from_the_project(monkeypatch):
+    process = EngineProcess(["preview", "--config-file", "../other.yaml"])
+    monkeypatch.setattr("nodepools.engine.find_process", lambda: process)
+    own = {"web": {"region": "fra1"}}
+    write("../Pulumi.yaml", "name: another\nruntime: python\n")
+    write("../other.yaml", STACK)
+    assert run_program(own, extends=["shared/base.yaml"])
+    write("../other.yaml", f"{STACK}---\nconfig: {{}}\n")
+    with pytest.raises(pulumi.RunError, match="only a file's first document"):
+        run_program(own, extends=["shared/base.yaml"])
 
 
 def test_prices_need_no_policy_file():

@@ -235,16 +235,16 @@ def lost_information(path: Path | str) -> list[Finding]:
     return list(config_file.altered(clusters.node)) if clusters else []
 
 
-def refuse_dropped_settings(path: Path) -> None:
+def refuse_dropped_settings(path: Path, project: Path) -> None:
     """Raise FileError for what the files hold and the engine does not hand over, such as a misspelt key."""
-    config = _config_for_program(path)
+    config = _config_for_program(path, project)
     if (error := FileError([*config.own.findings, *config.fallback.findings])).findings:
         raise error
 
 
-def extended(path: Path, clusters: Any, extends: Any) -> Layers:
+def extended(path: Path, project: Path, clusters: Any, extends: Any) -> Layers:
     """The `clusters` that the engine gave the program, over the files in `extends`. Raises FileError."""
-    config = _config_for_program(path)
+    config = _config_for_program(path, project)
     shared = config.shared(config.as_given(EXTENDS, extends))
     layers = config.layers(shared, config.as_given(CLUSTERS, clusters))
     altered = [entry.locate(finding) for entry, finding in _altered(layers)]
