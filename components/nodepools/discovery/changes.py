@@ -143,8 +143,7 @@ class Changes:
         self.cluster, self.state, self.live = cluster, state, live
         self.settings = ClusterSettings(cluster, state)
         self.removed_labels = RemovedLabels(cluster, state)
-        self.last_run = state.get(names.PROTECTION, names.logical("protection", cluster.owner)) or {}
-        """The `spec` of the last run that made its pools, and the names of those that were `leaving`."""
+        self.last_run = state.last_run(cluster.owner)
         live_pools = live.pools if live else {}
         self.pools = {key: self._change(pool, live_pools) for key, pool in cluster.pools.items()}
         wanted = {pool.cloud_name for pool in cluster.pools.values()}

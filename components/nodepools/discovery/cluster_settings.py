@@ -56,7 +56,7 @@ class ClusterSettings:
             return []
         actual, in_state = read(live.raw), read(recorded)
         # A refresh records edits by hand in the cluster's state, so the config of the last run comes first.
-        last_run = self._state.get(names.PROTECTION, names.logical("protection", cluster.owner)) or {}
+        last_run = self._state.last_run(cluster.owner)
         found = []
         for item in settings(cluster.spec):
             if item.key not in actual:

@@ -34,24 +34,20 @@ def with_deployed_generations(cluster: Cluster, state: State) -> Cluster:
     for key, pool in cluster.pools.items():
         if _is_in_state(pool, state):
             continue
-        candidates = [recorded[_hashed(pool)]] if _hashed(pool) in recorded else []
+        candidates = [recorded[pool.hashed_as]] if pool.hashed_as in recorded else []
         for was in deployed[key]:
             generation = was["labels"][GENERATION_LABEL]
             if _lasting(pool, was) == _lasting(pool, pool_settings(_named(pool, generation))):
                 candidates.append(generation)
         for generation in candidates:
             if _is_in_state(_named(pool, generation), state):
-                kept[_hashed(pool)] = generation
+                kept[pool.hashed_as] = generation
                 break
     return replace(cluster, kept_generations=kept) if kept else cluster
 
 
-def _hashed(pool: Pool) -> str:
-    return f"{pool.key}/{pool.generation}"
-
-
 def _named(pool: Pool, generation: str) -> Pool:
-    return replace(pool, cluster=replace(pool.cluster, kept_generations={_hashed(pool): generation}))
+    return replace(pool, cluster=replace(pool.cluster, kept_generations={pool.hashed_as: generation}))
 
 
 def _is_in_state(pool: Pool, state: State) -> bool:

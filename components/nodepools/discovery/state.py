@@ -34,6 +34,10 @@ class State:
     def get(self, type_: str, name: str) -> Outputs | None:
         return self._by_type[type_].get(name)
 
+    def last_run(self, owner: str) -> Outputs:
+        """The `spec` of the last run that made its pools, and the names of those that were `leaving`."""
+        return self.get(names.PROTECTION, names.logical("protection", owner)) or {}
+
     def cluster(self, cloud: str, owner: str) -> Outputs | None:
         return self.get(names.CLUSTER_TYPES[cloud], names.cluster_resource(cloud, owner))
 

@@ -66,9 +66,17 @@ class Pool:
         return {path: value for path, value in fixed.items() if value or value is False}
 
     @cached_property
+    def _hash(self) -> str:
+        return generation.short_hash([self.cluster.owner, self.key, self._as_written.fixed_settings])
+
+    @property
+    def hashed_as(self) -> str:
+        """Its key in `Cluster.kept_generations`."""
+        return f"{self.key}/{self._hash}"
+
+    @cached_property
     def generation(self) -> str:
-        hashed = generation.short_hash([self.cluster.owner, self.key, self._as_written.fixed_settings])
-        return self.cluster.kept_generations.get(f"{self.key}/{hashed}", hashed)
+        return self.cluster.kept_generations.get(self.hashed_as, self._hash)
 
     @property
     def fixed_by_outputs(self) -> list[str]:
@@ -195,7 +203,7 @@ class Cluster:
     as_written: "Cluster | None" = None
     """If a program gave Outputs, `spec` has their values, and this has `OUTPUT_MARK` in their places."""
     kept_generations: dict[str, str] = field(default_factory=dict)
-    """The generation that a deployed pool keeps, by `<key>/<the generation that its settings hash to>`."""
+    """The generation that a deployed pool keeps, by `Pool.hashed_as`."""
     folder: Path = field(default_factory=catalog.current_project, compare=False, repr=False)
     """Its project's, which may have sizes and prices of its own."""
     found_zones: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from os.path import relpath
 from pathlib import Path
@@ -52,8 +52,12 @@ class StackFile:
 
     def raise_errors(self, *ignored_codes: str) -> None:
         """Raise one UserError that lists every error."""
-        if errors := [error for error in self.errors if error.code not in ignored_codes]:
-            raise FileError(errors)
+        _raise_errors(finding for finding in self.findings if finding.code not in ignored_codes)
+
+
+def _raise_errors(findings: Iterable[Located]) -> None:
+    if (error := FileError(findings)).findings:
+        raise error
 
 
 class _Config:
@@ -238,8 +242,7 @@ def lost_information(path: Path | str) -> list[Finding]:
 def refuse_dropped_settings(path: Path, project: Path) -> None:
     """Raise FileError for what the files hold and the engine does not hand over, such as a misspelt key."""
     config = _config_for_program(path, project)
-    if (error := FileError([*config.own.findings, *config.fallback.findings])).findings:
-        raise error
+    _raise_errors([*config.own.findings, *config.fallback.findings])
 
 
 def extended(path: Path, project: Path, clusters: Any, extends: Any) -> Layers:
@@ -248,8 +251,7 @@ def extended(path: Path, project: Path, clusters: Any, extends: Any) -> Layers:
     shared = config.shared(config.as_given(EXTENDS, extends))
     layers = config.layers(shared, config.as_given(CLUSTERS, clusters))
     altered = [entry.locate(finding) for entry, finding in _altered(layers)]
-    if (error := FileError([*layers.findings, *altered])).findings:
-        raise error
+    _raise_errors([*layers.findings, *altered])
     return layers
 
 
@@ -294,9 +296,8 @@ def policies_for_run(
     if name is not None and not (written and str(written.value) == str(name)):
         chosen = Entry(POLICY_CONFIG, config.source, 1, Node(None, 1), name)
     found = policy_config.choose(pack, stack, chosen, own)
-    refusal = FileError(policy_config.check_production(pack, stack, config.source, chosen))
-    if needs_file and refusal.findings:
-        raise refusal
+    if needs_file:
+        _raise_errors(policy_config.check_production(pack, stack, config.source, chosen))
     return found or PolicyConfig()
 
 
