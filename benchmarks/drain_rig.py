@@ -22,9 +22,9 @@ from nodepools_sandbox.machines import Node, NodeTemplate, make_node
 _CLUSTER = "benchmark"
 _DRAIN = """
 import asyncio, os, sys
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.drain import Drainer
-from nodepools.handover.kube import Kube
+from nodepools.kube.deadline import Deadline
+from nodepools.handover.drain.drainer import Drainer
+from nodepools.kube.client import Kube
 from nodepools.spec import Drain
 
 def pool(name):

@@ -11,7 +11,7 @@ from nodepools_sandbox import SandboxError, engines
 assert providers._get_local_constants
 providers._get_local_constants = providers.Constants
 
-pytest.register_assert_rewrite("tests.deploy.rig")
+pytest.register_assert_rewrite("tests.support.rig")
 
 # What CI runs on a current engine as well as on the default one. Each is the start of a test's id.
 CORE = (
@@ -64,7 +64,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    from tests.deploy.rig import Rig
+    from tests.support.rig import Rig
 
     made = Rig(tmp_path, monkeypatch)
     with made.sandbox:

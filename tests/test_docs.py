@@ -10,7 +10,7 @@ import pytest
 
 from nodepools.spec import stackfile
 from nodepools_cli.main import build_parser
-from tests.mocks import ROOT, clusters_of, run_program
+from tests.support.mocks import ROOT, clusters_of, run_program
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,8 +7,6 @@ import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from nodepools import _moved  # noqa: F401
-
 if TYPE_CHECKING:
     from nodepools.clouds.aks.component import AksNodePoolComponent as AksNodePoolComponent
     from nodepools.clouds.aks.settings import AzureCluster as AzureCluster

@@ -11,7 +11,7 @@ import pulumi_kubernetes as kubernetes
 from pulumi import Output, ResourceOptions
 from pydantic.alias_generators import to_camel
 
-from nodepools import clean_stop, enforcement, engine, inputs, mending
+from nodepools import enforcement, inputs, mending
 from nodepools.clouds.client import CloudClient
 from nodepools.clouds.late_size import is_deploying
 from nodepools.discovery import generations, names, refusals, report
@@ -19,19 +19,20 @@ from nodepools.discovery.changes import Changes, PoolChange, remember_first_sigh
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.secrets import Secrets, credentials_in_config
 from nodepools.discovery.state import stack_state
-from nodepools.handover import roll, verdict
-from nodepools.handover.replacement.step import Replacement
-from nodepools.handover.replacement.targets import PENDING_EDITS
+from nodepools.handover import clean_stop, roll, verdict
+from nodepools.handover.node_replace.step import Replacement
+from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.handover.rollout.ahead import check_findings
 from nodepools.handover.step import Handover
-from nodepools.report import ALLOW_DISRUPTION, REPORT_DIR, Preflight, nodes_to_replace
 from nodepools.resource_options import BuiltPool, created_resources
+from nodepools.run import engine
+from nodepools.run.report import ALLOW_DISRUPTION, REPORT_DIR, Preflight, nodes_to_replace
+from nodepools.run.upgrade_report import CHECK_OUTDATED
 from nodepools.spec import Cluster, ClusterSpec, ConfigError, Finding, UserError
 from nodepools.spec.generation import short_hash
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.upgrades import outdated, preview
 from nodepools.upgrades.releases import Releases
-from nodepools.upgrades.report import CHECK_OUTDATED
 
 # The engine would save the components' new inputs, dependencies and `protect`, and apply none of them.
 _NOT_DEPLOYED = (

@@ -6,10 +6,10 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from nodepools import engine
-from nodepools.engine_process import EngineProcess
-from nodepools.policy_run import PolicyRun
-from nodepools.report import LOOK_ONLY, nodes_to_replace
+from nodepools.run import engine
+from nodepools.run.engine_process import EngineProcess
+from nodepools.run.policy_run import PolicyRun
+from nodepools.run.report import LOOK_ONLY, nodes_to_replace
 from nodepools.spec import Cluster, UserError, policy_config, policy_pack
 from nodepools.spec.policy_config import FOLDER, component_urn
 from nodepools_policy.pack import Judge

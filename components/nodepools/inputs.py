@@ -12,8 +12,8 @@ from typing import Any
 import pulumi
 from pydantic import BaseModel
 
-from nodepools import engine
 from nodepools.discovery.settings import shown
+from nodepools.run import engine
 from nodepools.spec import Cluster, ClusterSpec, Finding, rules
 from nodepools.spec.fields import SignsIn, mark, settings, to_camel
 from nodepools.spec.findings import KeyPath, dotted

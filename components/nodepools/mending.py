@@ -6,7 +6,7 @@ from functools import partial
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster, LivePool
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import Cluster, UserError
 from nodepools.spec.resolved import HANDOVER_TAG
 

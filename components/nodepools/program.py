@@ -9,13 +9,15 @@ from typing import Any
 import pulumi
 
 import nodepools
-from nodepools import approval, clean_stop, enforcement, engine, stack_refusals
+from nodepools import enforcement, stack_refusals
 from nodepools.component import NodePoolComponent, build, stop_on_errors
 from nodepools.discovery import names, refusals
 from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import State, stack_state
-from nodepools.handover.replacement.targets import PENDING_EDITS
-from nodepools.report import ALLOW_DISRUPTION, REPORT_DIR, disruption_allowed, nodes_to_replace
+from nodepools.handover import clean_stop
+from nodepools.handover.node_replace.targets import PENDING_EDITS
+from nodepools.run import approval, engine
+from nodepools.run.report import ALLOW_DISRUPTION, REPORT_DIR, disruption_allowed, nodes_to_replace
 from nodepools.spec import Finding, UserError, parse_clusters, stackfile
 from nodepools.spec.config_file import CLUSTERS, EXTENDS
 from nodepools.spec.findings import KeyPath

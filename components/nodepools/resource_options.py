@@ -8,8 +8,8 @@ from typing import Any
 import pulumi
 from pulumi import Output, ResourceOptions
 
-from nodepools import engine
 from nodepools.discovery.changes import PoolChange
+from nodepools.run import engine
 from nodepools.spec.fields import settings
 
 

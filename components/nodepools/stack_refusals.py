@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from nodepools import engine
 from nodepools.discovery import names, refusals
 from nodepools.discovery.live import tag_map
 from nodepools.discovery.state import State
-from nodepools.report import ClusterReport, Preflight, WorkloadProblem
+from nodepools.run import engine
+from nodepools.run.report import ClusterReport, Preflight, WorkloadProblem
 from nodepools.spec import Cluster, Finding
 from nodepools.spec.resolved import RETAIN_TAG
 

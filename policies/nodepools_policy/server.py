@@ -17,9 +17,9 @@ from google.protobuf.json_format import MessageToDict  # type: ignore[import-unt
 from pulumi.runtime import proto
 from pulumi_policy import policy as sdk
 
-from nodepools import engine_process
-from nodepools.engine_process import EngineProcess
-from nodepools.policy_run import PolicyRun
+from nodepools.run import engine_process
+from nodepools.run.engine_process import EngineProcess
+from nodepools.run.policy_run import PolicyRun
 from nodepools.spec import UserError
 from nodepools.spec.policy_config import PolicyConfig
 from nodepools.spec.policy_options import ALL, POLICIES, SYSTEM_TAINT_POLICY

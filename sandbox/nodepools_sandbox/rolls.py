@@ -16,10 +16,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from nodepools_sandbox.control_plane.api import Api, ApiError, Object
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.faults import Target
 from nodepools_sandbox.kube import draining
-from nodepools_sandbox.kube.api import Api, ApiError, Object
 from nodepools_sandbox.pools import nodes, remove_chosen_nodes, report_lost_pods
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record

@@ -11,12 +11,12 @@ from nodepools_sandbox import credentials, tools, workspace
 from nodepools_sandbox.aws import identity
 from nodepools_sandbox.azure import kubelogin
 from nodepools_sandbox.cloud import Cloud
+from nodepools_sandbox.control_plane.pki import Pki
 from nodepools_sandbox.digitalocean import DOCTL
 from nodepools_sandbox.engines import Engine
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.files import write
 from nodepools_sandbox.kube import Kubernetes
-from nodepools_sandbox.kube.pki import Pki
 from nodepools_sandbox.plugins.host import PluginHost
 from nodepools_sandbox.roller import Roller
 from nodepools_sandbox.source import Source

@@ -11,11 +11,11 @@ import pytest
 from nodepools import addons
 from nodepools.addons.autoscaler import image
 from nodepools.spec import Cluster, ClusterSpec
+from nodepools_sandbox.control_plane.api import ApiError
 from nodepools_sandbox.kube import Kubernetes
-from nodepools_sandbox.kube.api import ApiError
 from nodepools_sandbox.machines import Taint
-from tests.mocks import run_program
-from tests.sandbox.kube_cloud import Cloud, pool
+from tests.support.kube_cloud import Cloud, pool
+from tests.support.mocks import run_program
 
 POOLS = {
     "gpu": {"size": "g5.xlarge", "taints": ["nvidia.com/gpu:NoSchedule"]},

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from nodepools.clouds.aks.client import AksClient
-from nodepools.handover.deadline import Transient
+from nodepools.kube.deadline import Transient
 from nodepools.spec import Cluster, ClusterSpec, UserError
-from tests.sandbox import clouds_client
-from tests.sandbox.clouds_client import until
+from tests.support import clouds_client
+from tests.support.clouds_client import until
 
 pytestmark = pytest.mark.slow
 box, inside = clouds_client.box, clouds_client.inside

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from nodepools_sandbox.credentials import PLACEHOLDER
-from tests.deploy.rig import cluster
-from tests.sandbox.clouds_client import Provider
+from tests.support.clouds_client import Provider
+from tests.support.rig import cluster
 
 pytestmark = pytest.mark.engine
 CLUSTER = "containerservice:ManagedCluster"

@@ -13,7 +13,7 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.settings import differences
 from nodepools.discovery.state import State
 from nodepools.spec import parse_clusters
-from tests.validate.stacks import brief, cluster
+from tests.support.stacks import brief, cluster
 
 EXISTING = "existing: true, azure.resourceGroup: g"
 RESERVATION = "/subscriptions/0/resourceGroups/g/providers/Microsoft.Compute/capacityReservationGroups/c"

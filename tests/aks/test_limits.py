@@ -6,7 +6,7 @@ from dataclasses import fields
 import pytest
 
 from nodepools.spec import catalog
-from tests.validate.stacks import brief, findings
+from tests.support.stacks import brief, findings
 
 PROVIDERS = "/subscriptions/0/resourceGroups/g/providers"
 RESERVED = f"app.azure.capacityReservationGroupId: {PROVIDERS}/Microsoft.Compute/capacityReservationGroups/c"

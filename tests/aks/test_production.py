@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.deploy.rig import cluster
-from tests.mocks import ROOT, clusters_of
-from tests.sandbox.clouds_client import Provider
+from tests.support.clouds_client import Provider
+from tests.support.mocks import ROOT, clusters_of
+from tests.support.rig import cluster
 
 pytestmark = pytest.mark.engine
 EXAMPLE = ROOT / "examples" / "aks-production.yaml"

@@ -11,7 +11,7 @@ from nodepools.discovery.refusals import against_cloud, against_state, identity_
 from nodepools.discovery.settings import identity
 from nodepools.discovery.state import State
 from tests.aks.test_edits import EXISTING, parsed
-from tests.validate.stacks import SUBNET, brief, findings
+from tests.support.stacks import SUBNET, brief, findings
 
 ID = "/subscriptions/0/resourceGroups/g/providers/Microsoft."
 ADDRESS, PREFIX = ID + "Network/publicIPAddresses/a", ID + "Network/publicIPPrefixes/a"

@@ -7,7 +7,7 @@ import pytest
 
 from nodepools_sandbox.tools import ensure
 from tests.conftest import CORE, SLOW
-from tests.mocks import ROOT
+from tests.support.mocks import ROOT
 
 WORKFLOWS = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
 

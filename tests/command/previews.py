@@ -1,6 +1,6 @@
 """Engine events and program reports for the cluster `main`, whose pool `app` is live as `app-old`."""
 
-from nodepools.report import ClusterReport, PoolReport
+from nodepools.run.report import ClusterReport, PoolReport
 
 CLUSTER = "nodepools:index:DoksNodePoolComponent"
 POOL = "digitalocean:index/kubernetesNodePool:KubernetesNodePool"

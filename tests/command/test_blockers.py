@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deploy.rig import budget, eventually, resize, serve
+from tests.support.rig import budget, eventually, resize, serve
 
 pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
 

@@ -10,13 +10,13 @@ from pulumi.automation import EngineEvent
 from nodepools.clouds.eks.grants import grants as eks_grants
 from nodepools.clouds.grants import Declared, Grant, gained
 from nodepools.discovery import names
-from nodepools.report import ClusterReport
+from nodepools.run.report import ClusterReport
 from nodepools_cli.api import plan_builder
 from nodepools_cli.api.events import Events
 from nodepools_cli.render.headline import headline
 from tests.command.previews import urn
-from tests.deploy.rig import cluster
-from tests.mocks import AZURE_GROUP, AZURE_GUID, run_program
+from tests.support.mocks import AZURE_GROUP, AZURE_GUID, run_program
+from tests.support.rig import cluster
 
 pytestmark = pytest.mark.slow
 ROLE, POLICY = "arn:aws:iam::111122223333:role/ci", "arn:aws:iam::aws:policy/AmazonS3FullAccess"

@@ -11,11 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nodepools.stack_lock import Holder, StackLock
+from nodepools.run.stack_lock import Holder, StackLock
 from nodepools_cli.main import main
 from tests.command.previews import POOL, cluster, report, urn
 from tests.command.test_signals import UP, finish, is_alive, started
-from tests.deploy.rig import eventually
+from tests.support.rig import eventually
 
 slow = pytest.mark.slow
 

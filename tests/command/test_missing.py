@@ -7,7 +7,7 @@ import pytest
 
 from nodepools_cli.main import main
 from nodepools_sandbox import tools
-from tests.mocks import ROOT
+from tests.support.mocks import ROOT
 
 
 @pytest.fixture

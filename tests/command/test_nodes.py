@@ -4,8 +4,8 @@ import io
 
 import pytest
 
-from nodepools.handover import deadline, objects
-from nodepools.report import ReplacedPool
+from nodepools.kube import deadline, objects
+from nodepools.run.report import ReplacedPool
 from nodepools.spec import UserError
 from nodepools_cli.api import ClusterNodes, ClusterPlan, Plan, PoolPlan, Project, Replacement
 from nodepools_cli.api.cost import Cost

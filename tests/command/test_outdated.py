@@ -5,7 +5,7 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from nodepools.upgrades.report import CHECK_OUTDATED
+from nodepools.run.upgrade_report import CHECK_OUTDATED
 from nodepools_cli.main import main
 from tests.command.previews import cluster, pool, report, says
 

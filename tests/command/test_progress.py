@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 from rich.console import Console
 
-from nodepools.progress import SEND_PROGRESS, Progress
+from nodepools.run.progress import SEND_PROGRESS, Progress
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from nodepools_cli.render.progress import ProgressView

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from tests.command.previews import cluster, pool, report
-from tests.deploy.rig import deployment, eventually, lost_pods, resize, serve
+from tests.support.rig import deployment, eventually, lost_pods, resize, serve
 
 pytestmark = pytest.mark.slow
 exhaustive = pytest.mark.exhaustive

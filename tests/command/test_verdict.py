@@ -7,15 +7,15 @@ from pathlib import Path
 import pulumi as sdk
 import pytest
 
-from nodepools import approval
-from nodepools.report import REPORT_DIR
+from nodepools.run import approval
+from nodepools.run.report import REPORT_DIR
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from tests.command.conftest import STACK
 from tests.command.previews import cluster, pool, report
 from tests.command.test_plans import BUDGET, NO_ROOM, REPLACEMENT, SHRINK
-from tests.mocks import run_program
+from tests.support.mocks import run_program
 
 pytestmark = pytest.mark.slow
 UNREACHABLE = "the API server cannot be reached"

@@ -5,7 +5,7 @@ import re
 
 from tests.conformance.sent import kind
 from tests.conformance.terraform import block
-from tests.mocks import ACCOUNT
+from tests.support.mocks import ACCOUNT
 
 # A Tag goes on the Auto Scaling group behind a node group, which moto does not make.
 MOTO_LACKS = {"Addon", "AccessEntry", "AccessPolicyAssociation", "PodIdentityAssociation", "Tag"}

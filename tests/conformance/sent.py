@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jsonschema
 
-from tests.mocks import ACCOUNT, EXAMPLES, clusters_of, run_program
+from tests.support.mocks import ACCOUNT, EXAMPLES, clusters_of, run_program
 
 CLUSTERS = {
     f"{file.stem}-{key}": {key: entry}

@@ -13,9 +13,9 @@ from tests.conformance.lifecycle import Edits
 from tests.conformance.linked import as_config, aws_blocks, corrected
 from tests.conformance.sent import as_received
 from tests.conformance.terraform import block, has_block
-from tests.mocks import ROOT
 from tests.program.edits import EDITS, GUID, sent
-from tests.tofu import Tofu, aws_provider, azure_provider, moto_server
+from tests.support.mocks import ROOT
+from tests.support.tofu import Tofu, aws_provider, azure_provider, moto_server
 
 pytestmark = pytest.mark.engine
 

@@ -9,7 +9,7 @@ import pytest
 from tests.conformance.lifecycle import planned_change
 from tests.conformance.linked import as_config, aws_blocks, corrected
 from tests.conformance.sent import entry_of, kind, names, resources
-from tests.tofu import Tofu, aws_provider, moto_server
+from tests.support.tofu import Tofu, aws_provider, moto_server
 
 pytestmark = pytest.mark.engine
 

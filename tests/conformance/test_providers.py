@@ -7,7 +7,7 @@ import pytest
 
 from tests.conformance.sent import names, resources, spoiled
 from tests.conformance.terraform import block, has_block
-from tests.tofu import Tofu
+from tests.support.tofu import Tofu
 
 pytestmark = pytest.mark.engine
 

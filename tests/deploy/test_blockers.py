@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from tests.deploy.rig import (
+from tests.support.rig import (
     CLOUDS,
     bare_pod,
     budget,

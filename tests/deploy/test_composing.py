@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nodepools import clouds
-from tests.deploy.rig import cluster
+from tests.support.rig import cluster
 
 PROGRAM = """
 import json, os

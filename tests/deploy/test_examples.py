@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.mocks import EXAMPLES, ROOT, clusters_of
+from tests.support.mocks import EXAMPLES, ROOT, clusters_of
 
 pytestmark = pytest.mark.engine
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools_sandbox import Pool
-from tests.deploy.rig import CLOUDS, KINDS, budget, deployment, eventually, lost_pods, size
+from tests.support.rig import CLOUDS, KINDS, budget, deployment, eventually, lost_pods, size
 
 pytestmark = pytest.mark.engine
 

@@ -9,8 +9,8 @@ import sys
 import boto3
 import pytest
 
-from tests.deploy.rig import cluster, eventually
-from tests.tofu import moto_server
+from tests.support.rig import cluster, eventually
+from tests.support.tofu import moto_server
 
 pytestmark = pytest.mark.engine
 

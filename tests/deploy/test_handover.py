@@ -4,7 +4,7 @@ import pytest
 
 from nodepools.discovery.names import POOL_TYPES
 from nodepools_sandbox.errors import SandboxError
-from tests.deploy.rig import (
+from tests.support.rig import (
     KINDS,
     budget,
     cluster,

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from tests.deploy.rig import CLOUDS, KINDS, cluster
+from tests.support.rig import CLOUDS, KINDS, cluster
 
 pytestmark = pytest.mark.engine
 APP = {"autoscale": {"min": 1, "max": 5}, "labels": {"tier": "app"}}

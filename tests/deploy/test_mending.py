@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.deploy.rig import KINDS, budget, cluster, eventually, lost_pods, resize, serve, use_up_budget
 from tests.deploy.test_recovery import _assert_whole, _held, _kill_at, locks
+from tests.support.rig import KINDS, budget, cluster, eventually, lost_pods, resize, serve, use_up_budget
 
 pytestmark = pytest.mark.engine
 exhaustive = pytest.mark.exhaustive

@@ -10,7 +10,7 @@ import pytest
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.rightsize import rightsize
-from tests.deploy.rig import (
+from tests.support.rig import (
     KINDS,
     bare_pod,
     budget,

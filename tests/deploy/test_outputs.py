@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.deploy.rig import CLOUDS, cluster
-from tests.mocks import ROOT
+from tests.support.mocks import ROOT
+from tests.support.rig import CLOUDS, cluster
 
 pytestmark = pytest.mark.engine
 PROD = ("--policy-pack", "policies", "--policy-pack-config", "policies/prod.json")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.deploy.rig import KINDS, SYSTEM_TAINT, cluster, size
+from tests.support.rig import KINDS, SYSTEM_TAINT, cluster, size
 
 pytestmark = pytest.mark.engine
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deploy.rig import KINDS, budget, cluster, eventually, lost_pods, resize, serve, use_up_budget
+from tests.support.rig import KINDS, budget, cluster, eventually, lost_pods, resize, serve, use_up_budget
 
 pytestmark = pytest.mark.engine
 exhaustive = pytest.mark.exhaustive

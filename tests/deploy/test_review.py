@@ -6,7 +6,7 @@ import pytest
 
 from nodepools_sandbox import Pool
 from nodepools_sandbox.credentials import PLACEHOLDER
-from tests.deploy.rig import CLOUDS, KINDS, cluster, deployment, eventually, size
+from tests.support.rig import CLOUDS, KINDS, cluster, deployment, eventually, size
 
 pytestmark = pytest.mark.engine
 

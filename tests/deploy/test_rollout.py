@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from nodepools.handover.rollout import progress
-from tests.deploy.rig import KINDS, deployment, eventually, lost_pods, resize, serve, size
-from tests.mocks import ROOT
+from tests.support.mocks import ROOT
+from tests.support.rig import KINDS, deployment, eventually, lost_pods, resize, serve, size
 
 pytestmark = pytest.mark.engine
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.deploy.rig import KINDS, bare_pod, budget, cluster, eventually, lost_pods, serve, use_up_budget
+from tests.support.rig import KINDS, bare_pod, budget, cluster, eventually, lost_pods, serve, use_up_budget
 
 pytestmark = pytest.mark.engine
 

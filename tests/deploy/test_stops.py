@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from tests.command.test_signals import is_alive
-from tests.deploy.rig import KINDS, budget, eventually, lost_pods, resize, serve, use_up_budget
 from tests.deploy.test_recovery import locks
+from tests.support.rig import KINDS, budget, eventually, lost_pods, resize, serve, use_up_budget
 
 pytestmark = pytest.mark.engine
 exhaustive = pytest.mark.exhaustive

@@ -7,8 +7,8 @@ import yaml
 
 from nodepools.spec import catalog
 from nodepools_cli.fit import limits
-from tests.deploy.rig import cluster, eventually
-from tests.fit.manifests import ZONE, custom, pod_spec, thing, with_claim, workload
+from tests.support.manifests import ZONE, custom, pod_spec, thing, with_claim, workload
+from tests.support.rig import cluster, eventually
 
 pytestmark = pytest.mark.engine
 SMALL = {"cpu": "100m", "memory": "64Mi"}

@@ -7,11 +7,11 @@ import pytest
 from nodepools.clouds.doks import upgrades
 from nodepools.clouds.doks.client import DoksClient
 from nodepools.discovery.state import State
-from nodepools.handover.deadline import Deadline, Transient
+from nodepools.kube.deadline import Deadline, Transient
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox import Pool
 from nodepools_sandbox.digitalocean import api, resources
-from tests.sandbox import clouds_client
+from tests.support import clouds_client
 
 box, inside = clouds_client.box, clouds_client.inside
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inside")]

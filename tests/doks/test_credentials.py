@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from nodepools_sandbox import credentials
-from tests.deploy.rig import cluster
+from tests.support.rig import cluster
 
 pytestmark = pytest.mark.engine
 PROVIDER = "pulumi:providers:kubernetes"

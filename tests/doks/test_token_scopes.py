@@ -4,7 +4,7 @@ import pytest
 
 from nodepools_sandbox import props
 from nodepools_sandbox.digitalocean import api
-from tests.deploy.rig import cluster
+from tests.support.rig import cluster
 
 pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
 

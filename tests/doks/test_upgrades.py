@@ -3,7 +3,7 @@ import requests
 
 from nodepools.clouds.doks.upgrades import choose
 from nodepools.spec import UserError
-from tests.deploy.rig import cluster
+from tests.support.rig import cluster
 
 LIVE = "1.34.1-do.0"
 

@@ -10,12 +10,12 @@ from nodepools import clouds
 from nodepools.clouds.eks.client import EksClient
 from nodepools.discovery import names
 from nodepools.discovery.settings import pool_settings
-from nodepools.report import load_reports
+from nodepools.run.report import load_reports
 from nodepools.spec import Cluster, ClusterSpec, Pool, PoolSpec
 from nodepools.spec.fields import settings
 from nodepools_sandbox.pools import Pool as LivePool
-from tests.eks import aws as fixtures
-from tests.mocks import ROOT, clusters_of
+from tests.support import aws as fixtures
+from tests.support.mocks import ROOT, clusters_of
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
@@ -301,7 +301,7 @@ def test_an_update_of_a_cluster_that_has_gone_is_refused_unless_it_refreshes(aws
     with mock.patch.object(EksClient, "get_cluster", mock.AsyncMock(return_value=None)):
         with pytest.raises(Exception, match=r"the cloud does not have eks.*--refresh"):
             aws.up()
-        with mock.patch("nodepools.engine.is_refreshing", return_value=True):
+        with mock.patch("nodepools.run.engine.is_refreshing", return_value=True):
             aws.up()
 
 

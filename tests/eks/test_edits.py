@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nodepools_sandbox.pools import Pool as LivePool
-from tests.eks import aws as fixtures
+from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import pytest
 
 from nodepools_sandbox.credentials import PLACEHOLDER
-from tests.deploy.rig import cluster, eventually, volume
-from tests.sandbox.clouds_client import Provider
+from tests.support.clouds_client import Provider
+from tests.support.rig import cluster, eventually, volume
 
 pytestmark = pytest.mark.engine
 

@@ -6,15 +6,15 @@ import shutil
 import pytest
 import yaml
 
-from nodepools import report
 from nodepools.clouds.eks import userdata
+from nodepools.run import report
 from nodepools.scheduling.prediction import predict_node
 from nodepools.spec import Cluster, ClusterSpec
-from tests.deploy.rig import cluster as small_cluster
-from tests.eks import aws as fixtures
 from tests.eks.test_edits import refused
-from tests.mocks import ROOT
-from tests.validate.stacks import cluster
+from tests.support import aws as fixtures
+from tests.support.mocks import ROOT
+from tests.support.rig import cluster as small_cluster
+from tests.support.stacks import cluster
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 EXAMPLE = ROOT / "examples/eks-production.yaml"

@@ -7,8 +7,8 @@ import pytest
 
 from nodepools.clouds.eks import disk_figures, launch_template, userdata
 from nodepools.discovery import names
-from nodepools.report import load_reports
-from tests.eks import aws as fixtures
+from nodepools.run.report import load_reports
+from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow

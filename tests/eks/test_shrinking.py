@@ -8,9 +8,9 @@ import pytest
 
 from nodepools.clouds.eks import live
 from nodepools.clouds.eks.sdk import Sdk
-from nodepools.handover.deadline import Transient
+from nodepools.kube.deadline import Transient
 from nodepools.spec import UserError
-from tests.eks import aws as fixtures
+from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow

@@ -1,4 +1,4 @@
-"""A Pulumi program that writes what nodepools.engine tells it to the file $SEEN."""
+"""A Pulumi program that writes what nodepools.run.engine tells it to the file $SEEN."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 import pulumi
 from pulumi.runtime import settings
 
-from nodepools import engine
+from nodepools.run import engine
 
 GROUP = "azure-native:resources:ResourceGroup"
 

@@ -10,8 +10,8 @@ import pytest
 
 from nodepools.spec import catalog
 from nodepools_sandbox import Sandbox, SandboxError, engines
-from tests.deploy.rig import Rig, cluster
-from tests.mocks import ROOT
+from tests.support.mocks import ROOT
+from tests.support.rig import Rig, cluster
 
 
 def release(folder, version="v3.200.0"):

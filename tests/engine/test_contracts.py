@@ -1,4 +1,4 @@
-"""What nodepools.engine relies on in Pulumi's engine and SDK. These fail when Pulumi changes it."""
+"""What nodepools.run.engine relies on in Pulumi's engine and SDK. These fail when Pulumi changes it."""
 
 import json
 import os
@@ -12,12 +12,12 @@ import pulumi
 import pytest
 from pulumi import automation
 
-from nodepools import engine
-from nodepools.engine_process import EngineProcess
+from nodepools.run import engine
+from nodepools.run.engine_process import EngineProcess
 from nodepools.spec import catalog
 from nodepools_sandbox import Sandbox
 from tests.engine.program import GROUP, program
-from tests.mocks import run_program
+from tests.support.mocks import run_program
 
 UP = ("up", "--yes", "--skip-preview")
 BOX = "urn:pulumi:dev::contracts::test:index:Box::box"

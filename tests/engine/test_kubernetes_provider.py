@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from nodepools_sandbox.plugins.host import sdk_version
-from tests.deploy.rig import cluster
 from tests.doks.test_credentials import holders, store_token, with_an_addon
-from tests.engine import go
+from tests.support import go
+from tests.support.rig import cluster
 
 pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nodepools_sandbox import engines, tools
-from tests.deploy.rig import CLOUDS, budget, cluster, deployment, eventually, lost_pods, resize
+from tests.support.rig import CLOUDS, budget, cluster, deployment, eventually, lost_pods, resize
 
 pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("current_engine")]
 

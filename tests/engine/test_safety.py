@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from nodepools.discovery.names import POOL_TYPES
-from nodepools.engine import MARKER_TYPE
-from tests.deploy.rig import cluster, eventually, lost_pods, resize, serve
+from nodepools.run.engine import MARKER_TYPE
+from tests.support.rig import cluster, eventually, lost_pods, resize, serve
 
 pytestmark = pytest.mark.engine
 

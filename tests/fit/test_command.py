@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nodepools_cli.main import main
-from tests.fit.manifests import ZONE, on, workload
+from tests.support.manifests import ZONE, on, workload
 
 MANUAL = (Path(__file__).parents[2] / "docs/fit.md").read_text()
 STACK, MANIFESTS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)

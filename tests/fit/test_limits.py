@@ -11,7 +11,7 @@ import yaml
 
 from nodepools.spec import UserError
 from nodepools_cli.fit import limits, read_workloads
-from tests.fit.manifests import fit_all, pod_spec, read, thing, workload, write_project
+from tests.support.manifests import fit_all, pod_spec, read, thing, workload, write_project
 
 COMMAND = Path(sys.executable).with_name("nodepools")
 

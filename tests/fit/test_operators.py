@@ -5,7 +5,7 @@ import pytest
 from nodepools.scheduling import resources
 from nodepools.spec import UserError
 from nodepools_cli.fit import read_workloads
-from tests.fit.manifests import custom, owned_by, pod_spec, read, thing, workload
+from tests.support.manifests import custom, owned_by, pod_spec, read, thing, workload
 
 MONITORING = "monitoring.coreos.com/v1"
 

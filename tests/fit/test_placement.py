@@ -6,7 +6,7 @@ import random
 import pytest
 
 from nodepools.spec import UserError
-from tests.fit.manifests import (
+from tests.support.manifests import (
     HOST,
     REQUIRED,
     ZONE,

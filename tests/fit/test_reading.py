@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from nodepools.spec import UserError
 from nodepools_cli.fit import read_workloads
-from tests.fit.manifests import owned_by, pod_spec, read, thing, workload
+from tests.support.manifests import owned_by, pod_spec, read, thing, workload
 
 API, SERVICE = workload("api", 3, namespace="shop"), thing("Service", "api")
 TEXT = yaml.safe_dump_all([API, SERVICE])

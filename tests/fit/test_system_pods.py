@@ -6,7 +6,7 @@ import yaml
 from nodepools.spec import Cluster, ClusterSpec
 from nodepools_cli.fit import fit
 from nodepools_cli.fit.system import volume_doubts, with_system_pods
-from tests.fit.manifests import pod_spec, read, thing, with_claim, workload
+from tests.support.manifests import pod_spec, read, thing, with_claim, workload
 
 EKS = "cloud: aws\nregion: us-east-1\npools: {app: {size: t3.small, count: 1}}\n"
 AKS = "cloud: azure\nregion: westeurope\npools: {app: {size: Standard_D4s_v5}}\n"

@@ -9,7 +9,17 @@ import yaml
 from nodepools.spec import stackfile
 from nodepools_cli.fit import fit, read_workloads
 from nodepools_cli.main import main
-from tests.fit.manifests import ZONE, custom, on, read, thing, tolerate, with_claim, workload, write_project
+from tests.support.manifests import (
+    ZONE,
+    custom,
+    on,
+    read,
+    thing,
+    tolerate,
+    with_claim,
+    workload,
+    write_project,
+)
 
 HELM = custom("helm.toolkit.fluxcd.io/v2", "HelmRelease", "chart")
 TEMPLATE = workload("a")["spec"]["template"]

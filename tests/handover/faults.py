@@ -5,8 +5,8 @@ import random
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from nodepools.handover.connection import Response
-from nodepools.handover.deadline import Transient
+from nodepools.kube.connection import Response
+from nodepools.kube.deadline import Transient
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import json
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
 
-from nodepools.handover.connection import Response
+from nodepools.kube.connection import Response
 from tests.handover.virtual_time import EPOCH
 
 LATENCY = 0.005

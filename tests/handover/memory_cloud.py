@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nodepools.clouds.client import CloudClient, retagged
 from nodepools.discovery.live import LiveCluster
-from nodepools.handover import objects
+from nodepools.kube import objects
 
 
 class MemoryCloud(CloudClient):

@@ -13,7 +13,7 @@ from nodepools.handover import preflight
 from nodepools.handover.preflight.snapshot import PATHS
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox.kube.nodes import node_object
-from tests.scheduling.sandbox_nodes import sandbox_node
+from tests.support.sandbox_nodes import sandbox_node
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"

@@ -6,11 +6,11 @@ import threading
 import time
 from contextlib import contextmanager
 
-from nodepools.handover.connection import ClientConnection
-from nodepools.handover.workloads import BUDGETS, CONTROLLERS
+from nodepools.kube.connection import ClientConnection
+from nodepools.kube.workloads import BUDGETS, CONTROLLERS
 from nodepools_sandbox.kube import Kubernetes, volumes
 from tests.handover.manifests import NEVER_READY, PATHS
-from tests.sandbox.kube_cloud import Cloud, pool
+from tests.support.kube_cloud import Cloud, pool
 
 _LISTS = {
     "jobs": CONTROLLERS["Job"],

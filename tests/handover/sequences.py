@@ -16,10 +16,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from nodepools.handover import nodes, objects, tasks
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.drain import Drainer
-from nodepools.handover.kube import Kube
+from nodepools.handover import nodes
+from nodepools.handover.drain.drainer import Drainer
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import Drain, UserError
 from tests.handover.faults import Faults, FaultyConnection
 from tests.handover.manifests import NEVER_READY, app, budget

@@ -12,11 +12,11 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from nodepools.handover import tasks
-from nodepools.handover.deadline import Deadline, Transient
-from nodepools.handover.kube import Kube
+from nodepools.kube import tasks
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline, Transient
 from nodepools.spec import UserError
-from tests.deploy.rig import eventually
+from tests.support.rig import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -91,7 +91,7 @@ def test_a_list_follows_its_pages_with_the_credential(server):
     [("silent", "cannot be reached"), ("403", "refused our credential"), ("503", "answered 503 because")],
 )
 def test_a_check_that_must_fail_fast_tries_again_only_if_the_server_is_slow(server, monkeypatch, path, words):
-    monkeypatch.setattr("nodepools.handover.kube._BUSY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("nodepools.kube.client._BUSY_PAUSES", (0, 0, 0))
     with pytest.raises(UserError, match=words):
         asyncio.run(connect(server, 0.5 if path == "silent" else 30).list(path))
     assert len(server.seen) == (1 if path == "403" else 4)
@@ -149,7 +149,7 @@ def test_a_clients_key_is_gone_from_disk_however_the_program_ends(tmp_path, kill
         "users": [{"name": "one", "user": user}],
     }
     script = (
-        "import sys; from nodepools.handover.connection import ClientConnection; "
+        "import sys; from nodepools.kube.connection import ClientConnection; "
         "ClientConnection(sys.argv[1], 1); print('ready', flush=True); sys.stdin.read()"
     )
     with subprocess.Popen(

@@ -5,11 +5,13 @@ import json
 
 import pytest
 
-from nodepools.handover import nodes, objects, record
-from nodepools.handover.connection import Response
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.drain import Drainer
-from nodepools.handover.kube import Kube
+from nodepools.handover import nodes
+from nodepools.handover.drain import record
+from nodepools.handover.drain.drainer import Drainer
+from nodepools.kube import objects
+from nodepools.kube.client import Kube
+from nodepools.kube.connection import Response
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import Drain, UserError
 from tests.handover.faults import Faults, FaultyConnection
 from tests.handover.manifests import NEVER_READY, app, budget

@@ -2,9 +2,11 @@
 
 import pytest
 
-from nodepools.handover import fences, nodes, objects
-from nodepools.handover.connection import Response
-from nodepools.handover.settling import PodsFailed
+from nodepools.handover import nodes
+from nodepools.handover.drain import fences
+from nodepools.handover.drain.settling import PodsFailed
+from nodepools.kube import objects
+from nodepools.kube.connection import Response
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cluster import CUSTOM
 from tests.handover.test_drain import scene as scene

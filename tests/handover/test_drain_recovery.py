@@ -2,8 +2,10 @@
 
 import pytest
 
-from nodepools.handover import nodes, objects, record
-from nodepools.handover.connection import Response
+from nodepools.handover import nodes
+from nodepools.handover.drain import record
+from nodepools.kube import objects
+from nodepools.kube.connection import Response
 from nodepools.spec import UserError
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cluster import CUSTOM

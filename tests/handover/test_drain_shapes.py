@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodepools.handover import objects
-from nodepools.handover.settling import PodsFailed
+from nodepools.handover.drain.settling import PodsFailed
+from nodepools.kube import objects
 from tests.handover.manifests import NEVER_READY, app
 from tests.handover.memory_cluster import CUSTOM
 from tests.handover.test_drain import scene as scene

@@ -5,7 +5,7 @@ import pytest
 
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover.log import Log
-from nodepools.progress import SEND_PROGRESS, Notice, Progress, Tracked
+from nodepools.run.progress import SEND_PROGRESS, Notice, Progress, Tracked
 from tests.handover.preflight_cluster import Live
 
 

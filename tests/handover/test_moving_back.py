@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from nodepools.handover import objects, roll
+from nodepools.handover import roll
 from nodepools.handover.stages import Stages
 from nodepools.handover.verdict import check_ahead
+from nodepools.kube import objects
 from nodepools.spec import UserError
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodepools.handover import preflight, record
+from nodepools.handover import preflight
+from nodepools.handover.drain import record
 from tests.handover.preflight_cluster import (
     APP,
     CLOUDS,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodepools.handover import record
+from nodepools.handover.drain import record
 from tests.handover.preflight_cluster import APP, CLOUDS, HOST, ZONE, ZONES, Live, affinity, reasons
 
 

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from nodepools.handover import objects
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.drain import Drainer
-from nodepools.handover.kube import Kube
+from nodepools.handover.drain.drainer import Drainer
+from nodepools.kube import objects
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import Drain, UserError
 from tests.handover.manifests import app, budget
 from tests.handover.observer import Observer

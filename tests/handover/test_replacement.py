@@ -7,12 +7,13 @@ import pytest
 
 from nodepools.clouds.client import CloudClient, retagged
 from nodepools.discovery.changes import Changes
-from nodepools.handover import nodes, objects
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube
+from nodepools.handover import nodes
+from nodepools.handover.node_replace import targets
+from nodepools.handover.node_replace.stages import Stages
 from nodepools.handover.preflight import Snapshot
-from nodepools.handover.replacement import targets
-from nodepools.handover.replacement.stages import Stages
+from nodepools.kube import objects
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cluster import MemoryCluster

@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from nodepools.handover import objects
 from nodepools.handover.rollout import ahead, command
 from nodepools.handover.stages import Stages
 from nodepools.handover.tracker import Tracker
 from nodepools.handover.verdict import check_ahead
+from nodepools.kube import objects
 from nodepools.spec import UserError
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud

@@ -5,9 +5,9 @@ import math
 import pytest
 from pydantic import ValidationError
 
-from nodepools.handover import protection, record, restart
-from nodepools.handover.record import Health
-from nodepools.handover.workloads import Workloads
+from nodepools.handover.drain import protection, record, restart
+from nodepools.handover.drain.record import Health
+from nodepools.kube.workloads import Workloads
 from nodepools.spec import Drain
 
 IGNORE_DISRUPTIONS = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}

@@ -4,8 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from nodepools.handover import drain, health, nodes, objects, planner, protection, record, recovery, volumes
-from nodepools.handover.workloads import Workload
+from nodepools.handover import nodes
+from nodepools.handover.drain import drainer, health, planner, protection, record, recovery, volumes
+from nodepools.kube import objects
+from nodepools.kube.workloads import Workload
 from tests.handover.memory_cluster import CUSTOM, MemoryCluster
 from tests.handover.sequences import run_sequences
 from tests.handover.virtual_time import virtual_loop
@@ -30,13 +32,13 @@ def test_no_sequence_of_edits_faults_and_kills_drops_a_workload(count):
 
 
 def _forget_earlier_runs(monkeypatch):
-    start = drain.Drainer.__init__
+    start = drainer.Drainer.__init__
 
     def start_afresh(self, *args, **kwargs):
         monkeypatch.setattr(record, "ANNOTATION", f"{record.ANNOTATION}x")
         start(self, *args, **kwargs)
 
-    monkeypatch.setattr(drain.Drainer, "__init__", start_afresh)
+    monkeypatch.setattr(drainer.Drainer, "__init__", start_afresh)
 
 
 def _stub(owner, name, result):

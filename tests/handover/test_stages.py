@@ -6,11 +6,11 @@ from unittest import mock
 
 import pytest
 
-from nodepools.handover import objects
-from nodepools.handover.connection import Response
 from nodepools.handover.stages import Stages
 from nodepools.handover.verdict import check_ahead
-from nodepools.report import ALLOW_DISRUPTION
+from nodepools.kube import objects
+from nodepools.kube.connection import Response
+from nodepools.run.report import ALLOW_DISRUPTION
 from nodepools.spec import UserError
 from nodepools_sandbox.kube.nodes import node_object
 from tests.handover.manifests import app, budget
@@ -19,7 +19,7 @@ from tests.handover.memory_cluster import MemoryCluster
 from tests.handover.observer import Observer
 from tests.handover.preflight_cluster import APP, Live
 from tests.handover.virtual_time import virtual_loop, without_threads
-from tests.scheduling.sandbox_nodes import sandbox_node
+from tests.support.sandbox_nodes import sandbox_node
 
 SMALLER = {"app": None, "spare": {"autoscale": {"min": 2, "max": 4}}}
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest import mock
 
-from nodepools.handover import deadline
+from nodepools.kube import deadline
 
 EPOCH = 1_800_000_000
 

@@ -11,7 +11,7 @@ import pytest
 
 from nodepools_cli.importer import import_file
 from tests.importer import whole_sources
-from tests.tofu import Tofu
+from tests.support.tofu import Tofu
 
 MODES = pytest.mark.parametrize("adopt", [True, False], ids=["adopt", "new"])
 # Attributes that describe nothing in the cloud. The patterns match the end of a path.

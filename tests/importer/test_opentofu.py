@@ -3,7 +3,7 @@
 import pytest
 
 from tests.importer.sources import SECRET, SYSTEM_TAINT, run_import
-from tests.tofu import MOTO_ACCOUNT, Tofu, aws_provider, moto_server
+from tests.support.tofu import MOTO_ACCOUNT, Tofu, aws_provider, moto_server
 
 pytestmark = pytest.mark.engine
 

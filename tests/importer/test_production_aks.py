@@ -3,7 +3,7 @@
 import pytest
 
 from tests.importer.sources import aks_cluster, doks_cluster, resource, run_import, state
-from tests.mocks import ROOT, clusters_of
+from tests.support.mocks import ROOT, clusters_of
 
 EXAMPLE = clusters_of(ROOT / "examples" / "aks-production.yaml")["billing"]
 AZURE = EXAMPLE["azure"]

@@ -3,8 +3,8 @@
 import pytest
 
 from nodepools_sandbox import Pool
-from tests.deploy.rig import cluster
 from tests.outdated.edits import apply
+from tests.support.rig import cluster
 
 pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
 RELEASE = "1.34.2-20260715"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nodepools import report
-from nodepools.upgrades.report import CHECK_OUTDATED
-from tests.eks import aws as fixtures
+from nodepools.run import report
+from nodepools.run.upgrade_report import CHECK_OUTDATED
+from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.deploy.rig import eventually, lost_pods, serve
 from tests.outdated.edits import apply
+from tests.support.rig import eventually, lost_pods, serve
 
 pytestmark = pytest.mark.engine
 ADDONS = ["vpc-cni", "coredns", "kube-proxy"]

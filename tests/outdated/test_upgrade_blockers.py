@@ -12,11 +12,11 @@ from nodepools.clouds.eks.releases import EksReleases
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.state import State
-from nodepools.handover.connection import ClientConnection
+from nodepools.kube.connection import ClientConnection
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools.upgrades import preview
 from tests.aks.test_edits import changes as aks_changes
-from tests.eks import aws as fixtures
+from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 OLD_API = (

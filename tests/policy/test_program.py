@@ -10,8 +10,8 @@ import pytest
 import nodepools
 from nodepools import ClusterSpec, DoksNodePoolComponent
 from nodepools_cli.main import main
-from tests.deploy.rig import cluster
-from tests.mocks import run_program
+from tests.support.mocks import run_program
+from tests.support.rig import cluster
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import pytest
 
 from nodepools.spec import stackfile
 from nodepools_cli.main import main
-from tests.mocks import ROOT, clusters_of
 from tests.policy.harness import component, judge
+from tests.support.mocks import ROOT, clusters_of
 
 
 def objections(folder, stack):

@@ -10,7 +10,7 @@ from pulumi import automation
 
 import nodepools
 from nodepools_cli.main import main
-from tests.deploy.rig import cluster
+from tests.support.rig import cluster
 
 pytestmark = pytest.mark.engine
 PACK = ("--policy-pack", "policies")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from unittest import mock
 
-from tests.mocks import AZURE_GUID, run_program
+from tests.support.mocks import AZURE_GUID, run_program
 
 AZURE_ID = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/n/providers/Microsoft."
 SUBNET = AZURE_ID + "Network/virtualNetworks/v/subnets/"

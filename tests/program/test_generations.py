@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools.spec import parse_clusters
-from tests.mocks import EXAMPLES, clusters_of
+from tests.support.mocks import EXAMPLES, clusters_of
 
 PINNED = {
     "billing": ["l1adhoqe", "systemj2cg", "apiwfjl"],

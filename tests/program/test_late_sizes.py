@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.deploy.rig import cluster, eventually
+from tests.support.rig import cluster, eventually
 
 pytestmark = pytest.mark.engine
 

@@ -20,10 +20,10 @@ from nodepools.discovery.state import State
 from nodepools.spec import Cluster
 from nodepools.spec.outputs import leaves
 from nodepools.spec.shape import is_model, takes_output
-from tests import mocks
-from tests.eks import aws as stand_in
-from tests.mocks import run_program
 from tests.program.edits import BASES, EDITS, IDS, KEY, SUBNET, edited, sent
+from tests.support import aws as stand_in
+from tests.support import mocks
+from tests.support.mocks import run_program
 
 aws, box, inside = stand_in.aws, stand_in.box, stand_in.inside
 known, secret = Output.from_input, Output.secret

@@ -4,7 +4,7 @@ import pulumi
 import pytest
 
 from nodepools import ClusterSpec, EksNodePoolComponent, PoolSpec
-from tests.mocks import run_program
+from tests.support.mocks import run_program
 
 PROGRAM = """
 import pulumi

@@ -10,7 +10,7 @@ from benchmarks import optimum
 from nodepools.spec import UserError, catalog, stackfile
 from nodepools_cli.fit import fit
 from nodepools_cli.rightsize import rightsize
-from tests.fit.manifests import HOST, REQUIRED, ZONE, on, read, thing, tolerate, workload
+from tests.support.manifests import HOST, REQUIRED, ZONE, on, read, thing, tolerate, workload
 
 pytestmark = pytest.mark.engine
 

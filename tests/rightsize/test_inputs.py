@@ -5,7 +5,7 @@ import pytest
 from benchmarks import optimum
 from nodepools.spec import Cluster, ClusterSpec, catalog
 from nodepools_cli.rightsize.live import RESOURCES, live_workloads
-from tests.fit.manifests import on, owned_by, pod_spec, thing, workload
+from tests.support.manifests import on, owned_by, pod_spec, thing, workload
 
 
 def cluster(cloud, **pool):

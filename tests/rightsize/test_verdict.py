@@ -10,7 +10,7 @@ from nodepools.spec import UserError, catalog, stackfile
 from nodepools_cli.fit import fit
 from nodepools_cli.main import main
 from nodepools_cli.rightsize import rightsize
-from tests.fit.manifests import (
+from tests.support.manifests import (
     REQUIRED,
     ZONE,
     custom,

@@ -7,8 +7,8 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.sandbox import clouds_client
-from tests.sandbox.clouds_client import refused
+from tests.support import clouds_client
+from tests.support.clouds_client import refused
 
 box, inside = clouds_client.box, clouds_client.inside
 GROUP, TEMPLATE = "eks/nodeGroup:NodeGroup", "ec2/launchTemplate:LaunchTemplate"

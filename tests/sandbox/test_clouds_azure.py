@@ -10,8 +10,8 @@ from azure.core.credentials import AccessToken
 from azure.core.exceptions import HttpResponseError
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from tests.sandbox import clouds_client
-from tests.sandbox.clouds_client import refused, until
+from tests.support import clouds_client
+from tests.support.clouds_client import refused, until
 
 box, inside = clouds_client.box, clouds_client.inside
 CLUSTER, POOL = "containerservice:ManagedCluster", "containerservice:AgentPool"

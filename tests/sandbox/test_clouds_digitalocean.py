@@ -5,8 +5,8 @@ import pytest
 import requests
 
 from nodepools_sandbox import Pool
-from tests.sandbox import clouds_client
-from tests.sandbox.clouds_client import refused
+from tests.support import clouds_client
+from tests.support.clouds_client import refused
 
 box, inside = clouds_client.box, clouds_client.inside
 CLUSTER, POOL = "index/kubernetesCluster:KubernetesCluster", "index/kubernetesNodePool:KubernetesNodePool"

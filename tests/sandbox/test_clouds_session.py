@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from nodepools_sandbox import Pool, Sandbox, SandboxError
-from tests.sandbox import clouds_client
-from tests.sandbox.clouds_client import CATALOG, refused, until
+from tests.support import clouds_client
+from tests.support.clouds_client import CATALOG, refused, until
 
 box = clouds_client.box
 SIZES = {"azure": "Standard_D4s_v5", "aws": "m6i.large", "digitalocean": "s-4vcpu-8gb"}

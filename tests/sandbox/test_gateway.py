@@ -7,12 +7,12 @@ from functools import cache
 
 import pytest
 
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
 from nodepools_sandbox import SandboxError
-from nodepools_sandbox.kube import programs
+from nodepools_sandbox.control_plane import programs
+from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
 from nodepools_sandbox.kube.gateway import Gateway
-from nodepools_sandbox.kube.pki import DOMAIN, Pki
 from nodepools_sandbox.kube.source import Access
 
 

@@ -17,8 +17,8 @@ from kubernetes import client, config
 from nodepools_sandbox import tools
 from nodepools_sandbox.kube import Kubernetes
 from nodepools_sandbox.machines import Taint
-from tests.sandbox import kube_cloud
-from tests.sandbox.kube_cloud import Cloud, pool
+from tests.support import kube_cloud
+from tests.support.kube_cloud import Cloud, pool
 
 pytestmark = pytest.mark.engine
 

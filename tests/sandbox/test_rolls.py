@@ -8,8 +8,9 @@ import pytest
 from kubernetes import client, config
 
 from nodepools_sandbox import Sandbox, SandboxError
-from tests.sandbox import clouds_client, test_clouds_aws, test_clouds_azure, test_clouds_digitalocean
-from tests.sandbox.clouds_client import CATALOG, Provider, refused, until
+from tests.sandbox import test_clouds_aws, test_clouds_azure, test_clouds_digitalocean
+from tests.support import clouds_client
+from tests.support.clouds_client import CATALOG, Provider, refused, until
 
 box = clouds_client.box
 aks, eks, doks = test_clouds_azure.aks, test_clouds_aws.eks, test_clouds_digitalocean.doks

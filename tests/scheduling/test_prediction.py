@@ -10,7 +10,7 @@ from nodepools.scheduling.resources import MIB
 from nodepools.spec import Cluster, ClusterSpec, catalog, stackfile
 from nodepools_cli.fit.nodes import node_groups
 from nodepools_sandbox.kube.nodes import node_object
-from tests.scheduling.sandbox_nodes import sandbox_node
+from tests.support.sandbox_nodes import sandbox_node
 
 REGIONS = {"azure": "westeurope", "aws": "us-east-1", "digitalocean": "fra1"}
 VARIANTS = {

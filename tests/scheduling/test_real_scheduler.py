@@ -11,8 +11,8 @@ from nodepools.scheduling.pods import REQUIRED, Pod
 from nodepools.scheduling.resources import amounts
 from nodepools.scheduling.scheduler import Refusal, Scheduler
 from nodepools_cli.fit.fake_api_server import FakeApiServer, serving
-from nodepools_sandbox.kube.plane import temporary_control_plane
-from nodepools_sandbox.kube.programs import DryRun
+from nodepools_sandbox.control_plane.plane import temporary_control_plane
+from nodepools_sandbox.control_plane.programs import DryRun
 
 pytestmark = pytest.mark.engine
 

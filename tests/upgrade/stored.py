@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.deploy.rig import Rig
-from tests.mocks import clusters_of
+from tests.support.mocks import clusters_of
+from tests.support.rig import Rig
 
 STORED = Path(__file__).parent / "stacks"
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import nodepools
 from nodepools.clouds.grants import Grant
-from nodepools.report import ReplacedPool, WorkloadFate, WorkloadMove, WorkloadProblem
+from nodepools.run.report import ReplacedPool, WorkloadFate, WorkloadMove, WorkloadProblem
+from nodepools.run.upgrade_report import AddonVersion, Change, PoolVersion, Support, Upgrade
 from nodepools.spec.prices import PriceSource
-from nodepools.upgrades.report import AddonVersion, Change, PoolVersion, Support, Upgrade
 from nodepools_cli import api, rightsize
 from nodepools_cli.api.cost import Cost
 from nodepools_cli.api.plan import Cause, Step

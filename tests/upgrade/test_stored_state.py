@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.mocks import clusters_of
+from tests.support.mocks import clusters_of
 from tests.upgrade.stored import STORED
 
 

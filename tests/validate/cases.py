@@ -1,7 +1,7 @@
 """Changes to the sound stacks, and every finding that each must get. An empty list is a valid stack."""
 
+from tests.support.stacks import SUBNET, TAINT
 from tests.validate.eks_cases import EKS_LIMITS, VPC
-from tests.validate.stacks import SUBNET, TAINT
 
 LIVE_AKS = "existing: true, azure.resourceGroup: rg"
 OWN = "app.aws.selfManaged: true"

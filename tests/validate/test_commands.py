@@ -9,7 +9,7 @@ import yaml
 
 from nodepools.spec import catalog, parse_clusters
 from nodepools_cli.main import main
-from tests.validate.stacks import cluster, stack_text
+from tests.support.stacks import cluster, stack_text
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import pytest
 
 from nodepools.spec import ConfigError, UserError, catalog, parse_clusters, stackfile
 from nodepools_cli.main import main
-from tests.mocks import run_program
+from tests.support.mocks import run_program
+from tests.support.stacks import cluster
 from tests.validate.cases import CASES
-from tests.validate.stacks import cluster
 from tests.validate.test_properties import KEYS, existing_paths, put
 
 HOSTILE = [

@@ -8,8 +8,8 @@ from jsonschema import Draft7Validator
 
 from nodepools.spec.reference import generated
 from nodepools.spec.schema import json_schema
+from tests.support.stacks import cluster
 from tests.validate.cases import CASES
-from tests.validate.stacks import cluster
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = Draft7Validator(json_schema())

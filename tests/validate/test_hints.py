@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.validate.stacks import findings
+from tests.support.stacks import findings
 
 
 def message(path):

@@ -7,8 +7,8 @@ import pytest
 
 from nodepools.clouds.eks.rules import kubelet_flags
 from nodepools_sandbox import tools
-from nodepools_sandbox.kube.programs import PACKAGES
-from tests.validate.stacks import findings
+from nodepools_sandbox.control_plane.programs import PACKAGES
+from tests.support.stacks import findings
 
 pytestmark = pytest.mark.engine
 SAMPLES = """

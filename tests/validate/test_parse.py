@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools.spec import parse_clusters
-from tests.validate.stacks import TAINT, brief, cluster, findings
+from tests.support.stacks import TAINT, brief, cluster, findings
 
 
 @pytest.mark.parametrize(

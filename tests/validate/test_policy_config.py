@@ -11,7 +11,7 @@ import yaml
 from nodepools.spec import stackfile
 from nodepools.spec.policy_config import looks_like_production
 from nodepools_cli.main import main
-from tests.validate.stacks import cluster
+from tests.support.stacks import cluster
 
 
 @pytest.fixture(autouse=True)

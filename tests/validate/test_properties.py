@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from nodepools.spec import ClusterSpec, parse_clusters, stackfile
 from nodepools.spec.shape import bare, is_model, keys
-from tests.mocks import run_program
+from tests.support.mocks import run_program
+from tests.support.stacks import PLACES, changed_by, cluster, stack_text
 from tests.validate.cases import CASES
-from tests.validate.stacks import PLACES, changed_by, cluster, stack_text
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 SYNTAX = [

@@ -1,8 +1,8 @@
 import pytest
 
 from nodepools.spec import Cluster, ClusterSpec, PoolSpec, parse_clusters, rules
+from tests.support.stacks import brief, cluster, findings
 from tests.validate.cases import CASES
-from tests.validate.stacks import brief, cluster, findings
 
 
 @pytest.mark.parametrize(

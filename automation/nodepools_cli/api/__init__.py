@@ -1,6 +1,6 @@
 """A typed layer over Pulumi's Automation API: what the `nodepools` command does, for your own scripts."""
 
-from nodepools.upgrades.report import Edit, Outdated, Update, UpgradeBlocker
+from nodepools.run.upgrade_report import Edit, Outdated, Update, UpgradeBlocker
 from nodepools_cli.api.fleet import Outcome, each
 from nodepools_cli.api.live import ClusterStatus, Drift, PoolStatus
 from nodepools_cli.api.nodes import ClusterNodes, NodeStatus, Resources

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodepools import approval
+from nodepools.run import approval
 from nodepools.spec import UserError, catalog, config_file, stackfile
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.project_files import files_below

@@ -12,9 +12,9 @@ from typing import IO
 
 from pulumi import automation
 
-from nodepools import engine
-from nodepools.guardian import Guardian
-from nodepools.stack_lock import StackLock
+from nodepools.handover.guardian import Guardian
+from nodepools.run import engine
+from nodepools.run.stack_lock import StackLock
 from nodepools_cli import signals
 
 # The engine handles SIGINT only while it runs steps. Just before and after that it holds the stack's lock,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from nodepools.discovery import names
 from nodepools.handover import cordons, nodes
-from nodepools.report import ClusterReport
+from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 from nodepools_cli.api.state import State
 

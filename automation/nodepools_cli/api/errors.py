@@ -2,8 +2,8 @@
 
 from pulumi import automation
 
+from nodepools.run.stack_lock import Holder
 from nodepools.spec import UserError
-from nodepools.stack_lock import Holder
 from nodepools_cli.api.cancellation import EngineKilledError
 from nodepools_cli.api.events import Events, plain_text
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pulumi.automation import EngineEvent, OpType, PolicyEvent, StepEventMetadata
 
 from nodepools.discovery import names
-from nodepools.progress import Progress
+from nodepools.run.progress import Progress
 from nodepools_cli.api.plan import Violation
 from nodepools_cli.api.progress import MAIN_TYPES, StepProgress
 

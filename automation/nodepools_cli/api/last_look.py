@@ -5,12 +5,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from nodepools.handover import last_look, tasks
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube
-from nodepools.handover.record import Health
-from nodepools.handover.timeout import listed
-from nodepools.report import ClusterReport
+from nodepools.handover.drain import last_look
+from nodepools.handover.drain.record import Health
+from nodepools.handover.drain.timeout import listed
+from nodepools.kube import tasks
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
+from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 from nodepools_cli import signals
 from nodepools_cli.api.state import State

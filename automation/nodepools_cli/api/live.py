@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from nodepools.report import ClusterReport, PoolDrift
+from nodepools.run.report import ClusterReport, PoolDrift
 from nodepools_cli.api.serialize import camel_case, to_json
 
 

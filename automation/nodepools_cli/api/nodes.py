@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from nodepools import clouds
 from nodepools.discovery import names
 from nodepools.discovery.live import LivePool
-from nodepools.handover import deadline, objects, tasks
-from nodepools.handover.kube import Kube, Object
+from nodepools.kube import deadline, objects, tasks
+from nodepools.kube.client import Kube, Object
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE
 from nodepools.scheduling.prediction import node_model

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from nodepools.clouds.grants import Grant
-from nodepools.report import Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
+from nodepools.run.report import Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
+from nodepools.run.upgrade_report import Change, Upgrade
 from nodepools.spec.prices import PriceSource
-from nodepools.upgrades.report import Change, Upgrade
 from nodepools_cli.api.basis import Basis
 from nodepools_cli.api.cost import Cost, total
 from nodepools_cli.api.live import Drift

@@ -10,7 +10,7 @@ from nodepools import clouds, stack_refusals
 from nodepools.clouds.grants import Declared, Grant, at, gained
 from nodepools.discovery import names
 from nodepools.discovery.settings import POOL_DEFAULTS, shown
-from nodepools.report import ClusterReport, Preflight
+from nodepools.run.report import ClusterReport, Preflight
 from nodepools.spec import ClusterSpec, PoolSpec
 from nodepools.spec.fields import REPLACE, ROLL, settings
 from nodepools_cli.api import quota

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nodepools.report import ClusterReport
+from nodepools.run.report import ClusterReport
 from nodepools.spec import Cluster
 from nodepools_cli.api.events import Events, resource_name
 from nodepools_cli.api.plan import Plan

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pulumi.automation import OpType, StepEventMetadata
 
 from nodepools.discovery import names
-from nodepools.progress import Progress, Stage
+from nodepools.run.progress import Progress, Stage
 from nodepools_cli.api.plan import Plan
 
 MAIN_TYPES = {*names.CLUSTER_TYPES.values(), *names.POOL_TYPES.values()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from pulumi import automation
 
-from nodepools.progress import Progress
+from nodepools.run.progress import Progress
 from nodepools.spec import UserError, catalog, policy_config, stackfile
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.api.stack import Stack

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nodepools.report import ClusterReport
+from nodepools.run.report import ClusterReport
 from nodepools.spec import catalog
 
 

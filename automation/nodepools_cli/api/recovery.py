@@ -4,7 +4,7 @@ from typing import Any
 
 from nodepools import clouds
 from nodepools.discovery import names
-from nodepools.report import ClusterReport
+from nodepools.run.report import ClusterReport
 from nodepools_cli.api.events import resource_name, short_name
 
 Deployment = dict[str, Any]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nodepools.report import (
+from nodepools.run.report import (
     ClusterReport,
     Preflight,
     ReplacedPool,

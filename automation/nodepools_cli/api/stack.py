@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pulumi import automation
 
-from nodepools import approval, engine
-from nodepools.handover.replacement.targets import PENDING_EDITS
-from nodepools.progress import SEND_PROGRESS, Progress
-from nodepools.report import (
+from nodepools.handover.node_replace.targets import PENDING_EDITS
+from nodepools.run import approval, engine
+from nodepools.run.progress import SEND_PROGRESS, Progress
+from nodepools.run.report import (
     ALLOW_DISRUPTION,
     LOOK_ONLY,
     REPLACE_NODES,
@@ -25,12 +25,12 @@ from nodepools.report import (
     ClusterReport,
     load_reports,
 )
+from nodepools.run.stack_lock import Holder, StackLock
+from nodepools.run.upgrade_report import CHECK_OUTDATED, Outdated
 from nodepools.spec import UserError, catalog, policy_config, stackfile
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
-from nodepools.stack_lock import Holder, StackLock
-from nodepools.upgrades.report import CHECK_OUTDATED, Outdated
 from nodepools_cli import signals
 from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, recovery, survey
 from nodepools_cli.api.cancellation import CancellableCommand

@@ -7,7 +7,7 @@ from typing import Any
 from pulumi import automation
 
 from nodepools.discovery import names
-from nodepools.report import PROJECT_DIR
+from nodepools.run.report import PROJECT_DIR
 from nodepools.spec import UserError
 from nodepools_cli.api.events import resource_name, short_name
 

@@ -8,7 +8,7 @@ from pulumi.automation import OpType, StepEventMetadata
 
 from nodepools import clouds
 from nodepools.discovery.live import tag_map
-from nodepools.engine import SECRET_SIGNATURE
+from nodepools.run.engine import SECRET_SIGNATURE
 from nodepools_cli.api.events import short_name
 from nodepools_cli.api.plan import Step
 from nodepools_cli.api.state import KUBERNETES_PROVIDER

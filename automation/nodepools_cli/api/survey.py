@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from nodepools.report import ClusterReport
+from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from nodepools.report import WorkloadFate, WorkloadMove
+from nodepools.run.report import WorkloadFate, WorkloadMove
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api import ClusterPlan, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, bootstrap_size, total

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nodepools.report import WorkloadProblem
+from nodepools.run.report import WorkloadProblem
 from nodepools.spec import catalog, prices
 from nodepools_cli.api import ClusterPlan, Drift, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, total

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rich.console import Console
 
-from nodepools.upgrades.report import Edit, Outdated
+from nodepools.run.upgrade_report import Edit, Outdated
 from nodepools_cli.api import Outcome, Survey
 from nodepools_cli.render.formatting import counted
 from nodepools_cli.render.markdown import escape

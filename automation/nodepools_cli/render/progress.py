@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from rich.console import Console
 from rich.live import Live
 
-from nodepools.progress import Progress
+from nodepools.run.progress import Progress
 from nodepools_cli import output
 from nodepools_cli.render.progress_rows import Row, Table
 from nodepools_cli.render.tables import text

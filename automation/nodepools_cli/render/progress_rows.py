@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from nodepools.progress import Progress, Stage
+from nodepools.run.progress import Progress, Stage
 from nodepools.spec.hints import printable
 from nodepools_cli.render.bars import bar
 

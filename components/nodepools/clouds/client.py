@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nodepools.discovery.live import LiveCluster, LivePool
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
 
 
 class CloudClient(ABC):

@@ -11,11 +11,11 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output, ResourceOptions
 
-from nodepools import engine
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.secrets import Secrets
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
+from nodepools.run import engine
 from nodepools.spec import UserError
 
 _RETRY_MINUTES = 5

@@ -8,7 +8,7 @@ from typing import Any
 
 import pulumi
 
-from nodepools import engine
+from nodepools.run import engine
 from nodepools.spec import UserError
 from nodepools.spec.outputs import is_unknown
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from nodepools import engine
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.settings import differences, identity, shown
 from nodepools.discovery.state import State
+from nodepools.run import engine
 from nodepools.spec import Cluster, Finding, PoolSpec
 from nodepools.spec.fields import REPLACE, ROLL, UPDATE, SignsIn, mark, settings
 from nodepools.spec.generation import minor

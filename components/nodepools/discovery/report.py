@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import Progress
-from nodepools.report import ClusterReport, PoolDrift, PoolReport, Preflight
+from nodepools.run.report import ClusterReport, PoolDrift, PoolReport, Preflight
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, POOL_LABEL, RETAIN_TAG
 
 _REPLACING = "add --refresh to give up its `nodes replace`, or run that command again to finish it"

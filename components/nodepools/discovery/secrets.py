@@ -6,9 +6,9 @@ from typing import Any
 import pulumi
 from pydantic.alias_generators import to_camel
 
-from nodepools import engine
 from nodepools.discovery.lookups import stack_settings
-from nodepools.report import ClusterReport
+from nodepools.run import engine
+from nodepools.run.report import ClusterReport
 
 _CREDENTIALS = (
     "token",

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from nodepools import engine
 from nodepools.discovery import names
+from nodepools.run import engine
 
 Outputs = dict[str, Any]
 

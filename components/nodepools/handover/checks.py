@@ -1,8 +1,8 @@
 """What is checked before any node is cordoned."""
 
 from nodepools.discovery.live import LivePool
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.spec import Cluster
 
 NEVER_JOINED = "never-joined"

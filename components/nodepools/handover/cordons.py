@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from nodepools.handover import nodes, objects
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube
+from nodepools.handover import nodes
+from nodepools.kube import objects
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
 
 _RETRY_MINUTES = 0.25
 _REQUEST_SECONDS = 10

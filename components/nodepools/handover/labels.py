@@ -9,11 +9,11 @@ from nodepools.clouds.client import CloudClient
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.secrets import Secrets
-from nodepools.handover import objects, tasks
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube
 from nodepools.handover.log import Log
 from nodepools.handover.pools import Pools
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
 
 
 class LabelRemoval:

@@ -7,7 +7,7 @@ import pulumi
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover.tracker import Tracker
-from nodepools.progress import SEND_PROGRESS, Notice, Progress, Tracked
+from nodepools.run.progress import SEND_PROGRESS, Notice, Progress, Tracked
 
 
 class Log:

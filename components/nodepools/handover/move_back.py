@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from nodepools.handover import nodes, objects, record, tasks
-from nodepools.handover.drain import Drainer, NodeFilter
-from nodepools.handover.kube import Kube, Object
-from nodepools.handover.settling import PodsFailed
-from nodepools.handover.workloads import Workload, Workloads
+from nodepools.handover import nodes
+from nodepools.handover.drain import record
+from nodepools.handover.drain.drainer import Drainer, NodeFilter
+from nodepools.handover.drain.settling import PodsFailed
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.workloads import Workload, Workloads
 from nodepools.scheduling.nodes import INSTANCE_TYPE
 from nodepools.spec import UserError
 from nodepools.spec.resolved import GENERATION_LABEL, POOL_LABEL

@@ -6,8 +6,9 @@ Each comes with an annotation that names the owner, so that any later run can un
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from nodepools.handover import fences, objects, record, tasks
-from nodepools.handover.kube import Denied, Kube, Object
+from nodepools.handover.drain import fences, record
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Denied, Kube, Object
 from nodepools.spec import UserError
 
 CORDONED_BY = "nodepools/cordoned-by"

@@ -8,9 +8,9 @@ from nodepools.clouds.client import CloudClient
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LiveCluster, LivePool
-from nodepools.handover import objects, tasks
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube, Object
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError
 from nodepools.spec.resolved import CLOSED_TAINT, HANDOVER_TAG
 

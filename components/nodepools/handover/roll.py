@@ -5,15 +5,17 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import nodes, objects, record, tasks
-from nodepools.handover.connection import Connection
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube, Object
+from nodepools.handover import nodes
+from nodepools.handover.drain import record
+from nodepools.handover.drain.record import Health
+from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.preflight.edits import rolled_pools
-from nodepools.handover.record import Health
-from nodepools.handover.recovery import Recovery
-from nodepools.handover.workloads import Workloads
-from nodepools.progress import Notice
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.connection import Connection
+from nodepools.kube.deadline import Deadline
+from nodepools.kube.workloads import Workloads
+from nodepools.run.progress import Notice
 from nodepools.spec import UserError
 
 _LOOK_SECONDS = 2

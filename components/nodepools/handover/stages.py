@@ -9,18 +9,20 @@ from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import Progress
-from nodepools.handover import checks, last_look, move_back, nodes, objects, preflight, record, verdict
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.drain import Drainer, NodeFilter
-from nodepools.handover.kube import Kube, Object
+from nodepools.handover import checks, move_back, nodes, preflight, verdict
+from nodepools.handover.drain import last_look, record
+from nodepools.handover.drain.drainer import Drainer, NodeFilter
+from nodepools.handover.drain.record import Health
+from nodepools.handover.drain.settling import PodsFailed
+from nodepools.handover.drain.timeout import listed
 from nodepools.handover.pools import Pools
-from nodepools.handover.record import Health
 from nodepools.handover.rollout import command, progress
 from nodepools.handover.rollout.runner import Runner
-from nodepools.handover.settling import PodsFailed
-from nodepools.handover.timeout import listed
 from nodepools.handover.tracker import Tracker
-from nodepools.progress import Notice, Tracked
+from nodepools.kube import objects
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.deadline import Deadline
+from nodepools.run.progress import Notice, Tracked
 from nodepools.spec import UserError
 from nodepools.spec.resolved import HANDOVER_TAG
 

@@ -13,17 +13,18 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from nodepools import clean_stop, engine
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.secrets import Secrets
-from nodepools.handover import tasks, verdict
+from nodepools.handover import clean_stop, verdict
 from nodepools.handover.labels import LabelRemoval
 from nodepools.handover.log import Log
 from nodepools.handover.roll import Roll
 from nodepools.handover.stages import Stages
-from nodepools.progress import Notice
-from nodepools.report import REPORT_DIR, ClusterReport, LastLook
+from nodepools.kube import tasks
+from nodepools.run import engine
+from nodepools.run.progress import Notice
+from nodepools.run.report import REPORT_DIR, ClusterReport, LastLook
 from nodepools.spec import UserError
 
 _WAYS_OUT = (

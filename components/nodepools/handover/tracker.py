@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover import deadline, objects
-from nodepools.handover.kube import Object
-from nodepools.progress import Progress, Stage
+from nodepools.kube import deadline, objects
+from nodepools.kube.client import Object
+from nodepools.run.progress import Progress, Stage
 from nodepools.spec.resolved import POOL_LABEL
 
 _CAUSE_SECONDS = 1

@@ -5,15 +5,16 @@ from collections.abc import Awaitable
 from contextlib import closing
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import preflight, record
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube
+from nodepools.handover import preflight
+from nodepools.handover.drain import record
+from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.preflight import permissions
 from nodepools.handover.preflight.edits import removes_nodes
-from nodepools.handover.recovery import Recovery
 from nodepools.handover.rollout import ahead
-from nodepools.handover.workloads import Workloads
-from nodepools.report import Preflight, WorkloadProblem, disruption_allowed
+from nodepools.kube.client import Kube
+from nodepools.kube.deadline import Deadline
+from nodepools.kube.workloads import Workloads
+from nodepools.run.report import Preflight, WorkloadProblem, disruption_allowed
 from nodepools.spec import UserError
 from nodepools.spec.resolved import HANDOVER_TAG
 

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.unread import Unread
+from nodepools.run.upgrade_report import UpgradeBlocker
 from nodepools.spec.generation import minor
 from nodepools.spec.rules.versions import MAX_SKEW
 from nodepools.upgrades import removed_apis
 from nodepools.upgrades.releases import Releases, minor_text
-from nodepools.upgrades.report import UpgradeBlocker
 
 Kubeconfig = Callable[[], Awaitable[str]]
 

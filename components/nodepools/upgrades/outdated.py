@@ -7,12 +7,12 @@ from datetime import date, timedelta
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.unread import Unread
+from nodepools.run.upgrade_report import Edit, Outdated, PoolVersion, Update, UpgradeBlocker
 from nodepools.spec.findings import dotted
 from nodepools.spec.generation import minor
 from nodepools.spec.rules import check
 from nodepools.upgrades import obstacles
 from nodepools.upgrades.releases import Releases, minor_text, newest_of, order, pool_edit
-from nodepools.upgrades.report import Edit, Outdated, PoolVersion, Update, UpgradeBlocker
 
 NOTICE_DAYS = 60
 """How long before its end a version's support is reported."""

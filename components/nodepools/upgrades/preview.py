@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from nodepools.discovery.changes import PoolChange
-from nodepools.report import ClusterReport, WorkloadProblem
+from nodepools.run.report import ClusterReport, WorkloadProblem
+from nodepools.run.upgrade_report import Change, Upgrade, UpgradeBlocker
 from nodepools.spec import UserError
 from nodepools.spec.generation import minor
 from nodepools.spec.rules.versions import MAX_SKEW
 from nodepools.upgrades import obstacles
 from nodepools.upgrades.releases import Obstacle, Releases, minor_text, order
-from nodepools.upgrades.report import Change, Upgrade, UpgradeBlocker
 
 
 async def describe(releases: Releases, report: ClusterReport, warn: Callable[[str], None]) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
+from nodepools.run.upgrade_report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
-from nodepools.upgrades.report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 
 
 @dataclass(frozen=True)

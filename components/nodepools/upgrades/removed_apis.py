@@ -4,9 +4,9 @@ import asyncio
 import re
 from collections.abc import Iterator
 
-from nodepools.handover.connection import ClientConnection
+from nodepools.kube.connection import ClientConnection
+from nodepools.run.upgrade_report import UpgradeBlocker
 from nodepools.spec.generation import minor
-from nodepools.upgrades.report import UpgradeBlocker
 
 _SECONDS = 10
 _SAMPLE = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} ", re.MULTILINE)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nodepools_sandbox.control_plane.api import NO_ANSWER, Api, ApiError
+from nodepools_sandbox.control_plane.pki import Pki
+from nodepools_sandbox.control_plane.plane import ControlPlane
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.kube import manifests, nodes, volumes
-from nodepools_sandbox.kube.api import NO_ANSWER, Api, ApiError
 from nodepools_sandbox.kube.kubelet import Kubelet, report_running_pods
-from nodepools_sandbox.kube.pki import Pki
-from nodepools_sandbox.kube.plane import ControlPlane
 from nodepools_sandbox.kube.source import ClusterView
 
 _log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from nodepools_sandbox.kube.api import Api, ApiError, Object, ignoring, pod_path
+from nodepools_sandbox.control_plane.api import Api, ApiError, Object, ignoring, pod_path
 from nodepools_sandbox.kube.nodes import NODES, now
 
 _WITH_MIN_READY_SECONDS = ("/apis/apps/v1/replicasets", "/apis/apps/v1/statefulsets")

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from http import HTTPStatus
 
+from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
 from nodepools_sandbox.errors import SandboxError
-from nodepools_sandbox.kube.pki import DOMAIN, Pki
 from nodepools_sandbox.kube.source import Access
 
 _END_OF_HEAD = b"\r\n\r\n"

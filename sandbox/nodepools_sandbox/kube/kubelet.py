@@ -19,8 +19,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from nodepools_sandbox.control_plane.api import Api, ApiError, Object, ignoring, pod_path
 from nodepools_sandbox.kube import pod_status, volumes
-from nodepools_sandbox.kube.api import Api, ApiError, Object, ignoring, pod_path
 from nodepools_sandbox.kube.nodes import NODES, kill_pod, pod_fault, pods_on
 
 # Long enough for a watcher to see a replica missing, as it would on a real cluster.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
-from nodepools_sandbox.kube.api import Api, ApiError, Object, ignoring
+from nodepools_sandbox.control_plane.api import Api, ApiError, Object, ignoring
 
 _RECORD: Object = {
     "apiVersion": "v1",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime
 
-from nodepools_sandbox.kube.api import Api, Object, ignoring, pod_path
+from nodepools_sandbox.control_plane.api import Api, Object, ignoring, pod_path
 from nodepools_sandbox.machines import Node, Taint
 
 NODES = "/api/v1/nodes"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nodepools_sandbox.kube.api import Object
+from nodepools_sandbox.control_plane.api import Object
 from nodepools_sandbox.kube.nodes import condition, now
 
 

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from nodepools_sandbox.kube import programs
-from nodepools_sandbox.kube.api import Api
+from nodepools_sandbox.control_plane import programs
+from nodepools_sandbox.control_plane.api import Api
+from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
 from nodepools_sandbox.kube.cluster import RunningCluster
 from nodepools_sandbox.kube.gateway import Gateway
-from nodepools_sandbox.kube.pki import DOMAIN, Pki
 from nodepools_sandbox.kube.source import ClusterSource
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 
-from nodepools_sandbox.kube.api import Api, Object, ignoring
+from nodepools_sandbox.control_plane.api import Api, Object, ignoring
 from nodepools_sandbox.kube.nodes import NODES, pods_on
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"

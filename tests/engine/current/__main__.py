@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from nodepools_sandbox import SandboxError, engines
-from tests.engine import go
+from tests.support import go
 
 MODULE = Path(__file__).parent
 

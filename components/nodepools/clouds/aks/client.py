@@ -15,7 +15,7 @@ from nodepools.clouds.aks.provider import environment
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.lookups import Lookups
-from nodepools.handover.deadline import Deadline, Transient, seconds
+from nodepools.kube.deadline import Deadline, Transient, seconds
 from nodepools.spec import Cluster, UserError
 
 if TYPE_CHECKING:

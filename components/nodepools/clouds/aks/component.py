@@ -7,7 +7,7 @@ import pulumi
 from pulumi import Output, ResourceOptions
 from pulumi_azure_native import containerservice, resources
 
-from nodepools import addons, engine
+from nodepools import addons
 from nodepools.clouds.aks import attachments, inputs, profiles, provider, refusals
 from nodepools.clouds.aks.client import AksClient
 from nodepools.clouds.aks.definition import subnet_id
@@ -18,6 +18,7 @@ from nodepools.component import NodePoolComponent
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.lookups import Lookups
 from nodepools.resource_options import BuiltPool, created_resources, pool_options
+from nodepools.run import engine
 from nodepools.spec import Finding, UserError
 
 _IN_PLACE = [

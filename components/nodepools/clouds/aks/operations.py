@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from nodepools.clouds.client import retagged
 from nodepools.discovery.live import CLOSED, is_closed
-from nodepools.handover.deadline import Transient
+from nodepools.kube.deadline import Transient
 
 if TYPE_CHECKING:
     from azure.core.polling import LROPoller

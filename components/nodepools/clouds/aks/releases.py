@@ -7,10 +7,10 @@ from nodepools.clouds.aks.operations import PoolOperations
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.settings import differences
+from nodepools.run.upgrade_report import Support, Update
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import Obstacle, Releases, newest_of, order
-from nodepools.upgrades.report import Support, Update
 
 _SUPPORT_ENDS: dict[tuple[int, ...], tuple[str, str]] = {
     (1, 33): ("2026-07", "2027-07"),

@@ -19,7 +19,7 @@ from nodepools.discovery import names
 from nodepools.discovery.live import CLOSED, LiveCluster, LivePool, is_closed, tag_map, taint_list
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.state import State
-from nodepools.handover.deadline import Deadline, Transient, seconds
+from nodepools.kube.deadline import Deadline, Transient, seconds
 from nodepools.spec import Cluster, UserError
 from nodepools.spec.fields import api_values
 from nodepools.spec.resolved import OWNER_TAG

@@ -10,7 +10,7 @@ import pulumi
 import pulumi_digitalocean as digitalocean
 from pulumi import Output, ResourceOptions
 
-from nodepools import addons, engine
+from nodepools import addons
 from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient, tag_list
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
@@ -20,9 +20,10 @@ from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.refusals import refuse
-from nodepools.handover.deadline import Deadline
 from nodepools.handover.log import Log
+from nodepools.kube.deadline import Deadline
 from nodepools.resource_options import BuiltPool, kubeconfig, pool_options
+from nodepools.run import engine
 from nodepools.spec import Finding, UserError
 from nodepools.spec.fields import api_inputs
 from nodepools.spec.generation import minor

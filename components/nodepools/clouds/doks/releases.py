@@ -4,10 +4,10 @@ from nodepools.clouds.doks import upgrades
 from nodepools.clouds.doks.client import DoksClient
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool
+from nodepools.run.upgrade_report import Edit, Support, Update, UpgradeBlocker
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import Releases, newest_of, order
-from nodepools.upgrades.report import Edit, Support, Update, UpgradeBlocker
 
 _UPSTREAM_ENDS: dict[tuple[int, ...], str] = {
     (1, 33): "2026-06-28",

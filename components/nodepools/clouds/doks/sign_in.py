@@ -11,7 +11,7 @@ import subprocess
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools.report import PROJECT_DIR
+from nodepools.run.report import PROJECT_DIR
 
 _API_VERSION = "client.authentication.k8s.io/v1beta1"
 NO_TOKEN = "there is no DigitalOcean token; set DIGITALOCEAN_TOKEN"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.live import LiveCluster
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import order as order

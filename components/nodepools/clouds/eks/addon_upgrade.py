@@ -10,16 +10,16 @@ from functools import partial
 
 import pulumi
 
-from nodepools import engine
 from nodepools.clouds.eks import addon_versions
 from nodepools.clouds.eks.addon_versions import Addon
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
+from nodepools.run import engine
+from nodepools.run.upgrade_report import Change
 from nodepools.spec import UserError
 from nodepools.spec.generation import minor
-from nodepools.upgrades.report import Change
 
 _RECORD_TYPE = "nodepools:index:AddonUpgrade"
 _MINUTES = 20

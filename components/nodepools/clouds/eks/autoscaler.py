@@ -7,10 +7,11 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import ResourceOptions
 
-from nodepools import addons, engine
+from nodepools import addons
 from nodepools.clouds.eks import control_plane, pod_identity
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.discovery.live import LiveCluster
+from nodepools.run import engine
 
 _SECONDS_TO_TAKE_EFFECT = 15
 

@@ -10,7 +10,7 @@ from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
 from nodepools.discovery.lookups import Lookups
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import Cluster
 
 ABSENT = ("couldn't find resource", "ResourceNotFoundException", "empty result")

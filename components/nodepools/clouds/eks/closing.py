@@ -5,7 +5,7 @@ from typing import Any
 from nodepools.clouds.eks import shrink
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.live import CLOSED, LivePool, is_closed
-from nodepools.handover.deadline import Transient
+from nodepools.kube.deadline import Transient
 from nodepools.spec import UserError
 
 _MAX_TAINTS = 50

@@ -45,12 +45,12 @@ from nodepools.component import NodePoolComponent
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.lookups import Lookups
-from nodepools.report import Preflight
 from nodepools.resource_options import BuiltPool, created_resources, kubeconfig
+from nodepools.run.report import Preflight
+from nodepools.run.upgrade_report import Upgrade
 from nodepools.spec import Finding, UserError
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import Releases
-from nodepools.upgrades.report import Upgrade
 
 
 class EksNodePoolComponent(NodePoolComponent, EksOutputs):

@@ -14,7 +14,7 @@ from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool, taint_list
 from nodepools.discovery.settings import differences
 from nodepools.discovery.state import Outputs
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
 from nodepools.spec import Taint, UserError
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import order

@@ -6,11 +6,11 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from nodepools import engine
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.lookups import Lookups
+from nodepools.run import engine
 from nodepools.spec import Cluster, UserError
 from nodepools.spec.resolved import OWNER_TAG
 

@@ -8,13 +8,13 @@ import pulumi_aws as aws
 from pulumi import ResourceOptions
 from pydantic.alias_generators import to_snake
 
-from nodepools import engine
 from nodepools.clouds.eks import autoscaler_tags, failed_roll, instance_tags, shrink
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.late_size import is_deploying
 from nodepools.discovery.changes import PoolChange
-from nodepools.handover.deadline import Deadline
+from nodepools.kube.deadline import Deadline
 from nodepools.resource_options import BuiltPool, pool_options
+from nodepools.run import engine
 from nodepools.spec.fields import Api, api_inputs, mark, settings
 from nodepools.spec.generation import short_hash
 

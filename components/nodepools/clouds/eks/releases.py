@@ -11,10 +11,10 @@ from nodepools.clouds.eks.launch_template import TEMPLATE_TYPE
 from nodepools.discovery import names
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool
+from nodepools.run.upgrade_report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import Obstacle, Releases, minor_text, new_revision, order, pool_edit
-from nodepools.upgrades.report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 
 """Beyond the control plane's usual price."""
 _RELEASE = "aws.releaseVersion"

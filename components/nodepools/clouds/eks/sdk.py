@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from nodepools.clouds.eks import identity
-from nodepools.handover.deadline import Transient
+from nodepools.kube.deadline import Transient
 from nodepools.spec import UserError
 
 _TRANSIENT_CODES = (

@@ -8,7 +8,7 @@ from typing import Any
 from nodepools.clouds.eks.live import scaling_group_name
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.live import LivePool
-from nodepools.handover.deadline import Transient
+from nodepools.kube.deadline import Transient
 from nodepools.spec import UserError
 
 Group = dict[str, Any]

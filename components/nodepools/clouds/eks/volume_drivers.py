@@ -7,9 +7,9 @@ from contextlib import closing
 from nodepools.clouds.eks.addon_versions import deployed
 from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, wanted
 from nodepools.discovery.changes import Changes
-from nodepools.handover.deadline import Deadline
-from nodepools.handover.kube import Kube, Object
-from nodepools.report import WorkloadProblem
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.deadline import Deadline
+from nodepools.run.report import WorkloadProblem
 from nodepools.spec import UserError
 
 DRIVERS = {

@@ -5,12 +5,12 @@ A blocker is whatever would stop the run or cost a workload its pods. A warning 
 
 import asyncio
 
-from nodepools import report
 from nodepools.discovery.changes import Changes
-from nodepools.handover.kube import Kube
 from nodepools.handover.preflight.edits import removes_nodes, restricts_pods, rolled_pools
 from nodepools.handover.preflight.evaluation import evaluate, evaluate_removal, starting_pods
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube.client import Kube
+from nodepools.run import report
 from nodepools.spec import UserError
 
 __all__ = ["Snapshot", "check", "evaluate", "evaluate_removal", "needed"]

@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from nodepools.handover import objects, restart
+from nodepools.handover.drain import restart
 from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, lasting_claims, node_affinity
+from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
 

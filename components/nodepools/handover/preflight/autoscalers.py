@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import HOSTNAME, Node
 from nodepools.scheduling.prediction import unpredictable_labels
 from nodepools.spec import Cluster

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
 from nodepools.handover.preflight.snapshot import Snapshot
-from nodepools.handover.workloads import Workload
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload
 
 ALWAYS_ALLOW = "set its `unhealthyPodEvictionPolicy: AlwaysAllow`"
 

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Literal
 
-from nodepools import report
-from nodepools.handover import objects, protection
-from nodepools.handover.kube import Object
+from nodepools.handover.drain import protection
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.run import report
 
 
 class Departures:

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
 from nodepools.handover.preflight.edits import new_taints
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.scheduling import taints
 from nodepools.scheduling.pods import Pod
 

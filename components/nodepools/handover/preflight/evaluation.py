@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nodepools import report
 from nodepools.discovery.changes import Changes
-from nodepools.handover import health, objects
+from nodepools.handover.drain import health
 from nodepools.handover.preflight import (
     affinity,
     disruptions,
@@ -28,6 +27,8 @@ from nodepools.handover.preflight.platforms import Platforms
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.preflight.stuck import Stuck
+from nodepools.kube import objects
+from nodepools.run import report
 
 _SHRINK_ATTEMPTS = 4
 

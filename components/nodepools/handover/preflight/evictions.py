@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 
-from nodepools.handover import objects, protection, restart
-from nodepools.handover.kube import Object
+from nodepools.handover.drain import protection, restart
 from nodepools.handover.preflight import budgets, node_data, rights
 from nodepools.handover.preflight.problems import SYSTEM_NAMESPACE, Problem, with_clause
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
-from nodepools.handover.workloads import Workload
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload
 from nodepools.spec.drain import Drain
 
 _Found = Iterator[tuple[str, bool]]

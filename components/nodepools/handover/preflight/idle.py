@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover import objects
 from nodepools.handover.preflight import templates
 from nodepools.handover.preflight.autoscalers import pool_template
 from nodepools.handover.preflight.disruptions import removed_profile
@@ -16,6 +15,7 @@ from nodepools.handover.preflight.obstacles import Obstacles
 from nodepools.handover.preflight.platforms import Platforms
 from nodepools.handover.preflight.problems import SYSTEM_NAMESPACE, Problem
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod

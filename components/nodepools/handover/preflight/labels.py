@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import objects
 from nodepools.handover.preflight.moves import PodToPlace, move
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Placement
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
+from nodepools.kube import objects
 from nodepools.scheduling.selectors import describe
 
 

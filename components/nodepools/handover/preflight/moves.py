@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import objects, record
-from nodepools.handover.kube import Object
+from nodepools.handover.drain import record
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
-from nodepools.handover.workloads import Workload
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload
 from nodepools.scheduling.pods import Pod
 
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
 from nodepools.handover.preflight import zones
 from nodepools.handover.preflight.room import Room
 from nodepools.handover.preflight.snapshot import Snapshot, node_affinity
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import HOSTNAME, ZONE, Node, selector_terms
 from nodepools.scheduling.prediction import predict_node
 from nodepools.spec import Pool

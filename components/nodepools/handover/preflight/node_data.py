@@ -1,7 +1,7 @@
 """What a pod keeps on its node's own disk, and so loses with the node."""
 
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 
 _EXPENDABLE_VOLUMES = f"{objects.SAFE_TO_EVICT}-local-volumes"
 _SYSTEM_PATHS = (

@@ -7,14 +7,15 @@ from itertools import chain, islice, product
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.handover import checks, objects
-from nodepools.handover.kube import Object
+from nodepools.handover import checks
 from nodepools.handover.nodes import CORDONED_BY
 from nodepools.handover.preflight import autoscalers, zones
 from nodepools.handover.preflight.autoscalers import Growth
 from nodepools.handover.preflight.edits import pool_key, reaches_nodes, restricts_pods, rolled_pools
 from nodepools.handover.preflight.new_nodes import NewNodes
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import ZONE, Node
 from nodepools.scheduling.taints import CORDON
 from nodepools.spec import Pool

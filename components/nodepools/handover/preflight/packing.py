@@ -4,11 +4,11 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from nodepools.handover import objects
 from nodepools.handover.preflight.autoscalers import Growth
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
+from nodepools.kube import objects
 from nodepools.scheduling.nodes import ZONE, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.resources import Amounts

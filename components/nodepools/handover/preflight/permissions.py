@@ -3,13 +3,13 @@
 The rights that only some workloads need, for a fence or a restart, are in `Snapshot.denied`.
 """
 
-from nodepools import report
 from nodepools.discovery.changes import Changes
-from nodepools.handover import cache
-from nodepools.handover.kube import Kube
 from nodepools.handover.preflight import rights
 from nodepools.handover.preflight.edits import removes_nodes, rolled_pools
 from nodepools.handover.preflight.rights import Right
+from nodepools.kube import cache
+from nodepools.kube.client import Kube
+from nodepools.run import report
 
 
 async def blockers(

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from nodepools.handover import objects
 from nodepools.handover.preflight import preemption
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
@@ -11,6 +10,7 @@ from nodepools.handover.preflight.obstacles import Obstacles
 from nodepools.handover.preflight.packing import Packing, pack
 from nodepools.handover.preflight.problems import Problem, with_clause
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
 from nodepools.scheduling.nodes import HOSTNAME, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from nodepools.handover import tasks
-from nodepools.handover.kube import Kube
+from nodepools.kube import tasks
+from nodepools.kube.client import Kube
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 

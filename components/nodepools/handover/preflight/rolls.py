@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import objects
 from nodepools.handover.preflight.edits import nodes_down_in_roll, rolled_pools
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
@@ -12,6 +11,7 @@ from nodepools.handover.preflight.packing import Packing
 from nodepools.handover.preflight.placement import Placement
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.resources import Amounts
 

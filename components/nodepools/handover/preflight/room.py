@@ -7,8 +7,8 @@ from pydantic import ValidationError
 
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
-from nodepools.handover import objects
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
 from nodepools.scheduling.nodes import INSTANCE_TYPE, OS, Node
 from nodepools.scheduling.prediction import DISK, GPU_RESOURCES, machine_of, node_model, predict_room
 from nodepools.scheduling.resources import MIB, UNIT, Amounts, amounts

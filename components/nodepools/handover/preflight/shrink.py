@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from nodepools.discovery.changes import PoolChange
-from nodepools.handover import objects, protection, record
-from nodepools.handover.kube import Object
+from nodepools.handover.drain import protection, record
 from nodepools.handover.nodes import CORDONED_BY
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import ZONE
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodepools.discovery.live import LivePool
-from nodepools.handover import deadline, fences, objects
-from nodepools.handover.health import START_SECONDS, is_starting
-from nodepools.handover.kube import Kube, Object
+from nodepools.handover.drain import fences
+from nodepools.handover.drain.health import START_SECONDS, is_starting
 from nodepools.handover.preflight import rights
-from nodepools.handover.workloads import BUDGETS, CONTROLLERS, Workload, Workloads
+from nodepools.kube import deadline, objects
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.workloads import BUDGETS, CONTROLLERS, Workload, Workloads
 from nodepools.scheduling.nodes import selector_terms
 from nodepools.scheduling.pods import Pod
 from nodepools.spec import UserError

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from nodepools.handover import objects, restart
-from nodepools.handover.health import START_SECONDS, ordinal, replica_failure
-from nodepools.handover.kube import Object
+from nodepools.handover.drain import restart
+from nodepools.handover.drain.health import START_SECONDS, ordinal, replica_failure
 from nodepools.handover.preflight import budgets, evictions
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods
-from nodepools.handover.workloads import Workload
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload
 from nodepools.spec.resolved import GENERATION_LABEL
 
 

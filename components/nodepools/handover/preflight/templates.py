@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nodepools.handover import jobs, objects
-from nodepools.handover.kube import Object
+from nodepools.handover.drain import jobs
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods
-from nodepools.handover.workloads import Workload
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload
 from nodepools.scheduling.pods import Pod
 
 

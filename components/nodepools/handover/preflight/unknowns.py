@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover import checks, objects
+from nodepools.handover import checks
 from nodepools.handover.preflight.edits import pool_key
 from nodepools.handover.preflight.snapshot import OPTIONAL, Snapshot
-from nodepools.report import WorkloadProblem
+from nodepools.kube import objects
+from nodepools.run.report import WorkloadProblem
 from nodepools.spec.resolved import HANDOVER_TAG
 
 _OF_NO_POOL = {"karpenter.sh/nodepool", "eks.amazonaws.com/compute-type", "virtual-kubelet.io/provider"}

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from nodepools import report
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.problems import Problem
+from nodepools.run import report
 
 _CONSENT = ". Or, if it may be lost, name it in `drain.allowDisruption`"
 

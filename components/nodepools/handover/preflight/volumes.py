@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot, lasting_claims, node_affinity, volume_zones
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import HOSTNAME, Node, selector_terms
 
 _MOVE_THE_DATA = "move the data and delete the claim first"

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 from nodepools.discovery.changes import Changes, PoolChange
-from nodepools.handover import objects
 from nodepools.handover.preflight.snapshot import Snapshot, volume_zones
+from nodepools.kube import objects
 from nodepools.scheduling.nodes import ZONE
 from nodepools.scheduling.prediction import node_model
 

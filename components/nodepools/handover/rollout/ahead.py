@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover.kube import Kube
 from nodepools.handover.rollout import command, replacement
-from nodepools.report import Preflight
+from nodepools.kube.client import Kube
+from nodepools.run.report import Preflight
 from nodepools.spec import Finding
 
 

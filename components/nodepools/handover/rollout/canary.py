@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from nodepools.handover import deadline, objects, protection
-from nodepools.handover.kube import Object
-from nodepools.handover.workloads import Workloads
+from nodepools.handover.drain import protection
+from nodepools.kube import deadline, objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workloads
 
 
 def choose(count: int, old: Iterable[Object], pods: Iterable[Object], workloads: Workloads) -> list[str]:

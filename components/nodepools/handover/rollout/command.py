@@ -12,9 +12,9 @@ from typing import IO, NamedTuple
 
 import yaml
 
-from nodepools.handover.deadline import monotonic
-from nodepools.handover.private_folder import private_folder
-from nodepools.report import REPORT_DIR
+from nodepools.kube.deadline import monotonic
+from nodepools.kube.private_folder import private_folder
+from nodepools.run.report import REPORT_DIR
 from nodepools.spec.hints import printable, show
 
 _BYTES_KEPT = 64 * 1024

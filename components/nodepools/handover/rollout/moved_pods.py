@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 
-from nodepools.handover import deadline, objects, record, tasks
-from nodepools.handover.cache import Cache
-from nodepools.handover.health import Monitor
-from nodepools.handover.kube import Kube, Object
+from nodepools.handover.drain import record
+from nodepools.handover.drain.health import Monitor
+from nodepools.handover.drain.settling import PodsFailed, named, restart_of
 from nodepools.handover.rollout.replacement import Replacement
-from nodepools.handover.settling import PodsFailed, named, restart_of
-from nodepools.handover.workloads import Workload
+from nodepools.kube import deadline, objects, tasks
+from nodepools.kube.cache import Cache
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.workloads import Workload
 from nodepools.spec import UserError
 
 _LOOK_SECONDS = 0.5

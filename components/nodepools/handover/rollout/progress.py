@@ -6,9 +6,10 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from nodepools.handover import nodes, objects, tasks
-from nodepools.handover.kube import Kube, Object
-from nodepools.report import Record
+from nodepools.handover import nodes
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube, Object
+from nodepools.run.report import Record
 
 ANNOTATION = "drain.nodepools/rollout"
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.handover import objects
-from nodepools.handover.kube import Object
 from nodepools.handover.rollout import progress
 from nodepools.handover.rollout.progress import Progress, Stage
+from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.spec import Pool, Rollout
 
 

@@ -11,19 +11,20 @@ from typing import Any, NoReturn
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover import nodes, objects, tasks
-from nodepools.handover.drain import Drainer
-from nodepools.handover.kube import Kube, Object
+from nodepools.handover import nodes
+from nodepools.handover.drain.drainer import Drainer
+from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.move_back import move_back
 from nodepools.handover.rollout import canary, progress, replacement
 from nodepools.handover.rollout.command import Outcome
 from nodepools.handover.rollout.moved_pods import MovedPods, has_arrived
 from nodepools.handover.rollout.progress import Progress, Stage
 from nodepools.handover.rollout.replacement import Replacement
-from nodepools.handover.settling import PodsFailed
 from nodepools.handover.tracker import Tracker
-from nodepools.handover.workloads import Workloads
-from nodepools.progress import Notice
+from nodepools.kube import objects, tasks
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.workloads import Workloads
+from nodepools.run.progress import Notice
 from nodepools.spec import UserError
 
 RunCheck = Callable[[Sequence[str], float, Mapping[str, str]], Awaitable[Outcome]]

@@ -1,0 +1,97 @@
+"""Keeps pods that tolerate a cordon from coming back to a leaving node.
+
+No taint stops a pod that tolerates them all, but the scheduler does honour the anti-affinity of the pods that
+a node has. So the node gets a *fence*: a pod that never starts, with an anti-affinity to all but DaemonSets'
+pods. It goes with its node, or when our marks are undone.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+
+from nodepools.kube import deadline, objects, tasks
+from nodepools.kube.client import Denied, Kube, Object
+from nodepools.run.progress import Notice
+from nodepools.scheduling.nodes import HOSTNAME
+
+LABEL = "nodepools/fence"
+_PODS = "namespaces/kube-system/pods"
+_OF_DAEMON_SET = "pod-template-generation"
+"""A label that the DaemonSet controller gives its pods."""
+_RETRY_SECONDS = 5
+
+
+def _name(node: Object) -> str:
+    return f"nodepools-fence-{objects.uid(node)}"
+
+
+async def take_down(kube: Kube, node: Object) -> None:
+    await kube.delete(f"{_PODS}/{_name(node)}")
+
+
+class Fences:
+    """One drain's fences."""
+
+    def __init__(self, kube: Kube, owner: str, warn: Callable[[str], None]) -> None:
+        self._kube, self._owner, self._warn = kube, owner, warn
+        self._tried_at: dict[str, float] = {}
+        self._denied = False
+
+    async def put_up(self, nodes: Iterable[Object], pods: Iterable[Object]) -> None:
+        """Gives each node a fence. A full node rejects one, so that is tried again as the node empties."""
+        if self._denied:
+            return
+        present = {pod["metadata"]["name"]: pod for pod in pods if LABEL in objects.labels(pod)}
+        due = [
+            node
+            for node in nodes
+            if (_name(node) not in present or objects.finished(present[_name(node)]))
+            and deadline.monotonic() - self._tried_at.get(_name(node), -math.inf) > _RETRY_SECONDS
+        ]
+        try:
+            await tasks.gather(self._put_up(node, rejected=_name(node) in present) for node in due)
+        except Denied as error:
+            self._denied = True
+            self._warn(Notice(f"pods that tolerate the cordon may come back to the old nodes: {error}"))
+
+    async def _put_up(self, node: Object, rejected: bool) -> None:
+        self._tried_at[_name(node)] = deadline.monotonic()
+        if rejected:
+            await take_down(self._kube, node)
+        await self._kube.create(_PODS, self._fence(node), may_exist=True)
+
+    def _fence(self, node: Object) -> Object:
+        """It has no priority: a kubelet would evict other pods to admit a critical one."""
+        others = {
+            "topologyKey": HOSTNAME,
+            "namespaceSelector": {},
+            "labelSelector": {"matchExpressions": [{"key": _OF_DAEMON_SET, "operator": "DoesNotExist"}]},
+        }
+        owner = {"apiVersion": "v1", "kind": "Node", "name": objects.name(node), "uid": objects.uid(node)}
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": _name(node),
+                "labels": {LABEL: self._owner},
+                "ownerReferences": [owner | {"controller": True}],
+            },
+            "spec": {
+                "nodeName": objects.name(node),
+                "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [others]}},
+                "tolerations": [{"operator": "Exists"}],
+                "terminationGracePeriodSeconds": 0,
+                "automountServiceAccountToken": False,
+                "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+                "containers": [
+                    {
+                        "name": "fence",
+                        "image": "nodepools.invalid/fence",
+                        "imagePullPolicy": "Never",
+                        "securityContext": {
+                            "allowPrivilegeEscalation": False,
+                            "capabilities": {"drop": ["ALL"]},
+                        },
+                    }
+                ],
+            },
+        }

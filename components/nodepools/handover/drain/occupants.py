@@ -1,0 +1,106 @@
+"""The pods that have yet to leave the leaving nodes."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+
+from nodepools.handover.drain.health import Wait, in_grace, start_seconds
+from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.deadline import monotonic
+from nodepools.kube.workloads import Workload, Workloads
+from nodepools.run.progress import Notice
+from nodepools.spec import Drain, UserError
+
+_RETURNS = 3
+"""How often a workload's pods may come back to a cordoned node before we give up."""
+_SCHEDULER_LAG_SECONDS = 5
+"""For this long after a cordon, any pod may still turn up on the node."""
+
+
+def held_by_operators(
+    pods: Iterable[Object],
+    emptied: Container[str],
+    workloads: Workloads,
+    may_lose: Callable[[Workload], bool],
+) -> Iterator[Wait]:
+    """The pods that go with an emptied node, but whose operator keeps a budget on them until that is safe."""
+    for pod in pods:
+        if objects.node_name(pod) in emptied and objects.ready(pod) and objects.pinned_by_operator(pod):
+            held = (each for each in workloads.budgets(pod) if not each["status"].get("disruptionsAllowed"))
+            if (budget := next(held, None)) and not may_lose(workloads.of(pod)):
+                yield Wait(
+                    f"pod {objects.name(pod)} goes with its node, which the disruption budget "
+                    f"{objects.name(budget)} does not allow yet; see to its operator"
+                )
+
+
+class Occupants:
+    """Also counts the pods that come back, so that evicting them does not go on for ever."""
+
+    def __init__(
+        self, log: Callable[[str], None], may_lose: Callable[[Workload], bool], settings: Drain
+    ) -> None:
+        self._log, self._may_lose = log, may_lose
+        self._patience = start_seconds(settings.timeout_minutes)
+        self._terminating_since: dict[str, float] = {}
+        self._cordoned_at: dict[str, float] = {}
+        self._seen: set[str] = set()
+        self._returns: Counter[str] = Counter()
+
+    def expect_no_return(self, workload: Workload) -> None:
+        """Starts counting the workload's new pods on leaving nodes."""
+        self._returns.setdefault(workload.key, 0)
+
+    def to_move(
+        self, leaving: Mapping[str, Object], pods: Iterable[Object], workloads: Workloads
+    ) -> dict[str, list[Object]]:
+        """The pods for each leaving node, by its name. `pods` is every pod of the cluster."""
+        self._cordoned_at = {
+            name: self._cordoned_at.get(name, monotonic())
+            for name, node in leaving.items()
+            if objects.cordoned(node)
+        }
+        found: dict[str, list[Object]] = {name: [] for name in leaving}
+        for pod in pods:
+            name = objects.node_name(pod)
+            if name not in leaving or not objects.must_move(pod):
+                continue
+            workload = workloads.of(pod)
+            if objects.uid(pod) not in self._seen:
+                self._seen.add(objects.uid(pod))
+                self._count_return(pod, workload, workloads)
+            if not self._goes_with_node(pod, leaving[name], workloads):
+                found[name].append(pod)
+        return found
+
+    def _goes_with_node(self, pod: Object, node: Object, workloads: Workloads) -> bool:
+        """Whether to wait no longer for the pod."""
+        workload = workloads.of(pod)
+        if self._returns[workload.key] >= _RETURNS:
+            return True
+        if not objects.terminating(pod):
+            return False
+        if self._may_lose(workload):
+            since = self._terminating_since.setdefault(objects.uid(pod), monotonic())
+            return monotonic() - since > self._patience
+        # No kubelet will ever confirm the end of a pod on a dead node.
+        return not in_grace(pod) and not objects.ready(node)
+
+    def _count_return(self, pod: Object, workload: Workload, workloads: Workloads) -> None:
+        cordoned_for = monotonic() - self._cordoned_at.get(objects.node_name(pod), math.inf)
+        ignores_cordon = objects.tolerates_cordon(pod) or cordoned_for > _SCHEDULER_LAG_SECONDS
+        if workload.key not in self._returns or not (ignores_cordon or self._may_lose(workload)):
+            return
+        self._returns[workload.key] += 1
+        if self._returns[workload.key] < _RETURNS:
+            return
+        problem = f"{workload} ignores the cordon and keeps coming back"
+        # Users cannot change the pods that a cloud manages, and the cloud's own drains leave them too.
+        is_the_clouds = pod["metadata"]["namespace"] == "kube-system" and not workloads.budgets(pod)
+        if not (is_the_clouds or self._may_lose(workload)):
+            raise UserError(
+                f"{problem}; narrow its pods' tolerations, or to let them go with their nodes, name it in "
+                "`drain.allowDisruption`"
+            )
+        self._log(Notice(f"{problem}; its pods go with their nodes"))

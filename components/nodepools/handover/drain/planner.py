@@ -1,0 +1,318 @@
+"""Chooses the pods that may leave their nodes at this moment."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from nodepools.handover.drain import protection, restart
+from nodepools.handover.drain.batch import Batch
+from nodepools.handover.drain.evictions import Evictions, Move
+from nodepools.handover.drain.health import Monitor, Wait, in_grace, replica_failure
+from nodepools.handover.drain.recovery import Recovery
+from nodepools.kube import deadline, objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload, Workloads
+from nodepools.spec import Drain, UserError
+
+_GRANT_SECONDS = 120
+"""How long a budget counts an eviction that it granted, if the request was cut short and the pod stayed."""
+
+
+@dataclass
+class EvictionPlanner:
+    """One look at the cluster. `choose` returns the moves, and fills `waits` with why the rest must stay."""
+
+    leaving: Mapping[str, Object]
+    pods: Mapping[str, list[Object]]
+    """For each leaving node, the pods that have yet to move."""
+    workloads: Workloads
+    claims: Mapping[str, Object]
+    settings: Drain
+    recovery: Recovery
+    batch: Batch
+    evictions: Evictions
+    waits: dict[str, Wait] = field(default_factory=dict)
+    """One for each workload, by its key."""
+    _allowance: dict[str, int] = field(default_factory=dict)
+    _spent: set[str] = field(default_factory=set)
+    """The keys of the workloads that can lose no further pod at this moment."""
+    _starting: set[str] = field(default_factory=set)
+    """The keys of the workloads that have a pod starting on a leaving node."""
+    _held: set[str] = field(default_factory=set)
+    """The keys of the workloads that have a pod whose operator allows no eviction."""
+    _moves: list[Move] = field(default_factory=list)
+    _taken: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each workload, by key, the uids of the ready pods among `_moves`."""
+
+    @property
+    def monitor(self) -> Monitor:
+        return self.recovery.monitor
+
+    @cached_property
+    def _left(self) -> Counter[str]:
+        """How many running pods each workload, by key, has yet to move."""
+        pods = (pod for found in self.pods.values() for pod in found)
+        staying = (pod for pod in pods if not objects.terminating(pod))
+        return Counter(self.workloads.of(pod).key for pod in staying)
+
+    def choose(self) -> list[Move]:
+        self._wait_for_starting_pods()
+        candidates = {node: self._candidates(pods) for node, pods in self.pods.items() if pods}
+        everything = [move for found in candidates.values() for move in found]
+        self._held = {move.workload.key for move in everything if _operator_holds(move)}
+        # An eviction whose response was lost may have succeeded, so that pod is retried before another goes.
+        # Unready pods go first too, even from nodes outside the batch: they serve no traffic, and the ready
+        # pods of their workload may not be evicted until they have been replaced.
+        self._take(move for move in everything if self._is_urgent(move))
+        ready = {
+            node: [move for move in found if not self._is_urgent(move)] for node, found in candidates.items()
+        }
+        # The emptiest nodes go first, to free their places in the batch.
+        for node in sorted((node for node in ready if node in self.batch), key=lambda node: len(ready[node])):
+            self._take(ready.pop(node))
+        while ready and self.batch.has_room():
+            for node in sorted(ready, key=lambda node: self._cost(node, ready[node])):
+                self._take(ready.pop(node))
+                if node in self.batch:
+                    break
+        return self._longest_first(self._moves)
+
+    def _longest_first(self, moves: list[Move]) -> list[Move]:
+        """The workloads that need the most turns set the length of the drain, so their requests go first."""
+        if len(moves) < 2:
+            return moves
+        at_once = Counter(move.workload.key for move in moves)
+        turns = {key: self._left[key] / count for key, count in at_once.items()}
+        return sorted(moves, key=lambda move: (not self._is_urgent(move), -turns[move.workload.key]))
+
+    def _wait_for_starting_pods(self) -> None:
+        """A workload that is recorded as short of pods keeps those that are starting, and its ready ones.
+
+        Otherwise it would count as already broken, and nothing would have to come back in their place.
+        """
+        for node, pods in self.pods.items():
+            for pod in pods if objects.ready(self.leaving[node]) else ():
+                if objects.terminating(pod) or not self.monitor.is_starting(pod):
+                    continue
+                workload = self.workloads.of(pod)
+                if (before := self.recovery.before.get(workload.key)) and not before.healthy:
+                    self._starting.add(workload.key)
+                    self._wait(workload, pod, "may still be starting")
+
+    def _is_urgent(self, move: Move) -> bool:
+        if not objects.ready(move.pod):
+            return True
+        # An operator holds a primary until a replica runs on a node that stays, so no batch may keep those.
+        if move.workload.key in self._held and not _operator_holds(move):
+            return True
+        return objects.uid(move.pod) in self.evictions.tried and objects.node_name(move.pod) in self.batch
+
+    def _is_over_budget(self, move: Move) -> bool:
+        return move.budget is not None and objects.ready(move.pod) and self._allowance_of(move.budget) <= 0
+
+    def _cost(self, node: str, moves: list[Move]) -> tuple[bool, int]:
+        """The best node to join the batch has no pod to wait for, and the most pods that can go at once."""
+        stuck = sum(move.workload.key in self._spent or self._is_over_budget(move) for move in moves)
+        return len(moves) < len(self.pods[node]), 2 * stuck - len(moves)
+
+    def _take(self, moves: Iterable[Move]) -> None:
+        for move in moves:
+            if self._allowed(move):
+                self._moves.append(move)
+                self._wait_for(move)
+                if objects.ready(move.pod):
+                    self._taken[move.workload.key].add(objects.uid(move.pod))
+                    self.batch.admit(objects.node_name(move.pod))
+
+    def _candidates(self, pods: list[Object]) -> list[Move]:
+        """One node's pods that nothing of their own keeps in place. Critical pods go last."""
+        moves = self._unprotected(pods)
+        if all(map(objects.critical, pods)):
+            return list(moves)
+        return [move for move in moves if not (objects.critical(move.pod) and objects.ready(move.pod))]
+
+    def _unprotected(self, pods: list[Object]) -> Iterator[Move]:
+        now = deadline.now()
+        for pod in pods:
+            workload = self.workloads.of(pod)
+            if objects.terminating(pod):
+                self._wait(workload, pod, f"is still terminating; {_why_terminating(pod)}")
+            elif objects.uid(pod) in self.evictions.going:
+                self._wait_for(self.evictions.going[objects.uid(pod)])
+            elif self.recovery.may_lose(workload):
+                yield Move(pod, workload, forced=True)
+            elif reason := protection.why_wait(pod, workload, now, self._left[workload.key]):
+                self.waits[workload.key] = Wait(f"pod {objects.name(pod)}{_of(workload)} {reason}")
+            elif workload.key in self._starting and (objects.ready(pod) or self.monitor.is_starting(pod)):
+                continue
+            elif self._moves_by_restart(pod, workload):
+                yield Move(pod, workload, by_restart=True)
+            else:
+                yield Move(pod, workload, self._budget(pod, workload))
+
+    def _moves_by_restart(self, pod: Object, workload: Workload) -> bool:
+        """Whether a new pod can start before this one goes. A full quota has room for it only afterwards."""
+        return (
+            self.settings.single_replicas == "restart"
+            and objects.ready(pod)
+            and restart.possible(pod, workload, self.claims)
+            and workload.key not in self.evictions.not_restartable
+            and "exceeded quota" not in (replica_failure(workload) or "")
+        )
+
+    def _budget(self, pod: Object, workload: Workload) -> Object | None:
+        budgets = self.workloads.budgets(pod)
+        if len(budgets) > 1 and objects.ready(pod):
+            raise UserError(
+                f"pod {objects.name(pod)}{_of(workload)} is selected by the disruption budgets "
+                f"{' and '.join(sorted(map(objects.name, budgets)))}, and Kubernetes evicts no pod that has "
+                "more than one; delete or narrow all but one"
+            )
+        return budgets[0] if budgets else None
+
+    def _allowed(self, move: Move) -> bool:
+        """Whether the workload can spare the pod. If so, the pod is counted as gone from here on."""
+        pod, workload = move.pod, move.workload
+        if move.by_restart:
+            return self._may_restart(move)
+        if self.evictions.too_soon(move):
+            self._wait_for(move)
+            return False
+        if move.forced:
+            return self._next_in_turn(move)
+        if move.budget and self._is_over_budget(move):
+            self._wait_for_budget(move, move.budget)
+            return False  # That takes no turn from its pods under another budget.
+        if workload.job:  # Its pods share one backoffLimit, so an unready one waits its turn too.
+            if not self._one_at_a_time(workload):
+                return False
+        elif objects.ready(pod) and not self._workload_can_spare(move):
+            return False
+        if objects.ready(pod) and move.budget:
+            self._allowance[objects.uid(move.budget)] -= 1
+        return True
+
+    def _workload_can_spare(self, move: Move) -> bool:
+        """The workload's own care, which holds beneath any budget."""
+        pod, workload = move.pod, move.workload
+        if workload.key in self._spent:
+            return False
+        before = self.recovery.before.get(workload.key) if workload.long_running else None
+        wait = self.monitor.why_irreplaceable(pod, workload)
+        if wait is None and workload.long_running:
+            wait = self.monitor.why_last_pod(pod, workload, before, self._taken[workload.key])
+        wait = wait or self._why_wait_for_peers(workload)
+        if wait:
+            self.waits.setdefault(workload.key, wait)
+            return False
+        if move.budget is None or before is None or workload.ordered:
+            return self._one_at_a_time(workload)
+        down = self.monitor.missing(workload, before) + len(self._taken[workload.key])
+        if down < _share(move.budget, self.monitor.health(workload, before).wanted):
+            return True
+        self._spent.add(workload.key)
+        self._wait_for_budget(move, move.budget)
+        return False
+
+    def _why_wait_for_peers(self, workload: Workload) -> Wait | None:
+        """The only pod of a ReplicaSet stays while its controller's other sets are short of one."""
+        for peer in workload.peers if workload.replicas == 1 else ():
+            before = self.recovery.before.get(peer.key)
+            if self._taken[peer.key] or (before and self.monitor.missing(peer, before)):
+                return Wait(f"{workload} is losing one pod at a time")
+        return None
+
+    def _one_at_a_time(self, workload: Workload) -> bool:
+        if workload.key in self._spent or self._taken[workload.key]:
+            return False
+        self._spent.add(workload.key)
+        if workload.job:
+            wait = self.recovery.jobs.why_keep_pods(workload)
+        else:
+            before = self.recovery.before.get(workload.key) if workload.long_running else None
+            wait = self.monitor.why_keep_pods(workload, before)
+        if wait:
+            self.waits.setdefault(workload.key, wait)
+        return wait is None
+
+    def _next_in_turn(self, move: Move) -> bool:
+        """A workload that may be lost still moves a pod at a time, for as long as its new pods do start."""
+        workload = move.workload
+        unready = [pod for pod in self.monitor.live(workload) if not objects.ready(pod)]
+        stuck = any(objects.unschedulable(pod) or not self.monitor.is_starting(pod) for pod in unready)
+        if stuck or not workload.long_running or not objects.ready(move.pod):
+            return True
+        if self._taken[workload.key]:
+            return False
+        if wait := self.monitor.why_still_starting(workload):
+            self.waits.setdefault(workload.key, wait)
+        return wait is None
+
+    def _allowance_of(self, budget: Object) -> int:
+        """How many more evictions the budget allows, after those that this look has chosen."""
+        uid = objects.uid(budget)
+        if uid not in self._allowance:
+            self._allowance[uid] = self.evictions.allowance(budget)
+        return self._allowance[uid]
+
+    def _wait_for_budget(self, move: Move, budget: Object) -> None:
+        if move.workload.key not in self.waits:
+            status = budget.get("status", {})
+            needs, has = status.get("desiredHealthy", 0), status.get("currentHealthy", 0)
+            reason = f"the disruption budget {objects.name(budget)} needs {needs} healthy pods and has {has}"
+            granted = status.get("disruptedPods") or ()
+            stayed = any(pod["metadata"]["name"] in granted for pod in self.monitor.live(move.workload))
+            self._wait(move.workload, move.pod, _refused(move, reason), _GRANT_SECONDS if stayed else 0)
+
+    def _may_restart(self, move: Move) -> bool:
+        workload = move.workload
+        if restart.under_way(move.pod, workload.controller or {}):
+            cause = self.monitor.cause(workload)
+            self.waits[workload.key] = cause._replace(text=f"{workload} is restarting: {cause.text}")
+            return False
+        if too_soon := self.evictions.too_soon(move):
+            self._wait_for(move)
+        return not too_soon
+
+    def _wait_for(self, move: Move) -> None:
+        """While a request is being repeated, the reason to report is why it was refused last time."""
+        refusal = self.evictions.last_refusal(move)
+        self._wait(move.workload, move.pod, _refused(move, refusal) if refusal else "is being moved")
+
+    def _wait(self, workload: Workload, pod: Object, text: str, extra_seconds: float = 0) -> None:
+        wait = Wait(f"pod {objects.name(pod)}{_of(workload)} {text}", extra_seconds=extra_seconds)
+        self.waits.setdefault(workload.key, wait)
+
+
+def _operator_holds(move: Move) -> bool:
+    if move.budget is None or not move.budget["metadata"].get("ownerReferences"):
+        return False
+    return not move.budget.get("status", {}).get("disruptionsAllowed")
+
+
+def _share(budget: Object, wanted: int) -> int:
+    """How many pods a workload may be short of: its part of what the budget allows all that it selects."""
+    status = budget.get("status", {})
+    expected: int = status.get("expectedPods") or wanted or 1
+    return max(1, (expected - int(status.get("desiredHealthy", 0))) * wanted // expected)
+
+
+def _why_terminating(pod: Object) -> str:
+    if in_grace(pod):
+        return "if it needs its whole grace period, raise `drain.timeoutMinutes`"
+    return "see to its finalizers, or to its node's kubelet"
+
+
+def _of(workload: Workload) -> str:
+    return "" if workload.kind == "Pod" else f" of {workload}"
+
+
+def _refused(move: Move, reason: str) -> str:
+    if move.budget is None:
+        fix = "put that right"
+    elif objects.ready(move.pod):
+        fix = "relax its disruption budget or add replicas"
+    else:
+        fix = "mend it, or give its disruption budget `unhealthyPodEvictionPolicy: AlwaysAllow`"
+    return f"may not be evicted ({reason}); {fix}"

@@ -1,0 +1,133 @@
+"""The health that each workload must return to, and which have yet to."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+from nodepools.handover.drain import record
+from nodepools.handover.drain.custom_controllers import CustomControllers
+from nodepools.handover.drain.evictions import Move
+from nodepools.handover.drain.health import Monitor, Wait
+from nodepools.handover.drain.jobs import JobPace
+from nodepools.handover.drain.record import Health
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.workloads import Workload, Workloads
+from nodepools.run.progress import Notice
+from nodepools.spec import Drain
+
+
+class Recovery:
+    """Holds workloads to their recorded health. They go by `Workload.key`.
+
+    `abandoned` has the names of those that may be lost, beside those in `drain.allowDisruption`. `going` has
+    the evictions that are under way.
+    """
+
+    def __init__(
+        self,
+        kube: Kube,
+        settings: Drain,
+        abandoned: Collection[str],
+        going: Mapping[str, Move],
+        warn: Callable[[str], None],
+    ) -> None:
+        self._settings, self._abandoned, self._going, self._warn = settings, abandoned, going, warn
+        self._custom = CustomControllers(kube)
+        self.monitor = Monitor(going, settings.timeout_minutes, self._custom.replicas)
+        self.jobs = JobPace(self.monitor)
+        self.owed: dict[str, Health] = {}
+        """The health without which no node may go."""
+        self.before: dict[str, Health] = {}
+        """The same, with what the workloads had before a change that is being reverted."""
+
+    def expect(self, owed: Mapping[str, Health], also_wanted: Mapping[str, Health]) -> None:
+        """Takes in the nodes' records. An entry is kept even if its node vanishes."""
+        self.owed = record.best([self.owed, owed])
+        self.before = record.best([self.owed, self.before, also_wanted])
+
+    def may_lose(self, workload: Workload) -> bool:
+        """Whether the user has consented to lose the workload."""
+        return workload.name in self._abandoned or self._settings.allows_disruption(workload.name)
+
+    def note_eviction(self, workload: Workload) -> None:
+        if workload.job and not self.may_lose(workload):
+            self.jobs.note_eviction(workload)
+
+    def tracked(self, workloads: Workloads) -> Iterator[tuple[Workload, Health]]:
+        """The recorded workloads that must be kept. One with no pod and no listed controller counts too."""
+        for key, before in self.before.items():
+            kind, _, name = key.partition("/")
+            workload = workloads.get(key) or Workload(key, kind.partition(".")[0], name)
+            if not self.may_lose(workload):
+                yield workload, before
+
+    def missing(self, workloads: Workloads) -> int:
+        """How many more available pods would make all workloads as well as they were."""
+        return sum(self.monitor.missing(*entry) for entry in self.tracked(workloads))
+
+    async def ask_operators(self, workloads: Workloads) -> None:
+        """Finds out whether the custom controllers that are short of pods have been scaled down."""
+        await self._custom.refresh(
+            workload
+            for workload, before in self.tracked(workloads)
+            if workload.custom and self.monitor.health(workload).wanted < before.wanted
+        )
+
+    async def waits(self, workloads: Workloads, *, emptied: bool) -> dict[str, Wait]:
+        """Why workloads are not yet as well as they were. `emptied` means that no pod is left to move."""
+        # A workload whose eviction is under way still has that pod on its node, and is reported as such.
+        asked = {move.workload.key for move in self._going.values()}
+        waits = {
+            workload.key: wait
+            for workload, before in self.tracked(workloads)
+            if workload.key not in asked and (wait := self._why_wait(workload, before, emptied))
+        }
+        if emptied:
+            waits |= self.jobs.awaited(workloads)
+        await self.ask_operators(workloads)
+        return waits
+
+    def _why_wait(self, workload: Workload, before: Health, emptied: bool) -> Wait | None:
+        owed = self.owed.get(workload.key)
+        if owed and (wait := self.monitor.why_not_recovered(workload, owed)):
+            return wait
+        if not (emptied and self.monitor.missing(workload, before)):
+            return None
+        # The change that is being reverted broke it. Keeping that change's nodes would not mend it.
+        if wait := self.monitor.why_still_starting(workload):
+            return wait
+        cause = self.monitor.cause(workload).text
+        self._warn(Notice(f"{workload} has not recovered from an earlier drain: {cause}"))
+        return None
+
+    def records_to_write(
+        self, leaving: Iterable[tuple[Object, list[Workload]]], owner: str
+    ) -> Iterator[tuple[Object, dict[str, Health]]]:
+        """The leaving nodes whose record must be written before any eviction, each with its new entries.
+
+        `leaving` pairs each node with the workloads on it. The entries of a node that has vanished are taken
+        over by another.
+        """
+        stored = [(node, workloads, record.read([node], owner)) for node, workloads in leaving]
+        lost = dict(self.owed.items() - record.best(entries for *_, entries in stored).items())
+        best = dict(self.owed)
+        for node, workloads, entries in stored:
+            new: dict[str, Health] = {}
+            for workload in filter(self.is_recorded, workloads):
+                key = workload.key
+                if key not in best or self._has_improved(workload, best[key]):
+                    new[key] = best[key] = self.monitor.health(workload, best.get(key))
+                else:
+                    new[key] = entries.get(key, best[key])
+            merged, lost = record.best([new, lost, entries]), {}
+            if (kept := dict(list(merged.items())[: record.MAX_ENTRIES])) != entries:
+                yield node, kept
+
+    def is_recorded(self, workload: Workload) -> bool:
+        """Whether the workload has a number of pods to return to."""
+        return workload.long_running and not self.may_lose(workload)
+
+    def _has_improved(self, workload: Workload, before: Health) -> bool:
+        """A workload that was only starting when the change began is held to the health that it reaches."""
+        if before.healthy:
+            return False
+        now = self.monitor.health(workload, before)
+        return now.ready > before.ready or now.healthy

@@ -1,0 +1,220 @@
+"""A small process that outlives a run, and cleans up after it however it ends.
+
+The program starts one, and so does the `nodepools` command. It lasts as long as the engine.
+
+- If its starter dies, it carries out the orders that were left with it.
+- If the engine dies, it ends what the engine left running, and removes that run's lock.
+"""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import astuple
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from nodepools.run import checkpoint
+from nodepools.run.stack_lock import StackLock
+
+_MAIN = """
+import sys
+sys.path[:] = sys.argv[2:]
+from nodepools.handover import guardian
+guardian.main(int(sys.argv[1]))
+"""
+_POLL_SECONDS = 0.05
+_SEARCH_SECONDS = 0.5
+_CLOSE_SECONDS = 10
+
+
+class Guardian:
+    """The starter's side. Where no guardian can run, as on Windows, its methods do nothing."""
+
+    def __init__(self, engine: int, lock: StackLock) -> None:
+        self._channel: socket.socket | None = None
+        if os.name != "posix":
+            return
+        ours, theirs = socket.socketpair()
+        # Through a shell that ends at once, so that it is in no tree of processes that is killed as one.
+        command = ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-c", _MAIN, str(theirs.fileno())]
+        with theirs, suppress(OSError):
+            subprocess.run(
+                [*command, *map(str, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+                check=False,
+            )
+        self._channel = ours
+        self._send(engine=engine, lock=astuple(lock))
+
+    def lift_marks(self, owner: str, kubeconfig: str) -> None:
+        """If we die, lift this owner's marks from the nodes of its cluster."""
+        self._send(owner=owner, kubeconfig=kubeconfig)
+
+    def keep_cordoned(self, owner: str, nodes: Iterable[str]) -> None:
+        """But not from these, which the cloud is removing."""
+        self._send(owner=owner, keep=list(nodes))
+
+    def leave_marks(self, owner: str) -> None:
+        self._send(owner=owner, kubeconfig=None)
+
+    def cancel_engine(self, event_log: str) -> None:
+        """If we die, cancel the engine, which writes this log."""
+        self._send(event_log=event_log)
+
+    def engine_cancelled(self) -> None:
+        """We are doing that ourselves, and a second SIGINT would make it quit with its state unsaved."""
+        self._send(cancelled=True)
+
+    def close(self) -> None:
+        """Once the engine has ended: wait for the guardian to finish."""
+        if self._channel:
+            with self._channel, suppress(OSError):
+                self._channel.shutdown(socket.SHUT_WR)
+                self._channel.settimeout(_CLOSE_SECONDS)
+                self._channel.recv(1)
+
+    def _send(self, **order: object) -> None:
+        if self._channel:
+            with suppress(OSError):  # A run goes on without its guardian.
+                self._channel.sendall(json.dumps(order).encode() + b"\n")
+
+
+class _Orders:
+    """What the starter has asked for so far. Credentials come this way alone, and touch no disk."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._channel, self._unread = socket.socket(fileno=descriptor), b""
+        self._channel.set_inheritable(False)
+        self.given: dict[str, Any] = {}
+        self._by_owner: dict[str, dict[str, Any]] = {}
+        self.starter_gone = False
+
+    def read(self, seconds: float | None) -> None:
+        """Take all that has come, waiting that long for the first of it."""
+        while not self.starter_gone and select.select([self._channel], [], [], seconds)[0]:
+            data, seconds = self._channel.recv(1 << 16), 0
+            self.starter_gone = not data
+            *lines, self._unread = (self._unread + data).split(b"\n")
+            for order in map(json.loads, lines):
+                about = self._by_owner.setdefault(order["owner"], {}) if "owner" in order else self.given
+                about.update(order)
+
+    @property
+    def marks(self) -> list[tuple[str, str, list[str]]]:
+        """For each cluster that may have marks: its kubeconfig, their owner, and the nodes that keep them."""
+        clusters = self._by_owner.items()
+        return [
+            (of["kubeconfig"], owner, of.get("keep", [])) for owner, of in clusters if of.get("kubeconfig")
+        ]
+
+
+class _Engine:
+    """The engine, and its children: the language host, the providers and the policy packs."""
+
+    def __init__(self, pid: int) -> None:
+        self._process: psutil.Process | None = None
+        with suppress(psutil.Error):
+            self._process = psutil.Process(pid)
+        self._children: set[psutil.Process] = set()
+        self._searched = 0.0
+
+    def is_alive(self) -> bool:
+        """It also notes the children, who cannot be told from strangers once the engine is dead."""
+        if self._process and time.monotonic() - self._searched > _SEARCH_SECONDS:
+            self._searched = time.monotonic()
+            with suppress(psutil.Error):
+                self._children.update(self._process.children())
+        return self._process is not None and _is_alive(self._process)
+
+    def cancel(self, event_log: str) -> bool:
+        """Returns False while it is too early: the engine takes SIGINT only from its first event on."""
+        with suppress(OSError, psutil.Error):
+            if self._process and Path(event_log).stat().st_size:
+                self._process.send_signal(signal.SIGINT)
+                return True
+        return False
+
+    def end_children(self) -> None:
+        """Each leads a process group, which has what it started, such as the program."""
+        for child in filter(_is_alive, self._children):
+            with suppress(OSError, psutil.Error):
+                if os.getpgid(child.pid) == child.pid:
+                    os.killpg(child.pid, signal.SIGKILL)
+                else:
+                    child.kill()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+class _Lifter(threading.Thread):
+    """Loads the Kubernetes client while the run is alive, so that the cordons go at once when it dies."""
+
+    def __init__(self, orders: _Orders) -> None:
+        super().__init__()
+        self._orders, self._due = orders, threading.Event()
+
+    def prepare(self) -> None:
+        if self._orders.marks and self.ident is None:
+            self.start()
+
+    @contextmanager
+    def lifting(self) -> Iterator[None]:
+        self.prepare()
+        self._due.set()
+        try:
+            yield
+        finally:
+            if self.ident is not None:
+                self.join()
+
+    def run(self) -> None:
+        import kubernetes.client
+        import kubernetes.config
+        import kubernetes.dynamic  # noqa: F401
+
+        from nodepools.handover import cordons
+
+        self._due.wait()
+        for marks in self._orders.marks:
+            with suppress(Exception):  # There is nobody to tell, and the next run lifts what is left.
+                cordons.lift(*marks)
+
+
+def main(descriptor: int) -> None:
+    orders = _Orders(descriptor)
+    orders.read(None)
+    engine, lock = _Engine(orders.given["engine"]), StackLock(*orders.given["lock"])
+    lifter = _Lifter(orders)
+    while engine.is_alive() and not orders.starter_gone:
+        orders.read(_POLL_SECONDS)
+        lifter.prepare()
+    if not engine.is_alive():
+        engine.end_children()  # The program must set no mark while they are being lifted.
+        orders.read(0)
+    event_log, cancelled = orders.given.get("event_log"), orders.given.get("cancelled")
+    with lock.cleaning_up() if orders.marks or event_log else nullcontext(), lifter.lifting():
+        while engine.is_alive():
+            if event_log and not cancelled:
+                cancelled = engine.cancel(event_log)
+            time.sleep(_POLL_SECONDS)
+        engine.end_children()
+        checkpoint.forget_pending_deletions(lock)
+        lock.remove_dead()

@@ -1,0 +1,1 @@
+"""Our way to a Kubernetes cluster: the client, a cache of its objects, and waiting within a deadline."""

@@ -1,0 +1,163 @@
+"""The few Kubernetes calls that a handover makes, on plain JSON."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from functools import partial
+
+from nodepools.kube.connection import WATCH_SECONDS, ClientConnection, Connection, Response
+from nodepools.kube.connection import Object as Object
+from nodepools.kube.deadline import Busy, Deadline
+from nodepools.spec import UserError
+
+_RETRY_MINUTES = 2
+_BUSY_PAUSES = (0.5, 1, 2)
+_PAGE = 500
+
+
+class Denied(UserError):
+    """The API server will not carry out a request, for lack of a right or by an admission policy."""
+
+
+class Kube:
+    """A failed call always raises UserError, so that silence never looks like an empty node.
+
+    A failure that may pass is retried for two minutes, or for `deadline.minutes` if that is less. To fail
+    fast, pass `Deadline(0, ...)` and a low `request_seconds`. A server that takes no connection then gets
+    one try, and one that is slow or busy gets four.
+    A path with no leading slash is under `/api/v1/`.
+    """
+
+    def __init__(self, kubeconfig: str | Connection, deadline: Deadline, request_seconds: float = 30) -> None:
+        self._connection = (
+            ClientConnection(kubeconfig, request_seconds) if isinstance(kubeconfig, str) else kubeconfig
+        )
+        self._deadline = deadline
+
+    def close(self) -> None:
+        self._connection.close()
+
+    async def get(self, path: str) -> Object | None:
+        response = await self._call("GET", path, expected=(404,))
+        return None if response.status == 404 else response.body
+
+    async def snapshot(
+        self, path: str, trim: Callable[[Object], Object] = lambda item: item, **query: str
+    ) -> tuple[list[Object], str]:
+        """The items, each passed through `trim`, and the resource version to watch them from."""
+        items: list[Object] = []
+        position: Object = {}
+        while True:
+            # 410 means that the server no longer has the moment of the first page.
+            response = await self._call(
+                "GET", path, {"limit": _PAGE, **query, **position}, expected=(410,) if position else ()
+            )
+            if response.status == 410:
+                items, position = [], {}
+                continue
+            items += map(trim, response.body["items"] or ())
+            metadata = response.body["metadata"]
+            if not metadata.get("continue"):
+                return items, metadata.get("resourceVersion", "")
+            position = {"continue": metadata["continue"]}
+
+    async def watch(self, path: str, version: str) -> AsyncGenerator[tuple[str, Object], None]:
+        """Changes since `version`, until the server ends the stream. After Transient, list again."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS}
+        events = self._connection.watch(_absolute(path), query | {"resourceVersion": version})
+        async with aclosing(events):
+            async for event in events:
+                if event["type"] == "ERROR":
+                    failure = Response(event["object"].get("code", 500), event["object"])
+                    raise self._error("WATCH", path, failure)
+                yield event["type"], event["object"]
+
+    async def create(self, path: str, body: Object, *, may_exist: bool = False) -> Object:
+        return (await self._call("POST", path, body=body, expected=(409,) if may_exist else ())).body
+
+    async def delete(self, path: str) -> None:
+        """Deletes an object, if it is there."""
+        await self._call("DELETE", path, expected=(404,))
+
+    async def patch(self, path: str, body: Object) -> Object | None:
+        """The patched object. None if it is gone, or no longer has the resourceVersion in `body`."""
+        response = await self._call("PATCH", path, body=body, expected=(404, 409))
+        return response.body if response.status < 300 else None
+
+    async def evict(self, pod: Object, *, only_if_unchanged: bool = False) -> str | None:
+        """Asks once for a pod's eviction. Returns why not, or None when the pod is going or gone.
+
+        It is not retried here, because by the time of a retry the eviction may no longer be safe.
+        """
+        meta = pod["metadata"]
+        # A StatefulSet's next pod has the same name, so the uid is always checked.
+        same = {key: meta[key] for key in (("uid", "resourceVersion") if only_if_unchanged else ("uid",))}
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": meta["name"], "namespace": meta["namespace"]},
+            "deleteOptions": {"preconditions": same},
+        }
+        path = f"namespaces/{meta['namespace']}/pods/{meta['name']}/eviction"
+        status, answer, _ = await self._once("POST", path, {}, body, (403, 404, 409, 429))
+        if status < 300 or status == 404:
+            return None
+        causes = (answer.get("details") or {}).get("causes") or ()
+        # A pod in a namespace that is being deleted goes by itself.
+        if status == 403 and not any(cause.get("reason") == "NamespaceTerminating" for cause in causes):
+            raise Denied(
+                f"we may not evict pods: {answer.get('message')}. Log in as someone who may drain nodes"
+            )
+        told = " ".join(cause.get("message", "") for cause in causes).strip()
+        return told or answer.get("message") or f"the API server answered {status}"
+
+    async def delete_if_unchanged(self, pod: Object) -> bool:
+        """Deletes a pod without asking its disruption budget. False if it has changed since we saw it."""
+        meta = pod["metadata"]
+        body = {"preconditions": {key: meta[key] for key in ("uid", "resourceVersion")}}
+        path = f"namespaces/{meta['namespace']}/pods/{meta['name']}"
+        return (await self._once("DELETE", path, {}, body, (404, 409))).status != 409
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        query: Object | None = None,
+        body: Object | None = None,
+        expected: tuple[int, ...] = (),
+    ) -> Response:
+        once = partial(self._once, method, path, query or {}, body, expected)
+        for pause in () if self._deadline.minutes else _BUSY_PAUSES:
+            try:
+                return await once()
+            except Busy as error:
+                await asyncio.sleep(min(max(pause, error.retry_after), _BUSY_PAUSES[-1]))
+        return await (self._deadline.retry(once, _RETRY_MINUTES) if self._deadline.minutes else once())
+
+    async def _once(
+        self, method: str, path: str, query: Object, body: Object | None, expected: tuple[int, ...]
+    ) -> Response:
+        response = await self._connection.request(method, _absolute(path), query, body)
+        if (response.status < 300 and response.body) or response.status in expected:
+            return response
+        raise self._error(method, path, response)
+
+    def _error(self, method: str, path: str, response: Response) -> UserError:
+        status = response.status
+        problem = f"{method} {_absolute(path)} answered {status} {response.body.get('message', '')}".rstrip()
+        if status in (401, 403):
+            return (Denied if status == 403 else UserError)(
+                f"the API server {self._connection.host} refused our credential: {problem}. Log in again as "
+                "someone who may drain nodes"
+            )
+        if status in (408, 409, 410, 429) or status >= 500:
+            return Busy(problem, response.retry_after)
+        return Denied(problem) if status in (400, 422) else UserError(problem)
+
+    # Last, because below this line the name would hide the built-in `list` in annotations.
+    async def list(self, path: str, **query: str) -> list[Object]:
+        return (await self.snapshot(path, lambda item: item, **query))[0]
+
+
+def _absolute(path: str) -> str:
+    return path if path.startswith("/") else f"/api/v1/{path}"

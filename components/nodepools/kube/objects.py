@@ -1,0 +1,166 @@
+"""Reading nodes and pods."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from nodepools.kube.client import Object
+from nodepools.scheduling import taints
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+OVERRIDE = f'annotate it {SAFE_TO_EVICT}: "true"'
+EXPECT_REPLACEMENT = "drain.nodepools/expect-replacement"
+EXPECT_NO_REPLACEMENT = f'annotate its pods {EXPECT_REPLACEMENT}: "false"'
+
+
+def name(item: Object) -> str:
+    meta = item["metadata"]
+    return "/".join(filter(None, (meta.get("namespace"), meta["name"])))
+
+
+def uid(item: Object) -> str:
+    return str(item["metadata"]["uid"])
+
+
+def labels(item: Object) -> dict[str, str]:
+    return dict(item["metadata"].get("labels") or {})
+
+
+def annotation(item: Object, key: str) -> str | None:
+    return (item["metadata"].get("annotations") or {}).get(key)
+
+
+def condition(item: Object, type_: str) -> Object:
+    return next(
+        (found for found in item.get("status", {}).get("conditions") or () if found["type"] == type_), {}
+    )
+
+
+def ready(item: Object) -> bool:
+    return condition(item, "Ready").get("status") == "True"
+
+
+def cordoned(node: Object) -> bool:
+    return bool(node["spec"].get("unschedulable"))
+
+
+def labelled(nodes: Iterable[Object], selectors: Iterable[dict[str, str]]) -> list[Object]:
+    """The nodes that match any of `selectors`."""
+    wanted = [selector.items() for selector in selectors]
+    return [node for node in nodes if any(selector <= labels(node).items() for selector in wanted)]
+
+
+def controller(pod: Object) -> Object | None:
+    return next(
+        (owner for owner in pod["metadata"].get("ownerReferences") or () if owner.get("controller")), None
+    )
+
+
+def finished(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def terminating(pod: Object) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def expendable(pod: Object) -> bool:
+    return annotation(pod, SAFE_TO_EVICT) == "true"
+
+
+def expects_replacement(pod: Object) -> bool:
+    """False if the user has said that a DaemonSet or custom controller need not make up for this pod."""
+    return annotation(pod, EXPECT_REPLACEMENT) != "false"
+
+
+def of_daemon_set(pod: Object) -> bool:
+    return (controller(pod) or {}).get("kind") == "DaemonSet"
+
+
+def timestamp(text: str) -> float:
+    """One of Kubernetes' times, in seconds since the epoch."""
+    return datetime.fromisoformat(text).timestamp()
+
+
+def created(item: Object) -> float:
+    return timestamp(item["metadata"]["creationTimestamp"])
+
+
+def node_name(pod: Object) -> str:
+    """Empty while the pod is not scheduled."""
+    return str(pod["spec"].get("nodeName", ""))
+
+
+def claims(pod: Object) -> list[str]:
+    """The pod's PersistentVolumeClaims as `namespace/name`, with those made for its ephemeral volumes."""
+    namespace, found = pod["metadata"]["namespace"], []
+    for volume in pod["spec"].get("volumes") or ():
+        if "persistentVolumeClaim" in volume:
+            found.append(f"{namespace}/{volume['persistentVolumeClaim']['claimName']}")
+        elif "ephemeral" in volume:
+            found.append(f"{name(pod)}-{volume['name']}")
+    return found
+
+
+def container_statuses(pod: Object) -> list[Object]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def waiting_reason(container_status: Object) -> str:
+    """Such as CrashLoopBackOff. Empty unless the container is waiting."""
+    return str(container_status.get("state", {}).get("waiting", {}).get("reason", ""))
+
+
+def unschedulable(pod: Object) -> bool:
+    return condition(pod, "PodScheduled").get("status") == "False"
+
+
+def priority(pod: Object) -> int:
+    return int(pod["spec"].get("priority") or 0)
+
+
+def critical(pod: Object) -> bool:
+    return bool(pod["spec"].get("priorityClassName", "").startswith("system-"))
+
+
+def tolerates_cordon(pod: Object) -> bool:
+    return taints.tolerates(pod["spec"], taints.CORDON)
+
+
+def required_node(pod: Object) -> str:
+    """The node that the pod's affinity names, as a DaemonSet's does. Empty if it names none."""
+    affinity = (pod["spec"].get("affinity") or {}).get("nodeAffinity") or {}
+    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", ())
+    rules = (rule for term in terms for rule in term.get("matchFields") or ())
+    return next((rule["values"][0] for rule in rules if rule["operator"] == "In"), "")
+
+
+def came_with_its_node(pod: Object) -> bool:
+    """Whether the pod's maker set `nodeName`. No field manager owns that field if the scheduler did."""
+    managers = pod["metadata"].get("managedFields") or ()
+    return any("f:nodeName" in (each.get("fieldsV1") or {}).get("f:spec", ()) for each in managers)
+
+
+def pinned_by_operator(pod: Object) -> bool:
+    """Whether an operator made the pod for its one node, as a storage or monitoring agent."""
+    owner = controller(pod) or {}
+    of_operator = "." in owner.get("apiVersion", "").rpartition("/")[0] and not of_daemon_set(pod)
+    if not of_operator or claims(pod) or pod["spec"].get("restartPolicy", "Always") != "Always":
+        return False
+    selects_host = "kubernetes.io/hostname" in (pod["spec"].get("nodeSelector") or {})
+    return selects_host or bool(required_node(pod)) or came_with_its_node(pod)
+
+
+def belongs_to_node(pod: Object) -> bool:
+    """Whether the pod serves one node: a DaemonSet's, a mirror pod, or one that an operator made for it."""
+    is_mirror = annotation(pod, "kubernetes.io/config.mirror")
+    return (
+        bool(is_mirror)
+        or (controller(pod) or {}).get("kind") in ("DaemonSet", "Node")
+        or pinned_by_operator(pod)
+    )
+
+
+def must_move(pod: Object) -> bool:
+    """Whether the pod has to leave, or finish, before its node is deleted."""
+    return not (finished(pod) or belongs_to_node(pod))

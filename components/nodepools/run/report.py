@@ -1,0 +1,218 @@
+"""What the program tells the `nodepools` command about each cluster. It imports no Pulumi."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from nodepools.record import Record as Record
+from nodepools.run.upgrade_report import Change, Outdated, Upgrade
+from nodepools.spec.drain import Drain
+
+REPORT_DIR = "NODEPOOLS_REPORT_DIR"
+"""With this variable set, each cluster writes its report to a JSON file in that folder."""
+PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
+"""For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
+ALLOW_DISRUPTION = "NODEPOOLS_ALLOW_DISRUPTION"
+"""Set to `1` or `true`, it lets edits in place go on past their blockers, as `up --allow-disruption` does."""
+LOOK_ONLY = "NODEPOOLS_LOOK_ONLY"
+"""The command sets it for a preview that only reads the clouds, as for `status`. No policy stops that."""
+REPLACE_NODES = "NODEPOOLS_REPLACE_NODES"
+"""`nodes replace` sets it to a JSON object with a cluster's key, and the names of that cluster's nodes."""
+
+
+def nodes_to_replace() -> dict[str, list[str]]:
+    return dict(json.loads(os.environ.get(REPLACE_NODES) or "{}"))
+
+
+def disruption_allowed() -> bool:
+    return os.environ.get(ALLOW_DISRUPTION, "").lower() in ("1", "true")
+
+
+class PoolReport(Record):
+    """A live pool. `name` is its config key, or for a pool that is not ours its cloud name."""
+
+    name: str
+    cloud_name: str
+    id: str = ""
+    in_config: bool
+    role: str
+    nodes: int
+    status: str
+    settings: dict[str, Any]
+    version: str = ""
+    """The nodes' Kubernetes version. Empty if it is not known."""
+    image: str = ""
+    """The node image, as the cloud names it. Empty if it is not known."""
+    zones: list[str] = Field(default_factory=list)
+    """Those that its nodes may be in. Empty if the cloud does not say."""
+
+
+class Disruption(Record):
+    """An edit in place that evicts pods without asking their PodDisruptionBudgets."""
+
+    pool: str
+    reason: str
+
+
+class PoolDrift(Record):
+    """Something that was done to a pool by hand, or left behind by a run that stopped."""
+
+    pool: str
+    cloud_name: str
+    kind: Literal["changed", "added", "deleted", "leftover", "unfinished"]
+    differences: list[str] = Field(default_factory=list)
+
+
+class WorkloadProblem(Record):
+    """`workload` is `namespace/name` of the top controller, and `reason` ends with the way out."""
+
+    workload: str
+    pool: str
+    reason: str
+    overridable: bool = False
+    """True for a blocker of an edit in place (labels, taints, a shrink, a roll), which the flag lifts."""
+
+    def __str__(self) -> str:
+        where = f" on pool {self.pool}" if self.pool else ""
+        return f"{self.workload}{where}: {self.reason}"
+
+
+class WorkloadMove(Record):
+    """The pods of one workload that leave one pool's nodes."""
+
+    workload: str
+    pool: str
+    pods: int
+
+
+class WorkloadFate(Record):
+    """What becomes of the pods that one workload has on the nodes that leave one pool."""
+
+    workload: str
+    pool: str
+    pods: int
+    fate: Literal["moves", "finishes", "goes with its node", "may be lost"]
+
+
+class Preflight(Record):
+    """What the live cluster says of an edit, before anything is made."""
+
+    blockers: list[WorkloadProblem] = Field(default_factory=list)
+    warnings: list[WorkloadProblem] = Field(default_factory=list)
+    allowed: list[WorkloadProblem] = Field(default_factory=list)
+    """What would be a blocker or a warning, if `drain.allowDisruption` did not name the workload."""
+    moves: list[WorkloadMove] = Field(default_factory=list)
+    fates: list[WorkloadFate] = Field(default_factory=list)
+    """Every running pod on a node that leaves or is renewed is counted in exactly one."""
+    disruptions: list[Disruption] = Field(default_factory=list)
+    """The edits in place that would evict some running pod outside its budget."""
+    peak_nodes: int | None = None
+    """The most nodes that the cluster will have at once."""
+    nodes_to_remove: dict[str, list[str]] = Field(default_factory=dict)
+    """For each pool that shrinks, by key, the nodes to drain and remove."""
+    staged: dict[str, str] = Field(default_factory=dict)
+    """For each pool whose replacement is staged, by key, the stages that are left."""
+    checks_due: list[str] = Field(default_factory=list)
+    """The keys of those pools whose `rollout.check`, if they have one, has yet to run."""
+    abandoned: dict[str, list[str]] = Field(default_factory=dict)
+    """By the key of a pool that shrinks or rolls, the workloads that `--allow-disruption` gives up."""
+    unchecked: str | None = None
+    """Why the cluster could not be read. That is among the `blockers` too."""
+
+    def blockers_in_force(self, *, allow_disruption: bool) -> list[WorkloadProblem]:
+        """The verdict: `up` goes on exactly if this is empty."""
+        return [item for item in self.blockers if not (item.overridable and allow_disruption)]
+
+
+class ReplacedPool(Record):
+    """One pool's part in `nodes replace`."""
+
+    name: str
+    nodes: list[str]
+    """The named nodes that it still had when the run began."""
+    resumed: bool
+    volume_zones: list[str]
+    """The zones in which volumes need a new node."""
+    added: list[str] = Field(default_factory=list)
+    """Afterwards: the nodes that joined during the run, and stay."""
+
+
+class NodeReplacement(Record):
+    pools: list[ReplacedPool]
+    done: bool = False
+    unready: dict[str, str] = Field(default_factory=dict)
+    """Afterwards: the workloads that were short of pods before the drain and still are, with the cause."""
+    degraded: list[str] = Field(default_factory=list)
+    """Afterwards: what is wrong with each workload that has fewer ready pods than it had."""
+
+
+class LastLook(Record):
+    """What the command checks at the very end of an update."""
+
+    expected: dict[str, tuple[int, int]]
+    """The ready and the wanted pods that each workload had, by its key."""
+    drain: Drain
+    abandoned: list[str]
+    """The workloads that this run's `--allow-disruption` gave up."""
+
+
+class ClusterReport(Record):
+    """`id` and `version` are None until the cloud has the cluster."""
+
+    key: str
+    cloud: str
+    name: str
+    owner: str = ""
+    id: str | None = None
+    version: str | None = None
+    pools: list[PoolReport] = Field(default_factory=list)
+    predecessors: dict[str, str] = Field(default_factory=dict)
+    """The pool that each new one takes over from, both by cloud name."""
+    node_counts: dict[str, int] = Field(default_factory=dict)
+    """How many nodes each pool in config is asked to have, by cloud name."""
+    to_drain: list[str] = Field(default_factory=list)
+    """The cloud names of the pools that the program drains before the engine deletes them."""
+    retained: list[str] = Field(default_factory=list)
+    """The cloud names of the pools that leave the stack and keep running."""
+    rolled: list[str] = Field(default_factory=list)
+    """The cloud names of the pools in config whose nodes the cloud renews."""
+    remade: list[str] = Field(default_factory=list)
+    """The cloud names of the pools that a stopped run deleted, and that are made again."""
+    disruptions: list[Disruption] = Field(default_factory=list)
+    drift: list[PoolDrift] = Field(default_factory=list)
+    unread: list[str] = Field(default_factory=list)
+    """What could not be read, and why. `drift` is complete only if this is empty."""
+    gone: bool = False
+    """Whether the stack has deployed the cluster, and the cloud does not have it."""
+    never_deployed: bool = False
+    """Whether the stack has yet to deploy this entry."""
+    preflight: Preflight | None = None
+    """None when the edit moves no pod, so that there was nothing to check."""
+    replacement: NodeReplacement | None = None
+    """Only for the cluster of a `nodes replace`."""
+    upgrade: Upgrade | None = None
+    images: dict[str, Change] = Field(default_factory=dict)
+    """For each edited pool whose nodes would boot another image if they were renewed, by key."""
+    outdated: Outdated | None = None
+    """Only for `nodepools outdated`."""
+    last_look: LastLook | None = None
+    """Set once a handover or a roll has ended."""
+    nodes_marked: bool = False
+    """True from just before this run cordons or annotates a node, until it has undone that."""
+    removing_nodes: list[str] = Field(default_factory=list)
+    """The drained nodes that the cloud has been asked to delete. They must stay cordoned."""
+
+    def save(self) -> None:
+        """Write the report, if the command asked for one. A run may write it several times."""
+        if folder := os.environ.get(REPORT_DIR):
+            partial = Path(folder, f"{self.owner}.partial")
+            partial.write_text(self.model_dump_json(), encoding="utf-8")
+            partial.replace(partial.with_suffix(".json"))
+
+
+def load_reports(folder: Path) -> list[ClusterReport]:
+    reports = (ClusterReport.model_validate_json(path.read_bytes()) for path in folder.glob("*.json"))
+    return sorted(reports, key=lambda report: report.key)
