@@ -1,6 +1,5 @@
 """Holds the program's clusters to the stack's policies, where the engine runs no pack that does."""
 
-import os
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
@@ -9,7 +8,6 @@ import pulumi
 from nodepools.run import engine
 from nodepools.run.engine_process import EngineProcess
 from nodepools.run.policy_run import PolicyRun
-from nodepools.run.report import LOOK_ONLY, nodes_to_replace
 from nodepools.spec import Cluster, UserError, policy_config, policy_pack
 from nodepools.spec.policy_config import FOLDER, component_urn
 from nodepools_policy.pack import Judge
@@ -19,7 +17,7 @@ class _Enforcer:
     """One for each run, as some policies count all clusters together."""
 
     def __init__(self) -> None:
-        process = engine.find_process() or EngineProcess()
+        process = engine.current_run().process or EngineProcess()
         run = PolicyRun(pulumi.get_project(), pulumi.get_stack(), pulumi.runtime.get_config, process)
         pack = run.our_pack()
         self._seen: set[tuple[str, str]] = set()
@@ -59,8 +57,8 @@ def check(clusters: Iterable[Cluster], opts: pulumi.ResourceOptions | None) -> N
 
     A run that deploys no config is let through, so that people can still look, mend and destroy.
     """
-    looks_only = os.environ.get(LOOK_ONLY) and pulumi.runtime.is_dry_run()
-    if looks_only or nodes_to_replace() or not engine.is_update():
+    run = engine.current_run()
+    if (run.request.look_only and run.is_preview) or run.request.replace_nodes or not run.is_update:
         return
     root = pulumi.runtime.get_root_resource()
     assert root is not None

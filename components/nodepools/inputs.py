@@ -81,7 +81,8 @@ async def _read(data: dict[str, Any], resolved: Resolved) -> dict[KeyPath, list[
         value, known = await output.future(), await engine.is_known(output)
         resolved.resources += await engine.dependencies(output) - set(resolved.resources)
         # A resource that --target skips has no outputs.
-        if (not known and pulumi.runtime.is_dry_run()) or (value is None and engine.is_targeted()):
+        run = engine.current_run()
+        if (not known and run.is_preview) or (value is None and run.is_targeted):
             values[path] = [placeholders.setdefault(id(held.output), unknown_text(len(placeholders) + 1))]
             continue
         if value is None:

@@ -28,7 +28,7 @@ def created_resources(resources: Iterable[pulumi.Resource]) -> Output[list[pulum
     """For `depends_on`. Pulumi 3.125 corrupts its state if one of them is a create that --target skipped."""
 
     async def made(candidates: list[pulumi.Resource]) -> list[pulumi.Resource]:
-        if pulumi.runtime.is_dry_run():
+        if engine.current_run().is_preview:
             return candidates
         return [
             item

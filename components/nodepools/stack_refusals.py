@@ -1,14 +1,39 @@
 """What rules out a run for reasons that no single cluster's component can see."""
 
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 
 from nodepools.discovery import names, refusals
 from nodepools.discovery.live import tag_map
 from nodepools.discovery.state import State
 from nodepools.run import engine
+from nodepools.run.engine_process import EngineProcess
+from nodepools.run.kind import HOW_TO_OVERRIDE
 from nodepools.run.report import ClusterReport, Preflight, WorkloadProblem
 from nodepools.spec import Cluster, Finding
 from nodepools.spec.resolved import RETAIN_TAG
+
+
+def find(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:
+    """All that state and the engine's flags rule out, for the clusters in config."""
+    owners = {cluster.owner for cluster in clusters}
+    for cluster in clusters:
+        yield from refusals.against_state(cluster, state, owners)
+    if state.run.is_update and state.run.process:
+        for cluster in clusters:
+            yield from _forced_replacements(cluster, state, state.run.process)
+            yield from _missing_programs(cluster, state.run.process)
+
+
+def of_removed_entries(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:
+    """The blockers of entries that have gone from config. Each has a report, for the command to show."""
+    run = state.run
+    for report in _removed_entries(state, {cluster.owner for cluster in clusters}):
+        if run.request.report_dir:
+            report.save(run.request.report_dir)
+        if report.preflight and not (run.command_shows_plan or run.request.allow_disruption):
+            for item in report.preflight.blockers:
+                yield Finding("error", "refused", (report.key,), f"{item.reason}. {HOW_TO_OVERRIDE}")
 
 
 def undrained(key: str, pools: Iterable[str]) -> WorkloadProblem:
@@ -24,7 +49,7 @@ def undrained(key: str, pools: Iterable[str]) -> WorkloadProblem:
     )
 
 
-def removed_entries(state: State, owners: Collection[str]) -> Iterator[ClusterReport]:
+def _removed_entries(state: State, owners: Collection[str]) -> Iterator[ClusterReport]:
     """A report for each existing cluster that would lose pools undrained, as it has no entry any more.
 
     `owners` are those of the entries in config.
@@ -56,10 +81,10 @@ def _deleted_pools(state: State, owner: str, owners: Collection[str]) -> list[st
     return found
 
 
-def forced_replacements(cluster: Cluster, state: State) -> Iterator[Finding]:
+def _forced_replacements(cluster: Cluster, state: State, process: EngineProcess) -> Iterator[Finding]:
     """With --replace the provider makes a second one under the same name, which no cloud allows."""
     cloud = cluster.cloud
-    replaced = {tuple(urn.rpartition("$")[2].split("::")[-2:]) for urn in engine.replaced(state.urns)}
+    replaced = {tuple(urn.rpartition("$")[2].split("::")[-2:]) for urn in state.urns if process.replaces(urn)}
     if (cloud.cluster_type, names.cluster_resource(cloud.name, cluster.owner)) in replaced:
         yield refusals.refuse(
             cluster, "", "--replace cannot replace a cluster; add a new one under another key and name"
@@ -70,8 +95,9 @@ def forced_replacements(cluster: Cluster, state: State) -> Iterator[Finding]:
             yield refusals.refuse(cluster, "", f"{message}`revision` instead", key)
 
 
-def missing_programs(cluster: Cluster) -> Iterator[Finding]:
+def _missing_programs(cluster: Cluster, process: EngineProcess) -> Iterator[Finding]:
+    """The providers run these, and get the engine's PATH."""
     for program, page in cluster.cloud.required_programs.items():
-        if engine.lacks_program(program):
+        if not shutil.which(program, path=process.environment.get("PATH")):
             message = f"the {program} CLI is not on PATH, and {cluster.cloud.title} needs it; install it"
             yield refusals.refuse(cluster, "", f"{message} ({page})")

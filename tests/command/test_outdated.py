@@ -5,7 +5,6 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from nodepools.run.upgrade_report import CHECK_OUTDATED
 from nodepools_cli.main import main
 from tests.command.previews import cluster, pool, report, says
 
@@ -33,7 +32,7 @@ def outdated(**fields):
 def test_a_newer_minor_fails_the_job_only_if_asked_to(pulumi, run):
     pulumi.plays(reports=outdated(updates=[MINOR]))
     assert "minor: control plane 1.35 -> 1.36" in run("outdated").out
-    assert pulumi.calls("preview")[0]["env"][CHECK_OUTDATED] == "1"
+    assert pulumi.calls("preview")[0]["env"]["NODEPOOLS_CHECK_OUTDATED"] == "1"
     (stack,) = json.loads(run("outdated", "--fail-on", "minor", "--format", "json", status=3).out)["stacks"]
     assert stack["clusters"][0]["updates"][0]["available"] == "1.36"
 

@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from nodepools.run.report import ALLOW_DISRUPTION
+from nodepools.run.kind import ALLOW_DISRUPTION
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 from rich.console import Console
 
-from nodepools.run.progress import SEND_PROGRESS, Progress
+from nodepools.run.progress import Progress
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from nodepools_cli.render.progress import ProgressView
@@ -86,7 +86,7 @@ def test_a_callback_gets_the_lines_of_detail_and_nothing_else(pulumi):
         project.stack("dev").up()
     made = "KubernetesNodePool app-new-me"
     assert lines == ["previewing", f"creating {made}", f"created {made}", "evicted pod default/web-1"]
-    assert not pulumi.calls("up")[0]["env"][SEND_PROGRESS]
+    assert not pulumi.calls("up")[0]["env"]["NODEPOOLS_SEND_PROGRESS"]
 
 
 @slow

@@ -8,7 +8,7 @@ import pulumi as sdk
 import pytest
 
 from nodepools.run import approval
-from nodepools.run.report import REPORT_DIR
+from nodepools.run.kind import REPORT_DIR
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
@@ -133,7 +133,7 @@ def test_the_program_deploys_only_the_clusters_that_it_previewed(tmp_path, monke
     entry["pools"] = {"app": {"size": "s-2vcpu-4gb"}}
     monkeypatch.setenv(REPORT_DIR, str(tmp_path))
     run_program({"main": entry})
-    monkeypatch.setenv(approval.APPROVED_CONFIG, approval.saved_digest(tmp_path))
+    monkeypatch.setenv("NODEPOOLS_APPROVED_CONFIG", approval.saved_digest(tmp_path))
     assert run_program({"main": entry})
     with pytest.raises(sdk.RunError, match="no longer the one that was planned"):
         run_program({"main": entry | {"version": "1.36"}})

@@ -10,6 +10,7 @@ from nodepools import clouds
 from nodepools.clouds.eks.client import EksClient
 from nodepools.discovery import names
 from nodepools.discovery.settings import pool_settings
+from nodepools.run.engine_process import EngineProcess
 from nodepools.run.report import load_reports
 from nodepools.spec import Cluster, ClusterSpec, Pool, PoolSpec
 from nodepools.spec.fields import settings
@@ -301,7 +302,7 @@ def test_an_update_of_a_cluster_that_has_gone_is_refused_unless_it_refreshes(aws
     with mock.patch.object(EksClient, "get_cluster", mock.AsyncMock(return_value=None)):
         with pytest.raises(Exception, match=r"the cloud does not have eks.*--refresh"):
             aws.up()
-        with mock.patch("nodepools.run.engine.is_refreshing", return_value=True):
+        with mock.patch("nodepools.run.engine_process.find", return_value=EngineProcess(["up", "--refresh"])):
             aws.up()
 
 

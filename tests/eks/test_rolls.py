@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 
 from nodepools.clouds.eks.component import EksNodePoolComponent
+from nodepools.run.engine_process import EngineProcess
 from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
@@ -106,7 +107,7 @@ def test_a_template_edited_by_hand_rolls_the_group_only_with_a_refresh(aws, in_u
     assert rolled(aws) == set()
     inspect = EksNodePoolComponent._inspect
     with (
-        mock.patch("nodepools.run.engine.is_refreshing", return_value=True),
+        mock.patch("nodepools.run.engine_process.find", return_value=EngineProcess(["up", "--refresh"])),
         mock.patch.object(EksNodePoolComponent, "_inspect", autospec=True, side_effect=inspect) as spy,
     ):
         aws.drift()

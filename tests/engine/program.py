@@ -37,9 +37,9 @@ def program():
     seen = {
         "state": engine.run_sync(engine.read_stack_resources()),
         "retained": sorted(engine.run_sync(engine.retained_on_delete())),
-        "update": engine.is_update(),
-        "targeted": engine.is_targeted(),
-        "refreshing": engine.is_refreshing(),
+        "update": engine.current_run().is_update,
+        "targeted": engine.current_run().is_targeted,
+        "refreshing": engine.current_run().refreshes,
     }
     kept = group("kept", retain_on_delete=True)
     other = group("other", retain_on_delete=edition > 1)

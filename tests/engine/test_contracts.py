@@ -157,7 +157,13 @@ def test_under_mocks_a_run_is_a_whole_update():
     seen = []
 
     def ask():
-        seen.extend([engine.is_update(), engine.is_targeted(), engine.run_sync(engine.retained_on_delete())])
+        seen.extend(
+            [
+                engine.current_run().is_update,
+                engine.current_run().is_targeted,
+                engine.run_sync(engine.retained_on_delete()),
+            ]
+        )
 
     run_program({}, ask)
     assert seen == [True, False, None]

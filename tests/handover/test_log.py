@@ -3,19 +3,21 @@
 import pulumi
 import pytest
 
+from nodepools.discovery.log import ClusterLog
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover.log import Log
-from nodepools.run.progress import SEND_PROGRESS, Notice, Progress, Tracked
+from nodepools.run.kind import Request
+from nodepools.run.progress import Notice, Progress, Tracked
 from tests.handover.preflight_cluster import Live
 
 
 @pytest.mark.parametrize("asked", [True, False])
 def test_typed_progress_is_sent_only_when_asked_for_and_holds_no_secret(monkeypatch, asked):
     logged = []
-    monkeypatch.setenv(SEND_PROGRESS, "1" * asked)
     monkeypatch.setattr(pulumi.log, "info", lambda message, *_, **__: logged.append(message))
     changes = Live("aws").changes({})
-    log, key = Log(changes, None, Secrets(['s"cret'])), changes.cluster.key
+    key = changes.cluster.key
+    log = Log(changes, ClusterLog(key, None, Secrets(['s"cret']), Request(send_progress=asked)))
     log.line("evicted a pod")
     log.line(Notice('lost s"cret'))
     log.status(Tracked("pods left to move: 1"))

@@ -7,6 +7,7 @@ import pytest
 
 from nodepools.handover import preflight
 from nodepools.handover.preflight import permissions
+from nodepools.run.kind import Run
 from nodepools.spec.resolved import CLOSED_TAINT
 from tests.handover.preflight_cluster import (
     APP,
@@ -377,10 +378,9 @@ def test_a_kind_that_cannot_be_listed_blocks(live):
 def with_rights(live, changes, lacks, *, deploying=False):
     """The blockers by workload, for an identity that has every right but those for which `lacks` is true."""
     api = Api(live.items, allows=lambda right: right["verb"] != "*" and not lacks(right))
+    changes.run = Run(is_preview=not deploying)
     found = asyncio.run(preflight.check(api, changes))
-    return reasons(
-        found.blockers + asyncio.run(permissions.blockers(api, changes, found, deploying=deploying))
-    )
+    return reasons(found.blockers + asyncio.run(permissions.blockers(api, changes, found)))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from nodepools.handover.stages import Stages
 from nodepools.handover.verdict import check_ahead
 from nodepools.kube import objects
 from nodepools.kube.connection import Response
-from nodepools.run.report import ALLOW_DISRUPTION
+from nodepools.run.kind import Request, Run
 from nodepools.spec import UserError
 from nodepools_sandbox.kube.nodes import node_object
 from tests.handover.manifests import app, budget
@@ -119,13 +119,13 @@ def test_a_node_that_the_cloud_may_be_deleting_stays_cordoned(cloud):
     assert len(cloud.cordoned()) == 1 and set(cloud.cordoned()) < set(cloud.live.nodes["app"])
 
 
-def test_allowing_disruption_abandons_only_the_blocked_workload(cloud, monkeypatch):
+def test_allowing_disruption_abandons_only_the_blocked_workload(cloud):
     cloud.kube.apply(app("stuck", 2, pod={"nodeSelector": APP}), budget("stuck", 0))
     cloud.kube.wait(10)
     changes = cloud.live.changes(app={"count": 0})
     with pytest.raises(UserError, match="default/stuck"):
         cloud.hand_over(changes)
-    monkeypatch.setenv(ALLOW_DISRUPTION, "1")
+    changes.run = Run(Request(allow_disruption=True))
     assert cloud.hand_over(changes)["app"] == 0
     assert cloud.deleted_pods == [] and cloud.observer.ready("stuck") == 0
     assert cloud.observer.fewest["web"] == 4 and cloud.observer.ready("web") == 6
@@ -140,7 +140,9 @@ def check(cloud, answer, *, deploying=False):
 
     with mock.patch.object(cloud.kube.api, "request", request):
         kubeconfig = asyncio.sleep(0, cloud.kube.api)
-        return cloud.kube.run(check_ahead(cloud.live.changes(app=None), kubeconfig, deploying=deploying))
+        changes = cloud.live.changes(app=None)
+        changes.run = Run(is_preview=not deploying)
+        return cloud.kube.run(check_ahead(changes, kubeconfig))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import pytest
 
 from nodepools.run import report
-from nodepools.run.upgrade_report import CHECK_OUTDATED
 from tests.support import aws as fixtures
 
 aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
@@ -25,7 +24,7 @@ def test_no_edit_pins_the_old_minor_while_an_upgrade_waits(aws, tmp_path, monkey
     aws.up()
     aws.cloud.publish("addon")
     aws.cloud.add_fault("api-unreachable")
-    monkeypatch.setenv(CHECK_OUTDATED, "1")
+    monkeypatch.setenv("NODEPOOLS_CHECK_OUTDATED", "1")
     before = outdated()
     assert edits(before)["image", "app"][0].startswith('pools.app.aws.releaseVersion: "1.34.')
     assert edits(before)["addon", "coredns"] and "minor" in before.kinds
@@ -57,7 +56,7 @@ def test_a_denied_look_up_is_named_and_the_rest_is_found(
     aws.cloud.publish_ami()
     aws.cloud.add_fault("api-unreachable")
     aws.cloud.add_fault("credential-refused", operation="read", resource=resource)
-    monkeypatch.setenv(CHECK_OUTDATED, "1")
+    monkeypatch.setenv("NODEPOOLS_CHECK_OUTDATED", "1")
     aws.drift()
     (found,) = report.load_reports(tmp_path)
     assert found.outdated.kinds - {"support", "unchecked"} == still_found

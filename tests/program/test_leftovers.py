@@ -2,12 +2,12 @@
 
 import pytest
 
-from nodepools import mending
 from nodepools.discovery import names, refusals
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.settings import pool_settings
 from nodepools.discovery.state import State
+from nodepools.handover import mending
 from tests.program.test_updates import AKS, DOKS, config
 
 

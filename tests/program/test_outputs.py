@@ -1,7 +1,6 @@
 """Outputs in a spec, and the Outputs of a component."""
 
 import copy
-import inspect
 import json
 import re
 from typing import get_args
@@ -100,8 +99,6 @@ def test_every_nested_model_can_be_imported_from_the_package():
     found = set(models(ClusterSpec))
     assert len(found) > 25
     assert {model for model in found if getattr(nodepools, model.__name__, None) is not model} == set()
-    for_type_checkers = re.findall(r"import (\w+) as \1\n", inspect.getsource(nodepools))
-    assert sorted(for_type_checkers) == sorted(nodepools.__all__)
 
 
 def test_every_id_arn_and_tag_takes_an_output():

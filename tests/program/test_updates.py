@@ -11,6 +11,7 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.settings import pool_settings
 from nodepools.discovery.state import State
+from nodepools.run.kind import Run
 from nodepools.spec import Cluster, ClusterSpec
 
 AKS = {"cloud": "azure", "region": "westeurope", "version": "1.34"}
@@ -34,9 +35,7 @@ def state(*pools, refreshing=False):
         }
         for type_, values in recorded.items():
             resources[f"urn:pulumi:dev::test::{type_}::{name}"] = {"type": type_, "outputs": values}
-    found = State(resources)
-    found.refreshing = refreshing
-    return found
+    return State(resources, Run(refreshes=refreshing))
 
 
 def agent_pool(pool):

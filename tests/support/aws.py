@@ -19,8 +19,9 @@ from pulumi.runtime import config, mocks, settings, stack
 
 import nodepools
 from nodepools.clouds.eks.client import EksClient
-from nodepools.clouds.eks.component import EksNodePoolComponent
+from nodepools.clouds.eks.inspection import EksInspection
 from nodepools.run import report
+from nodepools.run.kind import REPORT_DIR
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox import props
 from tests.support import clouds_client
@@ -101,7 +102,7 @@ class Aws(pulumi.runtime.Mocks):
         with (
             mock.patch("nodepools.run.engine.read_stack_resources", mock.AsyncMock(return_value=stored)),
             mock.patch("pulumi.log.warn", lambda message, *_: warnings.append(message)),
-            mock.patch.dict("os.environ", {report.REPORT_DIR: str(self._folder)}),
+            mock.patch.dict("os.environ", {REPORT_DIR: str(self._folder)}),
         ):
             contextvars.copy_context().run(asyncio.run, run())
         return SimpleNamespace(
@@ -112,7 +113,7 @@ class Aws(pulumi.runtime.Mocks):
         """Stops as soon as the cluster has been looked at, so nothing changes."""
         state, inputs = dict(self.state), self.inputs
         with (
-            mock.patch.object(EksNodePoolComponent, "_refusals", side_effect=UserError("looked")),
+            mock.patch.object(EksInspection, "_refusals", side_effect=UserError("looked")),
             pytest.raises(Exception, match="looked"),
         ):
             self.up()

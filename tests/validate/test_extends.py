@@ -248,7 +248,7 @@ def test_a_setting_that_would_be_dropped_stops_validate_and_the_program(capsys, 
 
 def test_a_config_file_outside_the_project_is_checked_and_extends_from_the_project(monkeypatch):
     process = EngineProcess(["preview", "--config-file", "../other.yaml"])
-    monkeypatch.setattr("nodepools.run.engine.find_process", lambda: process)
+    monkeypatch.setattr("nodepools.run.engine_process.find", lambda _: process)
     own = {"web": {"region": "fra1"}}
     write("../Pulumi.yaml", "name: another\nruntime: python\n")
     write("../other.yaml", STACK)

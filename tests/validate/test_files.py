@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from nodepools.spec import UserError, stackfile, yaml_tree
+from nodepools.spec.given import GivenClusters
 from nodepools_sandbox import tools
 
 STACK = """\
@@ -159,10 +160,14 @@ def test_text_pasted_from_a_page_gets_its_cause(write, text, cause):
     assert cause in stackfile.load(write(text)).findings[0].message
 
 
+def given(path, value, is_secret=False):
+    """What the program makes of `value` from the engine, beside this file."""
+    return GivenClusters(path, path.parent, value, None, is_secret=is_secret, strict=False)
+
+
 def test_a_missing_file_is_a_finding(tmp_path):
     assert lines(tmp_path / "Pulumi.no.yaml") == [(1, "unreadable")]
-    assert stackfile.secure_paths(tmp_path / "Pulumi.no.yaml") == []
-    assert stackfile.lost_information(tmp_path / "Pulumi.no.yaml") == []
+    assert given(tmp_path / "Pulumi.no.yaml", {}).parse("nodepools", "dev") == ({}, [])
 
 
 @pytest.mark.parametrize(
@@ -184,7 +189,7 @@ def test_a_missing_file_is_a_finding(tmp_path):
 )
 def test_what_pulumi_would_alter_is_refused(write, setting, fix):
     path = write(f"{STACK}{POOL}{setting}\n")
-    for found in (stackfile.load(path).findings, stackfile.lost_information(path)):
+    for found in (stackfile.load(path).findings, given(path, {}).parse("nodepools", "dev")[1]):
         assert [finding.message.endswith(fix) for finding in found] == ([True] if fix else [])
 
 
@@ -198,8 +203,9 @@ def test_secure_values_are_neither_judged_nor_shown(write):
     found = stackfile.load(path).findings
     assert [(f.line, f.code) for f in found] == [(11, "bad-taint"), (12, "unknown-key"), (13, "secret-name")]
     assert "CIPHER" not in repr(found)
-    assert ("web", "pools", "app", "taints", 0) in stackfile.secure_paths(path)
-    assert len(stackfile.secure_paths(path)) == 6
+    aws = {"preScript": "c", "ssh": {"keyName": "d"}, "nope": "e"}
+    pool = {"size": "plain", "count": "a", "taints": ["b", "plain"], "aws": aws}
+    assert given(path, {"web": {"pools": {"app": pool}, "name": "f"}}, True).secrets == list("abcdef")
 
 
 def test_errors_are_raised_together(write):

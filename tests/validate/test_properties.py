@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from nodepools.spec import ClusterSpec, parse_clusters, stackfile
+from nodepools.spec.given import GivenClusters
 from nodepools.spec.shape import bare, is_model, keys
 from tests.support.mocks import run_program
 from tests.support.stacks import PLACES, changed_by, cluster, stack_text
@@ -109,8 +110,9 @@ def test_any_value_anywhere_gives_findings_and_the_program_agrees(path):
         path.write_text(text := stack_text(raw))
         loaded = assert_sound(path)
         assert loaded.errors or "c" in loaded.clusters
-        if "secure" not in text and not stackfile.lost_information(path):
-            found = parse_clusters(raw, "nodepools", "dev")[1]
+        if "secure" not in text:
+            given = GivenClusters(path, path.parent, raw, None, is_secret=False, strict=False)
+            found = given.parse("nodepools", "dev")[1]
             assert {(f.code, f.path) for f in found} == {(f.code, f.path) for f in loaded.findings}, text
 
 

@@ -16,17 +16,14 @@ from pulumi import automation
 
 from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.run import approval, engine
-from nodepools.run.progress import SEND_PROGRESS, Progress
+from nodepools.run.kind import Request
+from nodepools.run.progress import Progress
 from nodepools.run.report import (
-    ALLOW_DISRUPTION,
-    LOOK_ONLY,
-    REPLACE_NODES,
-    REPORT_DIR,
     ClusterReport,
     load_reports,
 )
 from nodepools.run.stack_lock import Holder, StackLock
-from nodepools.run.upgrade_report import CHECK_OUTDATED, Outdated
+from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, catalog, policy_config, stackfile
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
@@ -51,17 +48,9 @@ _CLEAN_UP_SECONDS = 600
 """A cancelled engine first finishes its operations in flight."""
 # The engine's default depends on the number of CPUs, but these operations only wait for a cloud.
 _PARALLEL = 64
-# These override the caller's environment. With either of the first two, a refresh or a destroy would run the
-# program, which would take it for an update and drain pools.
-_ENVIRONMENT = {
-    "PULUMI_RUN_PROGRAM": "false",
-    "PULUMI_OPTION_RUN_PROGRAM": "false",
-    ALLOW_DISRUPTION: "",
-    approval.APPROVED_CONFIG: "",
-    CHECK_OUTDATED: "",
-    LOOK_ONLY: "",
-    REPLACE_NODES: "",
-}
+# With either of these in the caller's environment, a refresh or a destroy would run the program, which would
+# take it for an update and drain pools.
+_ENVIRONMENT = {"PULUMI_RUN_PROGRAM": "false", "PULUMI_OPTION_RUN_PROGRAM": "false"}
 
 
 @dataclass
@@ -77,10 +66,6 @@ class _Run:
         if self.error:
             raise UserError(self.error)
         return self
-
-
-def _consent(allow_disruption: bool) -> dict[str, str]:
-    return {ALLOW_DISRUPTION: "1"} if allow_disruption else {}
 
 
 class Stack:
@@ -132,7 +117,9 @@ class Stack:
             plan.locked = isinstance(error, errors.LockedError)
             return self._with_policy_file(plan)
         with self._policies() as policies:
-            run = self._preview(_consent(allow_disruption), refresh=refresh or None, **policies)
+            run = self._preview(
+                Request(allow_disruption=allow_disruption), refresh=refresh or None, **policies
+            )
         with catalog.of_project(self.folder):
             plan = plan_builder.build(self.name, run.events, run.reports, state.retained)
             if workloads is not None:
@@ -165,7 +152,7 @@ class Stack:
             run = self._run(
                 self._stack.up,
                 self._following(plan, state.retained()),
-                env={**_consent(allow_disruption), approval.APPROVED_CONFIG: plan._basis.given},
+                request=Request(allow_disruption=allow_disruption, approved_config=plan._basis.given),
                 parallel=_PARALLEL,
                 show_secrets=False,
                 refresh=plan.refresh or None,
@@ -245,7 +232,7 @@ class Stack:
         self._check()
         state = self._settled_state()
         key = self._one_of(state.clusters(), cluster)
-        run = self._preview(env={REPLACE_NODES: json.dumps({key: names})}).check()
+        run = self._preview(Request(replace_nodes={key: names})).check()
         with catalog.of_project(self.folder):
             plan = plan_builder.build(self.name, run.events, run.reports, state.retained)
         report = next((item for item in run.reports if item.key == key and item.replacement), None)
@@ -266,7 +253,7 @@ class Stack:
             run = self._run(
                 self._stack.up,
                 self._following(replacement),
-                env={REPLACE_NODES: json.dumps({replacement.cluster: replacement.nodes})},
+                request=Request(replace_nodes={replacement.cluster: replacement.nodes}),
                 parallel=_PARALLEL,
                 show_secrets=False,
             )
@@ -287,7 +274,7 @@ class Stack:
 
         Raises IncompleteError if it could not read all.
         """
-        run = self._look({CHECK_OUTDATED: "1"})
+        run = self._look(check_outdated=True)
         found = Survey((report.outdated for report in run.reports if report.outdated), run.reports)
         return found.unless(self._not_seen(run))
 
@@ -458,12 +445,12 @@ class Stack:
             ]
         return plan
 
-    def _preview(self, env: dict[str, str] | None = None, **options: Any) -> _Run:
+    def _preview(self, request: Request | None = None, **options: Any) -> _Run:
         self._say("previewing")
         # A preview saves no state. On a self-managed backend, a current engine would still serialize the
         # whole of it after each step, and throw that away.
-        env = {"PULUMI_SKIP_CHECKPOINTS": "true", **(env or {})}
-        run = self._run(self._stack.preview, env=env, **options)
+        env = {"PULUMI_SKIP_CHECKPOINTS": "true"}
+        run = self._run(self._stack.preview, request=request, env=env, **options)
         self._previewed = run.events
         return run
 
@@ -483,10 +470,10 @@ class Stack:
         if self._tell:
             self._tell(Progress(warning=message))
 
-    def _look(self, env: dict[str, str] | None = None) -> _Run:
+    def _look(self, *, check_outdated: bool = False) -> _Run:
         """The program reads the clouds with its providers' credentials, even in a preview that then fails."""
         self._check()
-        run = self._preview(env={LOOK_ONLY: "1", **(env or {})})
+        run = self._preview(Request(look_only=True, check_outdated=check_outdated))
         return run if run.reports else run.check()
 
     def _saw_all(self, run: _Run) -> bool:
@@ -507,6 +494,7 @@ class Stack:
         operation: Callable[..., object],
         events: Events | None = None,
         *,
+        request: Request | None = None,
         env: dict[str, str] | None = None,
         **options: Any,
     ) -> _Run:
@@ -521,8 +509,10 @@ class Stack:
             if signals.stopping():
                 run.error = "not started: interrupted"
                 return run
-            own = {REPORT_DIR: folder, SEND_PROGRESS: "1" if run.events.progress else ""}
-            self._workspace.env_vars = {**_ENVIRONMENT, **own, **(env or {})}
+            request = replace(
+                request or Request(), report_dir=folder, send_progress=bool(run.events.progress)
+            )
+            self._workspace.env_vars = {**_ENVIRONMENT, **request.to_environment(), **(env or {})}
             try:
                 self._past_dead_lock(lambda: operation(on_event=on_event, color="never", **options))
             except automation.CommandError as error:

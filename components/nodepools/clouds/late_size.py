@@ -13,7 +13,7 @@ from pulumi import Input, Output, ResourceOptions
 
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import PoolChange
-from nodepools.discovery.secrets import Secrets
+from nodepools.discovery.log import ClusterLog
 from nodepools.kube.deadline import Deadline
 from nodepools.run import engine
 from nodepools.spec import UserError
@@ -26,7 +26,7 @@ class LateSizes:
     """For the pools of one cluster. `inputs` and `opts` are those of a pool's resource, less the size."""
 
     cloud: CloudClient
-    secrets: Secrets
+    log: ClusterLog
 
     def to_send(
         self,
@@ -37,7 +37,7 @@ class LateSizes:
     ) -> Input[int]:
         """`size` of the pool and its predecessor as they are once the resource waits for nothing else."""
         follows_the_cloud = change.pool.spec.autoscale and (change.live or change.predecessor)
-        if not (follows_the_cloud and is_deploying()):
+        if not (follows_the_cloud and engine.current_run().deploys):
             return size(change)
 
         async def read() -> int:
@@ -63,15 +63,10 @@ class LateSizes:
             try:
                 return await Deadline(_RETRY_MINUTES, pulumi.log.debug).retry(read)
             except UserError as error:
-                where = f"cluster {change.pool.cluster.key}: pool {change.pool.key} was not sent"
-                raise pulumi.RunError(self.secrets.redact(f"{where}: {error}")) from None
+                raise self.log.failure(f"pool {change.pool.key} was not sent: {error}") from None
 
         found: Any = late()
         return Output.from_input(found)
-
-
-def is_deploying() -> bool:
-    return not pulumi.runtime.is_dry_run() and engine.is_update()
 
 
 async def _prerequisites_deployed(inputs: Mapping[str, Any], opts: ResourceOptions) -> bool:

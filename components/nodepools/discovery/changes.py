@@ -140,7 +140,7 @@ class Changes:
     """One cluster's config against its state and its cloud."""
 
     def __init__(self, cluster: Cluster, state: State, live: LiveCluster | None) -> None:
-        self.cluster, self.state, self.live = cluster, state, live
+        self.cluster, self.state, self.live, self.run = cluster, state, live, state.run
         self.settings = ClusterSettings(cluster, state)
         self.removed_labels = RemovedLabels(cluster, state)
         self.last_run = state.last_run(cluster.owner)
@@ -201,6 +201,19 @@ class Changes:
                 change.removed_labels = self.removed_labels.of(change)
         self.also_rolled = [*self.to_delete, *self.retained, *self.others] if every_pool else []
 
+    def settings_to_record(self, change: PoolChange) -> dict[str, Any]:
+        """The next run's `PoolChange.deployed`. The engine saves it even if --target skips the pool."""
+        if self.run.is_targeted and change.deployed:
+            return change.deployed
+        return change.settings
+
+    def run_to_record(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """The next run's `last_run`. It is saved once the pools are made, before any is deleted."""
+        if self.run.is_targeted or not self.run.is_update:
+            return {key: value for key, value in self.last_run.items() if key == "leaving"}
+        remade = [change.pool.cloud_name for change in self.pools.values() if change.remade]
+        return {"spec": spec, "leaving": [*(pool.name for pool in self.to_delete), *remade]}
+
     def was_set(self, path: str) -> bool:
         """Whether config has had this setting of the cluster, so that the cloud may still have it from us."""
         specs = (self.last_run.get("spec"), self.state.last_tried.get(self.cluster.owner))
@@ -255,7 +268,7 @@ class Changes:
             deployed=(self.state.get(names.POOL_COMPONENT, name) or {}).get("settings"),
         )
         if self.live and change.recorded is not None and change.live is None:
-            dropped_by_refresh = self.state.refreshing and live is None
+            dropped_by_refresh = self.state.run.refreshes and live is None
             change.remade = not dropped_by_refresh and pool.cloud_name in self.last_run.get("leaving", ())
         return change
 

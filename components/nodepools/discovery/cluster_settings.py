@@ -34,6 +34,11 @@ class ClusterSettings:
             if item.key in self._cloud.watched_settings and (not item.is_default or item.key in paths)
         }
 
+    @property
+    def to_record(self) -> dict[str, Any]:
+        """The next run's `deployed`. The engine saves it even if --target skips the cluster."""
+        return self.deployed if self._state.run.is_targeted else self.wanted
+
     def drift(self, live: LiveCluster) -> list[Difference]:
         """A setting that the cloud has as last deployed is a pending edit, not drift."""
         return [

@@ -7,7 +7,6 @@ from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.settings import differences, identity, shown
 from nodepools.discovery.state import State
-from nodepools.run import engine
 from nodepools.spec import Cluster, Finding, PoolSpec
 from nodepools.spec.fields import REPLACE, ROLL, UPDATE, SignsIn, mark, settings
 from nodepools.spec.generation import minor
@@ -149,7 +148,7 @@ def _is_in_state_alone(changes: Changes) -> bool:
     """Without a refresh, the engine would take the cluster for granted."""
     cluster, state = changes.cluster, changes.state
     recorded = state.cluster(cluster.spec.cloud, cluster.owner) is not None
-    return changes.is_gone and recorded and not state.refreshing and engine.is_update()
+    return changes.is_gone and recorded and state.run.is_update and not state.run.refreshes
 
 
 def _version(changes: Changes, live: str) -> Iterator[Finding]:

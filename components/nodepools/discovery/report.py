@@ -103,16 +103,12 @@ def warnings(report: ClusterReport) -> Iterator[str]:
         yield f"{name} was deployed with `retain`: it leaves this stack, and keeps running"
 
 
-def workload_warnings(preflight: Preflight | None) -> Iterator[str]:
-    yield from map(str, preflight.warnings if preflight else ())
-
-
-def outlook(changes: Changes, preflight: Preflight | None) -> Iterator[str]:
+def outlook(changes: Changes, preflight: Preflight) -> Iterator[str]:
     """What will become of the nodes that leave."""
     drains = changes.cluster.spec.drain.enabled
     how = "drained, then deleted" if drains else "deleted with its pods on it: `drain.enabled` is false"
     yield from (f"pool {pool.name} will be {how}" for pool in changes.to_delete)
-    for key, stages in preflight.staged.items() if preflight else ():
+    for key, stages in preflight.staged.items():
         yield f"the replacement of pool {key} is {stages}"
-    for key, names in preflight.nodes_to_remove.items() if preflight else ():
+    for key, names in preflight.nodes_to_remove.items():
         yield f"pool {key} will shrink by draining and removing {', '.join(names)}"

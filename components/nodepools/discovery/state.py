@@ -9,6 +9,7 @@ import pulumi
 
 from nodepools.discovery import names
 from nodepools.run import engine
+from nodepools.run.kind import Run
 
 Outputs = dict[str, Any]
 
@@ -16,14 +17,14 @@ Outputs = dict[str, Any]
 class State:
     """The outputs of each resource that earlier runs left, by type and name. Secrets are in clear."""
 
-    def __init__(self, resources: Mapping[str, Any]) -> None:
+    def __init__(self, resources: Mapping[str, Any], run: Run | None = None) -> None:
+        self.run = run or Run()
+        """The run that has read it."""
         self._by_type: dict[str, dict[str, Outputs]] = defaultdict(dict)
         self.retained_on_delete: Collection[tuple[str, str]] | None = None
         """The type and name of each resource that the engine will not really delete; None if unknown."""
         self.last_tried: dict[str, Any] = {}
         """By owner, the spec that an edited cluster had when a run last began, even one that failed."""
-        self.refreshing = False
-        """Whether the engine reads the cloud before this run, and so undoes what was changed by hand."""
         self.urns = list(resources)
         for urn, resource in resources.items():
             self._by_type[resource["type"]][urn.split("::", 3)[3]] = resource.get("outputs") or {}
@@ -46,10 +47,9 @@ _states: WeakKeyDictionary[pulumi.Resource, State] = WeakKeyDictionary()
 
 
 def stack_state() -> State:
-    """Read once a run."""
+    """The state that this run began with. It is read once."""
     root = pulumi.runtime.get_root_resource()
     assert root is not None
     if root not in _states:
-        _states[root] = State(engine.run_sync(engine.read_stack_resources()))
-        _states[root].refreshing = engine.is_refreshing()
+        _states[root] = State(engine.run_sync(engine.read_stack_resources()), engine.current_run())
     return _states[root]

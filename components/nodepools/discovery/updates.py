@@ -32,7 +32,7 @@ class Updates(ABC):
             return True
         if change.pool.spec.adopt:
             return not change.steady
-        if self.state.refreshing and (
+        if self.state.run.refreshes and (
             live.closed or HANDOVER_TAG in live.tags or differences(change.settings, live)
         ):
             return True

@@ -16,10 +16,11 @@ _guardians: WeakKeyDictionary[pulumi.Resource, Guardian] = WeakKeyDictionary()
 
 def begin() -> None:
     """Start this run's guardian, and let that of the last run finish, lest it lift this run's cordons."""
+    engine.end_quietly_on_interrupt()
     root = pulumi.runtime.get_root_resource()
     if root is None or root in _guardians:
         return
-    if (process := engine.find_process()) and process.pid and process.holds_lock:
+    if (process := engine.current_run().process) and process.pid and process.holds_lock:
         folder = Path(process.directory or "")
         lock = StackLock.find(folder, pulumi.get_project(), pulumi.get_stack(), process.environment)
         _guardians[root] = Guardian(process.pid, lock)

@@ -1,24 +1,22 @@
 """What a handover writes to Pulumi's log, with no secret in it."""
 
-import os
-
 import pulumi
 
 from nodepools.discovery.changes import Changes
-from nodepools.discovery.secrets import Secrets
+from nodepools.discovery.log import ClusterLog
 from nodepools.handover.tracker import Tracker
-from nodepools.run.progress import SEND_PROGRESS, Notice, Progress, Tracked
+from nodepools.run.progress import Notice, Progress, Tracked
 
 
 class Log:
-    def __init__(self, changes: Changes, resource: pulumi.Resource, secrets: Secrets) -> None:
-        self._key, self._resource, self._secrets = changes.cluster.key, resource, secrets
+    def __init__(self, changes: Changes, log: ClusterLog) -> None:
+        self._key, self._log = changes.cluster.key, log
         self._last_status = ""
-        self._for_command = bool(os.environ.get(SEND_PROGRESS))
+        self._for_command = log.request.send_progress
         self.tracker = Tracker(changes, self._send if self._for_command else None)
 
     def line(self, message: str) -> None:
-        pulumi.log.info(self._secrets.redact(message), self._resource)
+        self._log.say(message)
         if self._for_command and isinstance(message, Notice):
             self._send(Progress(cluster=self._key, warning=message))
 
@@ -26,11 +24,11 @@ class Log:
         """A line that the next one replaces."""
         if message != self._last_status:
             self._last_status = message
-            pulumi.log.info(self._secrets.redact(message), self._resource, ephemeral=True)
+            self._log.say(message, ephemeral=True)
         # Other news ends a status, so one that lasts is sent each time.
         if self._for_command and not isinstance(message, Tracked):
             self._send(Progress(cluster=self._key, status=message))
 
     def _send(self, progress: Progress) -> None:
-        text = self._secrets.redact(progress.model_dump(include={"waiting", "status", "warning"}))
-        pulumi.log.info(progress.model_copy(update=text).encode(), self._resource, ephemeral=True)
+        text = self._log.secrets.redact(progress.model_dump(include={"waiting", "status", "warning"}))
+        pulumi.log.info(progress.model_copy(update=text).encode(), self._log.resource, ephemeral=True)

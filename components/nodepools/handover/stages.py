@@ -376,9 +376,9 @@ class Stages:
         found = await preflight.check(kube, now)
         if found.unchecked:
             raise UserError(found.unchecked)
-        if blockers := verdict.blockers_in_force(found):
+        if blockers := found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption):
             raise UserError("pods cannot move:" + "".join(f"\n  - {item}" for item in blockers))
-        if abandoned := verdict.abandoned(found):
+        if abandoned := verdict.abandoned(found, self._changes.run):
             self._log(Notice(f"{', '.join(sorted(abandoned))} may be lost, as disruption is allowed"))
             self.abandoned |= abandoned
         overridden = {item.pool for item in found.blockers}

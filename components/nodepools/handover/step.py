@@ -6,7 +6,6 @@ new size until its chosen nodes have been drained and removed.
 """
 
 import asyncio
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,8 +14,8 @@ import pulumi
 
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
-from nodepools.discovery.secrets import Secrets
-from nodepools.handover import clean_stop, verdict
+from nodepools.discovery.log import ClusterLog
+from nodepools.handover import clean_stop, mending, verdict
 from nodepools.handover.labels import LabelRemoval
 from nodepools.handover.log import Log
 from nodepools.handover.roll import Roll
@@ -24,7 +23,7 @@ from nodepools.handover.stages import Stages
 from nodepools.kube import tasks
 from nodepools.run import engine
 from nodepools.run.progress import Notice
-from nodepools.run.report import REPORT_DIR, ClusterReport, LastLook
+from nodepools.run.report import ClusterReport, LastLook
 from nodepools.spec import UserError
 
 _WAYS_OUT = (
@@ -45,22 +44,23 @@ class Handover:
         changes: Changes,
         client: CloudClient,
         report: ClusterReport,
-        resource: pulumi.Resource,
-        secrets: Secrets,
+        cluster_log: ClusterLog,
         roll: Roll | None = None,
     ) -> None:
+        resource, secrets = cluster_log.resource, cluster_log.secrets
         self._changes, self._report, self._secrets = changes, report, secrets
+        self._client, self._cluster_log = client, cluster_log
         self._key = changes.cluster.key
-        self._log = log = Log(changes, resource, secrets)
+        self._log = log = Log(changes, cluster_log)
         self._roll = roll
         self._labels = LabelRemoval(changes, client, resource, secrets, log)
-        abandoned = verdict.abandoned(report.preflight)
+        abandoned = verdict.abandoned(report.preflight, changes.run)
         self._stages = Stages(
             changes, client, self._connect, log.line, log.status, secrets.redact, log.tracker, abandoned
         )
         self._emptied: list[str] = []
         """The old pools whose nodes were removed, since another cluster's failure keeps the pools."""
-        self._active = not pulumi.runtime.is_dry_run() and engine.is_update()
+        self._active = changes.run.deploys
         self._succeeded = False
         self._ended, self._cleaned_up = asyncio.Event(), asyncio.Event()
         self._shrunk: asyncio.Future[bool] | None = None
@@ -84,11 +84,18 @@ class Handover:
         # A task of its own, because the SDK skips an `apply` when a pool has failed.
         task: Any = asyncio.ensure_future(self._run())
         task.add_done_callback(lambda _: clean_stop.marks_settled(self._report))
-        return pulumi.Output.from_input(task)
+        return pulumi.Output.from_input(task).apply(lambda _: self._finish_mending())
+
+    async def _finish_mending(self) -> None:
+        try:
+            if self._active:
+                await mending.finish(self._changes, self._client, self._cluster_log.say)
+        except UserError as error:
+            raise self._cluster_log.failure(error) from None
 
     def _report_marks(self, marked: bool) -> None:
         self._report.nodes_marked = marked
-        self._secrets.redact_report(self._report).save()
+        self._cluster_log.save(self._report)
 
     def _report_removal(self, nodes: list[str]) -> None:
         self._report.removing_nodes += nodes
@@ -153,14 +160,14 @@ class Handover:
         finally:
             await tasks.cancel(beside_roll)
         before_roll = self._roll.before if self._roll else None
-        await stages.finish(before_roll, has_last_look=bool(os.environ.get(REPORT_DIR)))
+        await stages.finish(before_roll, has_last_look=bool(self._changes.run.request.report_dir))
         if stages.expected:
             self._report.last_look = LastLook(
                 expected=dict(stages.expected),
                 drain=self._changes.cluster.spec.drain,
                 abandoned=sorted(stages.abandoned),
             )
-            self._secrets.redact_report(self._report).save()
+            self._cluster_log.save(self._report)
         self._succeeded = True
         self._ended.set()
 

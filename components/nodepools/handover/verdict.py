@@ -14,7 +14,8 @@ from nodepools.handover.rollout import ahead
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline
 from nodepools.kube.workloads import Workloads
-from nodepools.run.report import Preflight, WorkloadProblem, disruption_allowed
+from nodepools.run.kind import Run
+from nodepools.run.report import Preflight, WorkloadProblem
 from nodepools.spec import UserError
 from nodepools.spec.resolved import HANDOVER_TAG
 
@@ -26,7 +27,7 @@ def needs_cluster(changes: Changes) -> bool:
     return preflight.needed(changes) or _is_unfinished(changes)
 
 
-async def check_ahead(changes: Changes, kubeconfig: Awaitable[str], *, deploying: bool = False) -> Preflight:
+async def check_ahead(changes: Changes, kubeconfig: Awaitable[str]) -> Preflight:
     """Gives up within seconds on an API server that is out of reach, which is a blocker too."""
     try:
         no_retries = Deadline(0, lambda _: None)
@@ -35,7 +36,7 @@ async def check_ahead(changes: Changes, kubeconfig: Awaitable[str], *, deploying
             if found.unchecked:
                 raise UserError(found.unchecked)
             found = await ahead.annotate(found, changes, kube)
-            found.blockers += await permissions.blockers(kube, changes, found, deploying=deploying)
+            found.blockers += await permissions.blockers(kube, changes, found)
             if _is_unfinished(changes):
                 found.warnings += await _not_recovered(kube, changes)
             return found
@@ -45,13 +46,9 @@ async def check_ahead(changes: Changes, kubeconfig: Awaitable[str], *, deploying
         return found
 
 
-def blockers_in_force(found: Preflight) -> list[WorkloadProblem]:
-    return found.blockers_in_force(allow_disruption=disruption_allowed())
-
-
-def abandoned(found: Preflight | None) -> set[str]:
+def abandoned(found: Preflight | None, run: Run) -> set[str]:
     """The names of the workloads that this run's `--allow-disruption` gives up."""
-    if found is None or not disruption_allowed():
+    if found is None or not run.request.allow_disruption:
         return set()
     return {name for names in found.abandoned.values() for name in names}
 

@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 
-from nodepools.run.report import REPORT_DIR
+from nodepools.run.kind import Request
 from nodepools.spec import UserError
 
-APPROVED_CONFIG = "NODEPOOLS_APPROVED_CONFIG"
-"""The command sets it to the digest that the program saved in the preview."""
 CHANGED = "nothing was changed, as the config is no longer the one that was planned; make a new plan"
 _FILE = "config.digest"
 
@@ -18,12 +15,12 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def check(clusters: object) -> None:
+def check(clusters: object, request: Request) -> None:
     """In the program: tell the command what it was given, and raise UserError if that was not approved."""
     found = digest(clusters)
-    if folder := os.environ.get(REPORT_DIR):
-        Path(folder, _FILE).write_text(found, encoding="utf-8")
-    if (approved := os.environ.get(APPROVED_CONFIG)) and approved != found:
+    if request.report_dir:
+        Path(request.report_dir, _FILE).write_text(found, encoding="utf-8")
+    if request.approved_config and request.approved_config != found:
         raise UserError(CHANGED)
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import shutil
+import os
 import signal
 import threading
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -18,6 +18,7 @@ from pulumi.runtime.sync_await import _sync_await
 
 from nodepools.run import engine_process
 from nodepools.run.engine_process import EngineProcess, ExportError
+from nodepools.run.kind import Request, Run
 
 if TYPE_CHECKING:
     from pulumi import automation
@@ -29,7 +30,7 @@ MARKER_TYPE = "nodepools:index:Marker"
 _ATTEMPTS = 12
 # By the root resource, because one process can run several inline programs.
 _exports: WeakKeyDictionary[pulumi.Resource, asyncio.Future[list[dict[str, Any]]]] = WeakKeyDictionary()
-_processes: WeakKeyDictionary[pulumi.Resource, EngineProcess | None] = WeakKeyDictionary()
+_runs: WeakKeyDictionary[pulumi.Resource, Run] = WeakKeyDictionary()
 
 
 class _BuiltinError(Exception):
@@ -91,33 +92,22 @@ def input_names(args_class: type) -> list[str]:
     return list(_types.input_type_py_to_pulumi_names(args_class).values())
 
 
-def is_update() -> bool:
-    """False when `pulumi refresh` or `pulumi destroy` runs the program, as they do with --run-program.
-
-    The engine then creates and changes nothing in the cloud, but it does record the outputs of components.
-    """
-    return (find_process() or EngineProcess()).is_update
-
-
-def is_targeted() -> bool:
-    """Whether --target or --exclude limits this run to some of the resources."""
-    return (find_process() or EngineProcess()).is_targeted
-
-
-def is_refreshing() -> bool:
-    """Whether the engine reads the cloud before this update, as for --refresh."""
-    return (find_process() or EngineProcess()).refreshes
-
-
-def replaced(urns: Iterable[str]) -> list[str]:
-    """Those that the user has told the engine to replace."""
-    return list(filter((find_process() or EngineProcess()).replaces, urns))
-
-
-def lacks_program(name: str) -> bool:
-    """Whether the providers, which get the engine's PATH, are sure not to find it."""
-    process = find_process()
-    return process is not None and not shutil.which(name, path=process.environment.get("PATH"))
+def current_run() -> Run:
+    """What kind of run this is. It is read once, so that every part of the program acts on the same."""
+    root = pulumi.runtime.get_root_resource()
+    assert root is not None
+    if root not in _runs:
+        process = engine_process.find(pulumi.get_stack())
+        flags = process or EngineProcess()
+        _runs[root] = Run(
+            request=Request.from_environment(os.environ),
+            process=process,
+            is_preview=pulumi.runtime.is_dry_run(),
+            is_update=flags.is_update,
+            is_targeted=flags.is_targeted,
+            refreshes=flags.refreshes,
+        )
+    return _runs[root]
 
 
 def end_quietly_on_interrupt() -> None:
@@ -129,17 +119,9 @@ def end_quietly_on_interrupt() -> None:
     if (
         threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        and find_process()
+        and current_run().process
     ):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def find_process() -> EngineProcess | None:
-    """The engine. It is kept for the run once found, since the search reads every process on the machine."""
-    root = pulumi.runtime.get_root_resource()
-    assert root is not None
-    _processes[root] = _processes.get(root) or engine_process.find(pulumi.get_stack())
-    return _processes[root]
 
 
 def stack_name() -> str:
@@ -171,7 +153,7 @@ def _type_and_name(resource: dict[str, Any]) -> tuple[str, str]:
 async def _exported() -> list[dict[str, Any]] | None:
     """The resources in state when this was first asked, or None if they cannot be read."""
     root = pulumi.runtime.get_root_resource()
-    if root is None or (process := find_process()) is None:
+    if root is None or (process := current_run().process) is None:
         return None
     if root not in _exports:
         _exports[root] = asyncio.ensure_future(
@@ -189,21 +171,21 @@ async def read_stack_resources() -> dict[str, Any]:
     The engine's built-in function is tried first, because it needs no second process and no passphrase.
     Nothing in Pulumi uses that function any more, so `pulumi stack export` is the fallback.
     """
-    stack, process = stack_name(), find_process() or EngineProcess()
+    stack, run = stack_name(), current_run()
+    process = run.process or EngineProcess()
     marker = pulumi.ComponentResource(MARKER_TYPE, "nodepools", {})
-    preview = pulumi.runtime.is_dry_run()
     try:
         # The built-in function crashes the engine if the stack has never had a resource. An update has saved
         # the marker by now, unless it saves no checkpoints. Any other run calls it only if an earlier run
         # left the marker or a stack output.
         if (
             await registered_outputs(marker)
-            or (not preview and process.is_update and not process.skips_checkpoints)
+            or (run.deploys and not process.skips_checkpoints)
             or await _call_builtin("readStackOutputs", name=stack)
         ):
             resources = await _call_builtin("readStackResourceOutputs", stackName=stack)
         else:
-            resources = {} if preview else await _export(process, stack)
+            resources = {} if run.is_preview else await _export(process, stack)
     except _BuiltinError as error:
         pulumi.log.debug(f"reading the state with `pulumi stack export`, because: {error}")
         resources = await _export(process, stack)

@@ -7,8 +7,6 @@ from typing import Literal
 
 from nodepools.record import Record
 
-SEND_PROGRESS = "NODEPOOLS_SEND_PROGRESS"
-"""The command sets it. Without it none is sent, so plain `pulumi up` shows only lines for people."""
 _PREFIX = "nodepools-progress:"
 
 Stage = Literal[

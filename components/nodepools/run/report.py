@@ -1,34 +1,16 @@
 """What the program tells the `nodepools` command about each cluster. It imports no Pulumi."""
 
-import json
-import os
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from nodepools.record import Record as Record
+from nodepools.record import Record
 from nodepools.run.upgrade_report import Change, Outdated, Upgrade
 from nodepools.spec.drain import Drain
 
-REPORT_DIR = "NODEPOOLS_REPORT_DIR"
-"""With this variable set, each cluster writes its report to a JSON file in that folder."""
 PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
 """For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
-ALLOW_DISRUPTION = "NODEPOOLS_ALLOW_DISRUPTION"
-"""Set to `1` or `true`, it lets edits in place go on past their blockers, as `up --allow-disruption` does."""
-LOOK_ONLY = "NODEPOOLS_LOOK_ONLY"
-"""The command sets it for a preview that only reads the clouds, as for `status`. No policy stops that."""
-REPLACE_NODES = "NODEPOOLS_REPLACE_NODES"
-"""`nodes replace` sets it to a JSON object with a cluster's key, and the names of that cluster's nodes."""
-
-
-def nodes_to_replace() -> dict[str, list[str]]:
-    return dict(json.loads(os.environ.get(REPLACE_NODES) or "{}"))
-
-
-def disruption_allowed() -> bool:
-    return os.environ.get(ALLOW_DISRUPTION, "").lower() in ("1", "true")
 
 
 class PoolReport(Record):
@@ -205,12 +187,11 @@ class ClusterReport(Record):
     removing_nodes: list[str] = Field(default_factory=list)
     """The drained nodes that the cloud has been asked to delete. They must stay cordoned."""
 
-    def save(self) -> None:
-        """Write the report, if the command asked for one. A run may write it several times."""
-        if folder := os.environ.get(REPORT_DIR):
-            partial = Path(folder, f"{self.owner}.partial")
-            partial.write_text(self.model_dump_json(), encoding="utf-8")
-            partial.replace(partial.with_suffix(".json"))
+    def save(self, folder: str) -> None:
+        """Write it in one step, since the run may be killed at any moment."""
+        partial = Path(folder, f"{self.owner}.partial")
+        partial.write_text(self.model_dump_json(), encoding="utf-8")
+        partial.replace(partial.with_suffix(".json"))
 
 
 def load_reports(folder: Path) -> list[ClusterReport]:

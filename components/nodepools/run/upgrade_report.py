@@ -7,9 +7,6 @@ from pydantic import Field
 
 from nodepools.record import Record
 
-CHECK_OUTDATED = "NODEPOOLS_CHECK_OUTDATED"
-"""With this variable set, a preview also reports what is out of date."""
-
 
 class Edit(Record):
     """One line of a cluster's entry in the stack file. `path` has its keys, and no `value` removes it."""

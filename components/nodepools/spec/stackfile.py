@@ -19,7 +19,7 @@ from nodepools.spec.config_file import (
     meant_key,
 )
 from nodepools.spec.extends import Layers, SharedFiles, strictly
-from nodepools.spec.findings import Finding, KeyPath
+from nodepools.spec.findings import Finding
 from nodepools.spec.located import FileError, Located, Source
 from nodepools.spec.parse import parse_clusters
 from nodepools.spec.partial_validation import Secure, find
@@ -52,15 +52,15 @@ class StackFile:
 
     def raise_errors(self, *ignored_codes: str) -> None:
         """Raise one UserError that lists every error."""
-        _raise_errors(finding for finding in self.findings if finding.code not in ignored_codes)
+        raise_errors(finding for finding in self.findings if finding.code not in ignored_codes)
 
 
-def _raise_errors(findings: Iterable[Located]) -> None:
+def raise_errors(findings: Iterable[Located]) -> None:
     if (error := FileError(findings)).findings:
         raise error
 
 
-class _Config:
+class ConfigFiles:
     """The files that Pulumi reads for a stack: its own, and the project's."""
 
     def __init__(self, source: Source, folder: Path | None = None) -> None:
@@ -75,6 +75,15 @@ class _Config:
             self.fallback = config_file.parse(project, self.project, is_project=True)
         is_project = project and project.path.resolve() == source.path.resolve()
         self.own = ConfigFile(source) if is_project else config_file.parse(source, self.project)
+
+    @classmethod
+    def for_program(cls, path: Path, project: Path) -> "ConfigFiles":
+        """The engine has read its config already, perhaps from elsewhere, so there may be no such file."""
+        try:
+            source = config_file.read(path)
+        except FileError:
+            source = Source(path, Document(Node(None, 1), [], [], None))
+        return cls(source, project)
 
     def entry(self, name: str) -> Entry | None:
         """What the program gets: the stack's value, or else the project's."""
@@ -139,7 +148,7 @@ def _no_clusters(source: Source) -> Located:
     return source.locate(Finding("error", "no-clusters", (), message), 1, (CLUSTERS,))
 
 
-def _altered(layers: Layers) -> list[tuple[Entry, Finding]]:
+def altered_values(layers: Layers) -> list[tuple[Entry, Finding]]:
     return [(entry, finding) for entry in layers.entries for finding in config_file.altered(entry.node)]
 
 
@@ -148,7 +157,7 @@ def _evaluate(layers: Layers, stack_file: StackFile) -> list[Located]:
     stack_file.clusters, findings = parse_clusters(
         raw, stack_file.project, stack_file.stack, find(raw, Secure)
     )
-    altered = _altered(layers)
+    altered = altered_values(layers)
     misread = {id(entry.place(finding.path)) for entry, finding in altered}
     held = [(layers.holder(finding.path), finding) for finding in _as_enforced(findings, stack_file)]
     held = [*altered, *((entry, f) for entry, f in held if id(entry.place(f.path)) not in misread)]
@@ -177,7 +186,7 @@ def load(path: Path | str) -> StackFile:
     if named := STACK_FILE.fullmatch(path.name):
         stack_file.stack = named[1]
     try:
-        config = _Config(config_file.read(path))
+        config = ConfigFiles(config_file.read(path))
         shared = config.shared(config.entry(EXTENDS))
         layers = config.layers(shared, config.entry(CLUSTERS))
         stack_file.project, stack_file.shared = config.project, shared.named
@@ -205,54 +214,10 @@ def load(path: Path | str) -> StackFile:
 def shared_files(path: Path) -> list[Path]:
     """The files that a stack extends, whether or not they exist. It checks no cluster, so it is quick."""
     try:
-        config = _Config(config_file.read(path))
+        config = ConfigFiles(config_file.read(path))
     except FileError:
         return []
     return config.shared(config.entry(EXTENDS)).named
-
-
-def _config_for_program(path: Path | str, project: Path | None = None) -> _Config:
-    """The engine has read its config already, perhaps from somewhere else, so there may be no such file."""
-    try:
-        source = config_file.read(Path(path))
-    except FileError:
-        source = Source(Path(path), Document(Node(None, 1), [], [], None))
-    return _Config(source, project)
-
-
-def _written_clusters(path: Path | str) -> Entry | None:
-    try:
-        return _config_for_program(path).entry(CLUSTERS)
-    except FileError:
-        return None
-
-
-def secure_paths(path: Path | str) -> list[KeyPath]:
-    """Where `secure:` values sit under the clusters."""
-    clusters = _written_clusters(path)
-    return find(clusters.value, Secure) if clusters else []
-
-
-def lost_information(path: Path | str) -> list[Finding]:
-    """The values that Pulumi hands over altered, such as an unquoted 1.10 or 007."""
-    clusters = _written_clusters(path)
-    return list(config_file.altered(clusters.node)) if clusters else []
-
-
-def refuse_dropped_settings(path: Path, project: Path) -> None:
-    """Raise FileError for what the files hold and the engine does not hand over, such as a misspelt key."""
-    config = _config_for_program(path, project)
-    _raise_errors([*config.own.findings, *config.fallback.findings])
-
-
-def extended(path: Path, project: Path, clusters: Any, extends: Any) -> Layers:
-    """The `clusters` that the engine gave the program, over the files in `extends`. Raises FileError."""
-    config = _config_for_program(path, project)
-    shared = config.shared(config.as_given(EXTENDS, extends))
-    layers = config.layers(shared, config.as_given(CLUSTERS, clusters))
-    altered = [entry.locate(finding) for entry, finding in _altered(layers)]
-    _raise_errors([*layers.findings, *altered])
-    return layers
 
 
 def from_engine(config: Callable[[str], str | None], project: str, name: str) -> tuple[str, Any]:
@@ -283,7 +248,7 @@ def policies_for_run(
 
     `given` is `from_engine` for this run, whose config may differ from the stack file's, as with --config.
     """
-    config = _config_for_program(path, project)
+    config = ConfigFiles.for_program(path, project)
     key, extends = given(EXTENDS)
     shared = config.shared(config.as_given(EXTENDS, extends))
     errors = list(config.policy_key_slips(shared))
@@ -297,7 +262,7 @@ def policies_for_run(
         chosen = Entry(POLICY_CONFIG, config.source, 1, Node(None, 1), name)
     found = policy_config.choose(pack, stack, chosen, own)
     if needs_file:
-        _raise_errors(policy_config.check_production(pack, stack, config.source, chosen))
+        raise_errors(policy_config.check_production(pack, stack, config.source, chosen))
     return found or PolicyConfig()
 
 

@@ -1,6 +1,6 @@
 """An AKS cluster and its agent pools."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pulumi
@@ -8,18 +8,18 @@ from pulumi import Output, ResourceOptions
 from pulumi_azure_native import containerservice, resources
 
 from nodepools import addons
-from nodepools.clouds.aks import attachments, inputs, profiles, provider, refusals
+from nodepools.clouds.aks import attachments, inputs, profiles, provider
 from nodepools.clouds.aks.client import AksClient
 from nodepools.clouds.aks.definition import subnet_id
+from nodepools.clouds.aks.inspection import AksInspection
 from nodepools.clouds.aks.kubeconfig import unattended
 from nodepools.clouds.aks.outputs import AksOutputs, named_outputs
 from nodepools.clouds.late_size import LateSizes
 from nodepools.component import NodePoolComponent
-from nodepools.discovery.changes import Changes, PoolChange
+from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.lookups import Lookups
 from nodepools.resource_options import BuiltPool, created_resources, pool_options
 from nodepools.run import engine
-from nodepools.spec import Finding, UserError
 
 _IN_PLACE = [
     "mode",
@@ -47,54 +47,28 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
     """An AKS cluster whose only pools are those in `spec`. `opts` may carry an azure-native provider."""
 
     CLOUD = "azure"
-    _cloud: AksClient
+    _found: AksInspection
     _subnets: Mapping[str, str] = {}
     """The subnet that each pool was given, by key."""
     _own_provider: pulumi.ProviderResource | None = None
     _maintenance: Sequence[pulumi.CustomResource] = ()
 
-    def _connect(self) -> AksClient:
+    def _inspection(self) -> AksInspection:
         given = self.get_provider("azure-native:index:Provider")
         # Only a cluster that was first deployed with the setting has a provider of its own.
-        subscription = self._identity.get("azure.subscriptionId")
+        subscription = self._declared.identity.get("azure.subscriptionId")
         if subscription and not given:
             self._own_provider = provider.make(self._logical("azure"), subscription, self._options())
-        self._lookups = Lookups("azure-native", given or self._own_provider)
-        return AksClient(self.cluster, self._lookups)
+        lookups = Lookups("azure-native", given or self._own_provider)
+        return AksInspection(self._declared, self._log, AksClient(self.cluster, lookups), lookups)
 
     def _options(self, **options: Any) -> ResourceOptions:
         own = {"providers": {"azure-native": self._own_provider}} if self._own_provider else {}
         return super()._options(**own | options)
 
-    async def _inspect(self, changes: Changes) -> None:
-        if self._lookups.skipped:
-            changes.note_unanswered()
-        wanted = self.cluster.spec.azure.subscription_id
-        if wanted and (actual := await self._cloud.subscription()).lower() != wanted.lower():
-            raise UserError(
-                f"`azure.subscriptionId` is {wanted}, but this cluster's azure-native provider has {actual}, "
-                "and a cluster cannot move; correct whichever is wrong"
-            )
-        if changes.live:
-            changes.live.settings.update(await attachments.live_settings(changes, self._lookups))
-            changes.resource_drift = changes.settings.changed_by_hand(changes.live, profiles.sent_settings)
-
-    async def _prepare(self, changes: Changes) -> None:
-        if inputs.pauses_patches(changes):
-            self._warn(
-                "AKS cannot take a new minor version pool by pool while `azure.patchUpgrades` is on, so this "
-                "run turns that off; run `up` once more afterwards to turn it on again"
-            )
-
-    def _refusals(self, changes: Changes) -> Iterator[Finding]:
-        return refusals.against_cloud(changes)
-
-    async def _live_kubeconfig(self, changes: Changes) -> str:
-        return await self._cloud.kubeconfig()
-
-    def _build_cluster(self, changes: Changes) -> Output[str]:
-        cluster, live = self.cluster, changes.live
-        self._group: pulumi.Input[str] = self._cloud.group
+    def _build_cluster(self) -> Output[str]:
+        cluster, live = self.cluster, self._changes.live
+        self._group: pulumi.Input[str] = self._found.client.group
         self._cluster_name: pulumi.Input[str] = cluster.name
         if not cluster.spec.existing:
             self._make_cluster(bootstrap=live is None or not live.pools)
@@ -110,7 +84,7 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         if not spec.azure.resource_group:
             self._group = resources.ResourceGroup(
                 self._logical("group"),
-                resource_group_name=self._cloud.group,
+                resource_group_name=self._found.client.group,
                 location=spec.region,
                 tags=self.cluster.tags,
                 # A group's location only says where its metadata is kept, and a change would replace it.
@@ -196,7 +170,7 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         options = pool_options(change, ResourceOptions.merge(opts, own), _ALL_INPUTS, _IN_PLACE, ignore)
         values |= {"resource_group_name": self._group, "resource_name_": self._cluster_name}
         if "count" in values:
-            sizes = LateSizes(self._cloud, self._secrets)
+            sizes = LateSizes(self._found.client, self._log)
             values["count"] = sizes.to_send(change, dict(values), options, inputs.starting_count)
         pool = containerservice.AgentPool(change.name, **values, opts=options)
         return BuiltPool(pool, pool.name)

@@ -31,7 +31,7 @@ class AksUpdates(Updates):
         live = _os_channel(self.live.raw)
         if wanted.lower() == live or not (wanted == "unmanaged" or (live, wanted) == ("unmanaged", "none")):
             return False
-        return self.state.refreshing or self._cluster_is_edited(wanted)
+        return self.state.run.refreshes or self._cluster_is_edited(wanted)
 
     def _cluster_is_edited(self, channel: str) -> bool:
         """A new version or tag sends the whole cluster, which puts back a channel changed by hand."""

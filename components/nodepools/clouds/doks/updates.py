@@ -12,7 +12,7 @@ class DoksUpdates(Updates):
         # A pool's name and further tags are no settings, but the provider puts them back too.
         tags = {key: tag for key, tag in live.tags.items() if key != "terraform"}
         edited = (live.raw.get("name"), tags) != (change.pool.cloud_name, change.pool.tags)
-        return super().is_sent(change, live, recorded) or (self.state.refreshing and edited)
+        return super().is_sent(change, live, recorded) or (self.state.run.refreshes and edited)
 
     def is_input(self, path: str) -> bool:
         return path != "version" and super().is_input(path)

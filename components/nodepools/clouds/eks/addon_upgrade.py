@@ -16,7 +16,6 @@ from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
 from nodepools.kube.deadline import Deadline
-from nodepools.run import engine
 from nodepools.run.upgrade_report import Change
 from nodepools.spec import UserError
 from nodepools.spec.generation import minor
@@ -50,7 +49,7 @@ class AddonUpgrade:
 
     async def plan(self, warn: Callable[[str], None]) -> dict[str, Change]:
         """The add-ons that will move, in order. Raises UserError if EKS does not say what it offers."""
-        if not (self._due or self._recorded) or engine.is_targeted():
+        if not (self._due or self._recorded) or self._state.run.is_targeted:
             return {}
         addons = await addon_versions.read(
             await self._sdk(),
@@ -99,7 +98,7 @@ class AddonUpgrade:
             for version in self._steps(await self._settled(name, deadline)):
                 pulumi.log.info(f"updating the add-on {name} to {version}", self._record)
                 await self._update(await self._settled(name, deadline), version, deadline)
-        if self._record and self._due and not engine.is_targeted():
+        if self._record and self._due and not self._state.run.is_targeted:
             self._record.register_outputs({"done": True})
 
     async def _settled(self, name: str, deadline: Deadline) -> Addon:

@@ -58,7 +58,7 @@ def _once_effective(
     """`resources`, some seconds after the association is made. A pod made sooner never gets credentials."""
 
     async def later() -> list[pulumi.Resource]:
-        if not pulumi.runtime.is_dry_run() and await engine.is_known(association.id):
+        if not engine.current_run().is_preview and await engine.is_known(association.id):
             await asyncio.sleep(_SECONDS_TO_TAKE_EFFECT)
         return resources
 

@@ -46,7 +46,7 @@ def make(context: EksBuildContext, is_live: bool, sdk: Callable[[], Awaitable[Sd
 
     async def retention() -> int:
         """An import takes a resource as it is, so the live group gets its retention just before."""
-        if importing and not (pulumi.runtime.is_dry_run() or engine.is_targeted()) and engine.is_update():
+        if importing and context.state.run.deploys_everything:
             try:
                 await (await sdk()).call(
                     "logs", "put_retention_policy", logGroupName=name, retentionInDays=days

@@ -10,7 +10,6 @@ from pydantic.alias_generators import to_snake
 
 from nodepools.clouds.eks import autoscaler_tags, failed_roll, instance_tags, shrink
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.late_size import is_deploying
 from nodepools.discovery.changes import PoolChange
 from nodepools.kube.deadline import Deadline
 from nodepools.resource_options import BuiltPool, pool_options
@@ -56,9 +55,9 @@ def _after_catching_up(
 ) -> ResourceOptions:
     """Holds the group's resource back until EKS has what an update that failed left in state alone."""
     live, recorded = change.live, change.recorded
-    if live is None or recorded is None or not is_deploying() or engine.is_targeted():
+    if live is None or recorded is None or not context.state.run.deploys_everything:
         return opts
-    if context.state.refreshing or not (
+    if context.state.run.refreshes or not (
         failed_roll.is_behind(change, live, recorded) or failed_roll.unsent_settings(change, live, recorded)
     ):
         return opts
@@ -84,12 +83,12 @@ def _size(
         return context.sizes.to_send(change, inputs, opts), []
     recorded = change.recorded.get("scalingConfig") or {}
     known = [(recorded.get("minSize"), recorded.get("maxSize"))]
-    if context.state.refreshing:
+    if context.state.run.refreshes:
         known.append((live.settings["min"], live.settings["max"]))
     if all(bounds == (pool.min, pool.max) for bounds in known):
         return change.nodes, ["scalingConfig.desiredSize"] if pool.spec.autoscale else []
     may_grow = pool.max > 0 and (pool.spec.autoscale or live.settings["min"] < live.settings["max"])
-    if not (change.rolls and may_grow and is_deploying()) or engine.is_targeted():
+    if not (change.rolls and may_grow and context.state.run.deploys_everything):
         return context.sizes.to_send(change, inputs, opts), []
 
     # The provider would roll the group first, and only then send a size from before the roll.

@@ -12,6 +12,8 @@ from nodepools.clouds.eks.context import EksBuildContext, Subnet
 from nodepools.clouds.eks.definition import deployed_zones
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.lookups import Lookups
+from nodepools.discovery.names import logical
+from nodepools.discovery.state import State
 from nodepools.spec import Cluster, Pool, UserError
 from nodepools.spec.outputs import is_unknown
 
@@ -55,11 +57,11 @@ def is_made(cluster: Cluster) -> bool:
     return not (cluster.spec.existing or cluster.spec.aws.network.vpc_id)
 
 
-async def find(context: EksBuildContext, lookups: Lookups, live: LiveCluster | None) -> Network:
+async def find(cluster: Cluster, state: State, lookups: Lookups, live: LiveCluster | None) -> Network:
     """The network before anything is made. In a VPC still to be made, a subnet's `id` holds its range."""
-    cluster, given = context.cluster, context.cluster.spec.aws.network
+    given = cluster.spec.aws.network
     if is_made(cluster):
-        zones = await _zones(context, lookups)
+        zones = await _zones(cluster, state, lookups)
         private, public = given.private_subnets, given.public_subnets
         if not private:
             *halves, rest = islice(IPv4Network(given.cidr).subnets(len(zones).bit_length()), len(zones) + 1)
@@ -90,14 +92,14 @@ async def find(context: EksBuildContext, lookups: Lookups, live: LiveCluster | N
     return Network(given.vpc_id or config["vpcId"], subnets, known)
 
 
-async def _zones(context: EksBuildContext, lookups: Lookups) -> list[str]:
+async def _zones(cluster: Cluster, state: State, lookups: Lookups) -> list[str]:
     """The zones of the VPC to make. A deployed one keeps its zones when the region gains another."""
-    given = context.cluster.spec.aws.network
-    made = deployed_zones(lambda type_, stem: context.state.get(type_, context.name(stem)))
+    given = cluster.spec.aws.network
+    made = deployed_zones(lambda type_, stem: state.get(type_, logical(stem, cluster.owner)))
     if written := [zone.lower() for zone in given.zones]:
         return made if sorted(made) == sorted(written) else written
     count = max(len(given.private_subnets), len(given.public_subnets))
-    if made and context.state.cluster("aws", context.cluster.owner):
+    if made and state.cluster("aws", cluster.owner):
         return made
     ordinary = [{"name": "opt-in-status", "values": ["opt-in-not-required"]}]
     query = {"state": "available", "filters": ordinary, "excludeZoneIds": _NO_CONTROL_PLANE}

@@ -33,7 +33,7 @@ class EksUpdates(Updates):
             return False
         if failed_roll.unsent_settings(change, live, recorded) & {"labels", "taints"}:
             return True
-        return self.state_differs(change, live.raw if self.state.refreshing else recorded)
+        return self.state_differs(change, live.raw if self.state.run.refreshes else recorded)
 
     def state_differs(self, change: PoolChange, recorded: Outputs) -> bool:
         have = (recorded.get("labels") or {}, taint_list(recorded.get("taints")))
@@ -42,9 +42,9 @@ class EksUpdates(Updates):
     def rolls(self, change: PoolChange, live: LivePool, recorded: Outputs) -> bool:
         if live.kind != "eks":
             return False
-        if not self.state.refreshing and failed_roll.is_behind(change, live, recorded):
+        if not self.state.run.refreshes and failed_roll.is_behind(change, live, recorded):
             return True
-        known, own = live.raw if self.state.refreshing else recorded, change.pool.spec.aws
+        known, own = live.raw if self.state.run.refreshes else recorded, change.pool.spec.aws
         own_image = own.ami_id or live.raw.get("amiType") == "CUSTOM"
         version = None if own_image else change.settings.get("version")
         for key, wanted in (("version", version), ("releaseVersion", own.release_version)):
@@ -57,7 +57,7 @@ class EksUpdates(Updates):
             return bool(launch_template.edited_settings(change))
         # A run may stop between the template's new version and the group's move to it.
         newest, in_use = int(template["latestVersion"]), recorded["launchTemplate"]["version"]
-        if self.state.refreshing and (used := live.launch_template(pool.raw)):
+        if self.state.run.refreshes and (used := live.launch_template(pool.raw)):
             in_use = used[1]
         if in_use != str(newest) or pool.raw.get(_NEWEST, newest) != newest:
             return True

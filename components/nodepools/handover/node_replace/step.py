@@ -7,11 +7,9 @@ the program registers a pool, so the engine sends nothing while a pool is larger
 import asyncio
 from contextlib import closing
 
-import pulumi
-
 from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
-from nodepools.discovery.secrets import Secrets
+from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop
 from nodepools.handover.log import Log
 from nodepools.handover.node_replace import targets
@@ -34,11 +32,10 @@ class Replacement:
         changes: Changes,
         client: CloudClient,
         report: ClusterReport,
-        resource: pulumi.Resource,
-        secrets: Secrets,
+        log: ClusterLog,
     ) -> None:
         self._changes, self._client, self._report = changes, client, report
-        self._log, self._secrets = Log(changes, resource, secrets), secrets
+        self._log, self._cluster_log, self._secrets = Log(changes, log), log, log.secrets
 
     async def check(self, names: list[str], kubeconfig: str) -> None:
         """Changes nothing, and writes what it finds to the report."""
@@ -100,4 +97,4 @@ class Replacement:
         self._report.nodes_marked = True
         self._report.removing_nodes += removing
         clean_stop.guard_marks(self._report, self._kubeconfig)
-        self._secrets.redact_report(self._report).save()
+        self._cluster_log.save(self._report)

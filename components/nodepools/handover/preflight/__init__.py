@@ -44,7 +44,7 @@ async def check(kube: Kube, changes: Changes) -> report.Preflight:
 
 def _hangs_on_starting_pods(found: report.Preflight, snapshot: Snapshot, changes: Changes) -> bool:
     """Whether the edit passes, but would not, or would take other nodes, if those pods never got ready."""
-    allowed = report.disruption_allowed()
+    allowed = changes.run.request.allow_disruption
     if found.blockers_in_force(allow_disruption=allowed):
         return False
     worst = evaluate(snapshot, changes, at_worst=True)

@@ -125,7 +125,7 @@ class _Evaluation:
         found.moves = self._departures.moves()
         blocked = {each.workload for each in self._problems if each.blocks}
         given_up = set(filter(plan.drain.allows_disruption, blocked))
-        if report.disruption_allowed():
+        if self._changes.run.request.allow_disruption:
             given_up.update(*found.abandoned.values())
         found.fates = self._departures.fates(given_up)
         if plan.arriving or not plan.rolled:  # The surge of a roll is the cloud's to choose.

@@ -12,16 +12,16 @@ from nodepools.kube.client import Kube
 from nodepools.run import report
 
 
-async def blockers(
-    kube: Kube, changes: Changes, found: report.Preflight, *, deploying: bool
-) -> list[report.WorkloadProblem]:
+async def blockers(kube: Kube, changes: Changes, found: report.Preflight) -> list[report.WorkloadProblem]:
     """A blocker if we lack a right that this run needs. Raises UserError if the API server does not say.
 
     A preview by someone who may only read gets none, because someone else will deploy it.
     """
     if not (denied := await rights.denied(kube, _needed(changes, found))):
         return []
-    if not deploying and await rights.only_reads(kube, [_namespace(each.workload) for each in found.fates]):
+    if changes.run.is_preview and await rights.only_reads(
+        kube, [_namespace(each.workload) for each in found.fates]
+    ):
         return []
     reason = f"we may not {', '.join(map(str, denied))}, as this edit needs; log in as someone who may"
     return [report.WorkloadProblem(workload=f"cluster/{changes.cluster.key}", pool="", reason=reason)]
@@ -40,7 +40,7 @@ def _needed(changes: Changes, found: report.Preflight) -> list[Right]:
         needed += rights.EVICT.within(_namespace(move.workload) for move in found.moves)
     lost = {each.workload for each in found.fates if each.fate == "may be lost"}
     given_up = set(filter(changes.cluster.spec.drain.allows_disruption, lost))
-    if report.disruption_allowed():
+    if changes.run.request.allow_disruption:
         given_up |= {name for names in found.abandoned.values() for name in names} & lost
     return needed + rights.DELETE_PODS.within(map(_namespace, given_up))
 

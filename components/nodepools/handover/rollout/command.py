@@ -14,7 +14,7 @@ import yaml
 
 from nodepools.kube.deadline import monotonic
 from nodepools.kube.private_folder import private_folder
-from nodepools.run.report import REPORT_DIR
+from nodepools.run.kind import REPORT_DIR
 from nodepools.spec.hints import printable, show
 
 _BYTES_KEPT = 64 * 1024

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from nodepools.handover import nodes
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
-from nodepools.run.report import Record
+from nodepools.record import Record
 
 ANNOTATION = "drain.nodepools/rollout"
 

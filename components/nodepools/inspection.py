@@ -1,0 +1,204 @@
+"""What a run finds out about its clusters before it registers any of their resources.
+
+`status`, `drift`, `outdated` and `plan` show the report that this leaves, and `nodes replace` runs here.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
+
+import pulumi
+
+from nodepools.clouds.client import CloudClient
+from nodepools.declaration import NOT_DEPLOYED, Declaration, stop_on_errors
+from nodepools.discovery import refusals, report
+from nodepools.discovery.changes import Changes, remember_first_sight
+from nodepools.discovery.live import LiveCluster
+from nodepools.discovery.log import ClusterLog
+from nodepools.discovery.lookups import Lookups
+from nodepools.discovery.secrets import Secrets
+from nodepools.handover import mending, roll, verdict
+from nodepools.handover.node_replace.step import Replacement
+from nodepools.handover.rollout.ahead import check_findings
+from nodepools.run import engine
+from nodepools.run.kind import HOW_TO_OVERRIDE
+from nodepools.run.report import Preflight, WorkloadProblem
+from nodepools.spec import Finding, UserError
+from nodepools.upgrades import outdated, preview
+from nodepools.upgrades.releases import Releases
+
+
+class Inspection(ABC):
+    """One cluster's config against its state, its cloud and its workloads. Each cloud has a subclass."""
+
+    changes: Changes
+
+    def __init__(self, declared: Declaration, log: ClusterLog, client: CloudClient, lookups: Lookups) -> None:
+        self.cluster, self.client, self.log = declared.cluster, client, log
+        self._declared, self._lookups = declared, lookups
+        self._state, self._run = declared.state, declared.state.run
+        self._node_replace: Replacement | None = None
+        self.roll: roll.Roll | None = None
+
+    @abstractmethod
+    async def _read_further(self) -> None:
+        """Add to `changes` the live settings that `get_cluster` leaves out, since it is polled."""
+
+    @abstractmethod
+    def _refusals(self) -> Iterator[Finding]:
+        """Edits that this cloud rules out, given its live cluster."""
+
+    @abstractmethod
+    async def _prepare(self) -> None:
+        """Look up what the component needs to register the resources."""
+
+    @abstractmethod
+    async def _kubeconfig(self) -> str:
+        """The credentials for a cluster that is live already, from look-ups alone."""
+
+    async def _cloud_blockers(self) -> list[WorkloadProblem]:
+        """What only this cloud knows to be in the edit's way."""
+        return []
+
+    async def check(self, to_replace: list[str] | None = None) -> list[Finding]:
+        """Read the cloud and, if pods would move, the cluster. Returns what rules the run out."""
+        await self._read_changes()
+        releases = await self._read_releases()
+        try:
+            if refused := [*refusals.against_cloud(self.changes), *self._refusals()]:
+                return refused
+            self._refuse_partial_run()
+            await self._prepare()
+            if not self._run.is_update:
+                return self._announce()
+            if releases and self._run.is_preview:
+                await preview.describe(releases, self.report, self.log.warn)
+            if releases and to_replace:
+                self._node_replace = Replacement(self.changes, self.client, self.report, self.log)
+                await self._node_replace.check(to_replace, await self._kubeconfig())
+            elif releases:
+                self.report.preflight = await self._check_edit(releases)
+            return [*self._stages_that_cannot_start(), *self._announce()]
+        finally:
+            self.log.save(self.report)
+
+    async def _read_changes(self) -> None:
+        live = await self._read_cloud()
+        self.changes = Changes(self.cluster, self._state, live)
+        if self.changes.to_delete or self.changes.retained:  # Only then is an export of the state worth it.
+            self._state.retained_on_delete = await engine.retained_on_delete()
+            self.changes = Changes(self.cluster, self._state, live)
+        await self._read_further()
+        self.report = report.describe(self.changes, self.client.bootstrap_pool(live))
+
+    async def _read_cloud(self) -> LiveCluster | None:
+        """The live cluster. An update first waits for what the cloud is at work on, as after a kill."""
+        live = await self.client.get_cluster()
+        if live is None or not (work := mending.work_in_progress(self.cluster, live)):
+            return live
+        if not self._run.deploys:
+            self.log.warn(f"the cloud is still at work on {work}; `up` waits for that to end")
+            return live
+        remember_first_sight(self.cluster, self._state, live)  # The workloads are checked after such a roll.
+        return await mending.wait_for_cloud(self.cluster, self.client, live, self.log.say)
+
+    async def _read_releases(self) -> Releases | None:
+        """Report each live pool's version and image and, for `nodepools outdated`, what is behind."""
+        if self.changes.live is None:
+            return None
+        releases: Releases = self.cluster.cloud.module("releases").RELEASES(self.client, self.changes)
+        for pool in self.report.pools:
+            live = releases.live.pools[pool.cloud_name]
+            pool.version, pool.image = releases.pool_version(live), releases.image(live)
+        if self._run.request.check_outdated and self._run.is_preview:
+            self.report.outdated = await outdated.describe(releases, self._kubeconfig)
+        return releases
+
+    def _refuse_partial_run(self) -> None:
+        """A pool could be drained and not deleted, or the reverse, in any run but a whole update."""
+        changes = self.changes
+        if self._run.is_targeted and (changes.to_delete or changes.retained or changes.shrinking):
+            raise UserError("nodes are leaving, which needs the whole cluster; run without --target")
+        if changes.to_delete and not self._run.is_update:
+            raise UserError(NOT_DEPLOYED)
+
+    async def _check_edit(self, releases: Releases) -> Preflight | None:
+        """What the live cluster says of the edit. None if it touches no pod, and nothing is in its way."""
+        found = None
+        if verdict.needs_cluster(self.changes):
+            found = await verdict.check_ahead(self.changes, self._kubeconfig())
+            self.report.disruptions = found.disruptions
+        if further := [*await preview.blockers(releases, self._kubeconfig), *await self._cloud_blockers()]:
+            found = found or Preflight()
+            found.blockers += further
+        return found
+
+    def _stages_that_cannot_start(self) -> Iterator[Finding]:
+        for finding in check_findings(self.changes, self.report.preflight):
+            if finding.severity == "error":
+                yield finding
+            else:
+                self.log.warn(str(finding))
+
+    def _announce(self) -> list[Finding]:
+        """Log what was found, and return the blockers, unless the command shows them from the report."""
+        for message in report.warnings(self.report):
+            self.log.warn(message)
+        if self._run.command_shows_plan:
+            return []
+        checked = self.report.preflight or Preflight()
+        for message in (*preview.outlook(self.report), *report.outlook(self.changes, checked)):
+            self.log.say(message)
+        for warning in checked.warnings:
+            self.log.warn(str(warning))
+        refused = []
+        for blocker in checked.blockers_in_force(allow_disruption=self._run.request.allow_disruption):
+            message = f"{blocker}. {HOW_TO_OVERRIDE}" if blocker.overridable else f"{blocker}."
+            refused.append(refusals.refuse(self.cluster, "", message))
+        return refused
+
+    async def replace_nodes(self) -> list[Finding]:
+        """Carry out a `nodes replace`, and then read the cloud again, to build on what it has now."""
+        if self._node_replace is None or self._run.is_preview:
+            return []
+        result = await self._node_replace.run()
+        refused = await self.check()
+        self.report.replacement = result
+        self.log.save(self.report)
+        return refused
+
+    async def prepare_roll(self) -> list[Finding]:
+        """Record the workloads' health, before the cloud is asked to renew their nodes."""
+        checked = self.report.preflight
+        if checked and not checked.unchecked and self._run.deploys and roll.is_followed(self.changes):
+            abandoned = verdict.abandoned(checked, self._run)
+            self.roll = await roll.begin(self.changes, await self._kubeconfig(), abandoned)
+        return []
+
+
+def inspect_all(clusters: Sequence[Inspection]) -> None:
+    """Look at all clusters side by side, and end the run unless all of them can be built."""
+    to_replace = engine.current_run().request.replace_nodes
+    stop_on_errors(_side_by_side(clusters, lambda one: one.check(to_replace.get(one.cluster.key))), Secrets())
+    if errors := _side_by_side(clusters, Inspection.replace_nodes):
+        raise pulumi.RunError("\n  - ".join(["the run stopped part-way:", *map(str, errors)]))
+    stop_on_errors(_side_by_side(clusters, Inspection.prepare_roll), Secrets())
+
+
+def _side_by_side(
+    clusters: Sequence[Inspection], step: Callable[[Inspection], Awaitable[list[Finding]]]
+) -> list[Finding]:
+    """The errors that one step finds in all of the clusters, with no secret in them."""
+
+    async def take(one: Inspection) -> list[Finding]:
+        try:
+            found = await step(one)
+        except UserError as error:
+            found = [refusals.refuse(one.cluster, "", str(error))]
+        return [replace(item, message=one.log.secrets.redact(item.message)) for item in found]
+
+    async def take_all() -> list[list[Finding]]:
+        return await asyncio.gather(*map(take, clusters))
+
+    return [item for found in engine.run_sync(take_all()) for item in found if item.severity == "error"]

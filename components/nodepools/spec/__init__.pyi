@@ -1,0 +1,14 @@
+from .cluster import Addons as Addons
+from .cluster import ClusterSpec as ClusterSpec
+from .drain import Drain as Drain
+from .findings import ConfigError as ConfigError
+from .findings import Finding as Finding
+from .findings import UserError as UserError
+from .parse import parse_clusters as parse_clusters
+from .pool import Autoscale as Autoscale
+from .pool import PoolSpec as PoolSpec
+from .pool import Upgrade as Upgrade
+from .resolved import Cluster as Cluster
+from .resolved import Pool as Pool
+from .rollout import Rollout as Rollout
+from .taints import Taint as Taint
