@@ -1,7 +1,7 @@
 """Versions, node images and add-ons, as `outdated` and `plan` report them. It imports no Pulumi."""
 
 import json
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -92,9 +92,6 @@ class Outdated(Record):
         minor = any(item.kind == "support" and item.available for item in self.updates)
         others = {"minor": minor, "blocker": self.blockers, "unchecked": self.unchecked}
         return {item.kind for item in self.updates} | {kind for kind, found in others.items() if found}
-
-    def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
 
 
 class Change(Record):
