@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import pulumi
 
-from nodepools.clouds.client import CloudClient
 from nodepools.declaration import NOT_DEPLOYED, Declaration, stop_on_errors
 from nodepools.discovery import refusals, report
 from nodepools.discovery.changes import Changes, remember_first_sight
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.log import ClusterLog
 from nodepools.discovery.lookups import Lookups
@@ -107,7 +107,7 @@ class Inspection(ABC):
         """Report each live pool's version and image and, for `nodepools outdated`, what is behind."""
         if self.changes.live is None:
             return None
-        releases: Releases = self.cluster.cloud.module("releases").RELEASES(self.client, self.changes)
+        releases = self.cluster.cloud.releases()(self.client, self.changes)
         for pool in self.report.pools:
             live = releases.live.pools[pool.cloud_name]
             pool.version, pool.image = releases.pool_version(live), releases.image(live)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pulumi
 
-import nodepools
 from nodepools import enforcement, stack_refusals
 from nodepools.component import NodePoolComponent, build
 from nodepools.declaration import stop_on_errors
@@ -35,7 +34,7 @@ def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComp
 
     components: dict[str, NodePoolComponent] = {}
     for name, cluster in clusters.items():
-        component = getattr(nodepools, cluster.cloud.component)
+        component = cluster.cloud.component()
         components[name] = component(name, cluster.spec, opts, secrets=secrets, _build=False)
     build(list(components.values()))
     pulumi.export("clusters", {name: component.outputs for name, component in components.items()})

@@ -8,9 +8,9 @@ import yaml
 from pulumi.automation import EngineEvent
 
 from nodepools.clouds.eks.grants import grants as eks_grants
-from nodepools.clouds.grants import Declared, Grant, gained
 from nodepools.discovery import names
 from nodepools.run.report import ClusterReport
+from nodepools.spec.grants import Declared, Grant, gained
 from nodepools_cli.api import plan_builder
 from nodepools_cli.api.events import Events
 from nodepools_cli.render.headline import headline

@@ -8,11 +8,11 @@ import re
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from nodepools.clouds.grants import Grant
 from nodepools.discovery.report import warnings as logged
 from nodepools.run.report import ClusterReport, Disruption, PoolDrift, WorkloadMove, WorkloadProblem
 from nodepools.run.upgrade_report import Change, Upgrade
 from nodepools.spec.findings import ConfigError, Finding
+from nodepools.spec.grants import Grant
 from nodepools_cli.api import ClusterPlan, ClusterStatus, Drift, Plan, PoolPlan, Violation
 from nodepools_cli.api.cost import Cost, base_cost, pool_cost
 from nodepools_cli.api.plan import Cause, Step

@@ -76,7 +76,7 @@ if cidr := entries.pop("cidr", None):
     entries["eks"]["pools"]["app"]["aws"] = {"subnets": [own]}
 for key, entry in entries.items():
     spec = nodepools.ClusterSpec(**entry, tags={"cost": pulumi.Output.secret("hunter2")})
-    pulumi.export(key, getattr(nodepools, clouds.get(spec.cloud).component)(key, spec).outputs)
+    pulumi.export(key, clouds.get(spec.cloud).component()(key, spec).outputs)
 """
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nodepools.clouds.client import CloudClient, retagged
+from nodepools.discovery.client import CloudClient, retagged
 from nodepools.discovery.live import LiveCluster
 from nodepools.kube import objects
 

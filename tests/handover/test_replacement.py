@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from nodepools.clouds.client import CloudClient, retagged
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient, retagged
 from nodepools.handover import nodes
 from nodepools.handover.node_replace import targets
 from nodepools.handover.node_replace.stages import Stages

@@ -33,7 +33,7 @@ def unknown(_=None):
 
 
 def component(entry, key="c"):
-    return getattr(nodepools, clouds.get(entry["cloud"]).component)(key, ClusterSpec(**entry))
+    return clouds.get(entry["cloud"]).component()(key, ClusterSpec(**entry))
 
 
 def with_values(entry, values):

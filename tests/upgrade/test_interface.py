@@ -5,9 +5,9 @@ import inspect
 from pathlib import Path
 
 import nodepools
-from nodepools.clouds.grants import Grant
 from nodepools.run.report import ReplacedPool, WorkloadFate, WorkloadMove, WorkloadProblem
 from nodepools.run.upgrade_report import AddonVersion, Change, PoolVersion, Support, Upgrade
+from nodepools.spec.grants import Grant
 from nodepools.spec.prices import PriceSource
 from nodepools_cli import api, rightsize
 from nodepools_cli.api.cost import Cost

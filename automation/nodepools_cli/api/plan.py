@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from nodepools.clouds.grants import Grant
 from nodepools.run.report import Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
 from nodepools.run.upgrade_report import Change, Upgrade
+from nodepools.spec.grants import Grant
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api.basis import Basis
 from nodepools_cli.api.cost import Cost, total

@@ -7,12 +7,12 @@ from typing import Any, Literal
 from pulumi.automation import OpType
 
 from nodepools import clouds, stack_refusals
-from nodepools.clouds.grants import Declared, Grant, at, gained
 from nodepools.discovery import names
 from nodepools.discovery.settings import POOL_DEFAULTS, shown
 from nodepools.run.report import ClusterReport, Preflight
 from nodepools.spec import ClusterSpec, PoolSpec
 from nodepools.spec.fields import REPLACE, ROLL, settings
+from nodepools.spec.grants import Declared, Grant, at, gained
 from nodepools_cli.api import quota
 from nodepools_cli.api.cost import base_cost, pool_cost, price_sources
 from nodepools_cli.api.events import Events
@@ -167,7 +167,7 @@ class _ClusterBuilder:
         inputs = (getattr(item, side) for generations in pools.values() for item in generations)
         by_key = {pool["key"]: pool["settings"] for pool in inputs if pool}
         declared = Declared(entry["spec"], by_key, getattr(cluster, side, {}))
-        return list(self._cloud.module("grants").grants(declared))
+        return list(self._cloud.grants(declared))
 
     def _irreversible(self, action: Action) -> Iterator[str]:
         if action == "delete":

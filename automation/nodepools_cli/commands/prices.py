@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         args.usage_error("--url needs --refresh")
     regions = _regions(args)
     if args.refresh:
-        from nodepools.clouds.price_lists import download
+        from nodepools.spec.price_lists import download
 
         prices.saved()  # A malformed file stops it before the downloads, which can take minutes.
         lists = {}

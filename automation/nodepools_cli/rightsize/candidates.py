@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from nodepools.clouds.size_series import SizeSeries
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
 from nodepools.spec import Cluster, Pool, PoolSpec, catalog
 from nodepools.spec.catalog import Machine
@@ -146,7 +145,7 @@ class Catalog:
         sizes = [size for pool in cluster.pools.values() if pool.is_windows for size in pool.sizes]
         if not (windows and all(self._prices.monthly(size)[0] for size in sizes)):
             self._prices = RegionalPrices(cloud, region, fall_back=True)
-        self._series: SizeSeries = cluster.cloud.module("sizes").SIZES
+        self._series = cluster.cloud.size_series()
         self._machines = []
         for machine in catalog.machines(cluster.spec.cloud).values():
             priced, source = self._prices.priced(machine)

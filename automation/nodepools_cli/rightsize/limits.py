@@ -72,7 +72,7 @@ class Limits:
             self._pool_problems[edit] = self._first_new(rules.evaluate_pool(pool))
         if problem := self._pool_problems[edit]:
             return problem
-        cluster.cloud.module("rules").check_cluster(cluster, report := Reporter())
+        cluster.cloud.rules().check_cluster(cluster, report := Reporter())
         return self._first_new(report.results) or self._over_ceiling(pool, cluster.pools)
 
     def _first_new(self, results: Iterable[RuleResult]) -> str | None:

@@ -1,17 +1,13 @@
-"""What shared code may ask of a cloud. Nothing here, or in a cloud's definition, imports Pulumi.
+"""What shared code may ask of a cloud.
 
-A cloud's package has these modules, each loaded on first use: `definition`, whose `CLOUD` is a
-`CloudDefinition`; `rules`, with `check_cluster` and `check_pool`; `nodes`, which predicts a pool's nodes;
-`system_pods`, which predicts what already runs on them; `releases`, which says what the cloud offers;
-`updates`, which says what an edit sends and rolls; `grants`, which says who has access; and `component`,
-which builds the resources.
+Each cloud's package has a module `definition`, whose `CLOUD` is a `CloudDefinition`. Loading it loads no
+Pulumi: it imports each larger part of its cloud only when that part is asked for.
 """
 
-import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from nodepools import clouds
 from nodepools.spec.catalog import Machine
@@ -22,6 +18,17 @@ from nodepools.spec.generation import minor, slug
 from nodepools.spec.pool import PoolSpec
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.taints import Taint
+
+if TYPE_CHECKING:
+    from nodepools.component import NodePoolComponent
+    from nodepools.discovery.updates import Updates
+    from nodepools.scheduling.prediction import NodeModel
+    from nodepools.scheduling.system_pods import SystemPods
+    from nodepools.spec.grants import Declared, Grant
+    from nodepools.spec.price_lists import PriceReader
+    from nodepools.spec.rules.reporter import Reporter
+    from nodepools.spec.size_series import SizeSeries
+    from nodepools.upgrades.releases import Releases
 
 HOURS_A_MONTH = 730
 OLDEST_SUPPORTED = (1, 34)
@@ -94,6 +101,14 @@ class TagSyntax:
     """Of `key:value`, where the cloud stores a tag as one string."""
 
 
+class CloudRules(Protocol):
+    """A cloud's `rules` module: what it would refuse, judged from config alone."""
+
+    def check_cluster(self, cluster: Cluster, report: "Reporter") -> None: ...
+
+    def check_pool(self, pool: Pool, report: "Reporter") -> None: ...
+
+
 class CloudDefinition(ABC):
     """One cloud. What has a default here is what most clouds do."""
 
@@ -161,8 +176,8 @@ class CloudDefinition(ABC):
     """The paths of the pool settings that `operating_system` reads."""
 
     # Pulumi's resources.
-    component: ClassVar[str]
-    """The name of the component's class."""
+    component_type: ClassVar[str]
+    """The type token of the cluster's component."""
     cluster_type: ClassVar[str]
     """The type token of the provider's cluster resource."""
     cluster_suffix: ClassVar[str] = ""
@@ -186,12 +201,34 @@ class CloudDefinition(ABC):
     def package(self) -> str:
         return clouds.PACKAGES[self.name]
 
-    @property
-    def component_type(self) -> str:
-        return f"nodepools:index:{self.component}"
+    @abstractmethod
+    def rules(self) -> CloudRules: ...
 
-    def module(self, name: str) -> Any:
-        return importlib.import_module(f"{clouds.__name__}.{self.package}.{name}")
+    @abstractmethod
+    def node_model(self) -> "NodeModel": ...
+
+    @abstractmethod
+    def system_pods(self, cluster: Cluster) -> "SystemPods":
+        """What the cloud and our add-ons run in the cluster."""
+
+    @abstractmethod
+    def size_series(self) -> "SizeSeries": ...
+
+    @abstractmethod
+    def price_reader(self) -> "PriceReader": ...
+
+    @abstractmethod
+    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
+        """Who has access to the cluster and its nodes."""
+
+    @abstractmethod
+    def updates(self) -> type["Updates"]: ...
+
+    @abstractmethod
+    def releases(self) -> type["Releases"]: ...
+
+    @abstractmethod
+    def component(self) -> type["NodePoolComponent"]: ...
 
     def kind(self, name: str) -> PoolKind:
         return next(kind for kind in self.kinds if kind.name == name)

@@ -11,8 +11,8 @@ from typing import Any
 import pulumi
 from pulumi import Input, Output, ResourceOptions
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import PoolChange
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.kube.deadline import Deadline
 from nodepools.run import engine

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from nodepools.clouds.grants import at
 from nodepools.discovery import names
 from nodepools.discovery.cluster_settings import ClusterSettings
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
@@ -14,9 +13,10 @@ from nodepools.discovery.replacement import Progress
 from nodepools.discovery.settings import Difference, differences, pool_settings
 from nodepools.discovery.state import Outputs, State
 from nodepools.discovery.unread import Unread
-from nodepools.discovery.updates import Selectors, Updates
+from nodepools.discovery.updates import Selectors
 from nodepools.spec import Cluster, Pool
 from nodepools.spec.generation import short_hash
+from nodepools.spec.grants import at
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, RETAIN_TAG
 
 _first_seen: WeakKeyDictionary[State, dict[str, LiveCluster]] = WeakKeyDictionary()
@@ -187,7 +187,7 @@ class Changes:
         if self.live is None:
             return
         first = remember_first_sight(self.cluster, self.state, self.live)
-        updates: Updates = self.cluster.cloud.module("updates").UPDATES(self.cluster, self.state, first)
+        updates = self.cluster.cloud.updates()(self.cluster, self.state, first)
         self.serverless_removed = updates.serverless_removed()
         every_pool = updates.rolls_every_pool()
         for change in self.pools.values():

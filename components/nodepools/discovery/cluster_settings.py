@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from nodepools.clouds.grants import at
 from nodepools.discovery import names
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.settings import Difference, folded
@@ -11,6 +10,7 @@ from nodepools.discovery.state import Outputs, State
 from nodepools.spec import Cluster
 from nodepools.spec.fields import Model, settings
 from nodepools.spec.generation import plain
+from nodepools.spec.grants import at
 
 
 class ClusterSettings:

@@ -17,7 +17,7 @@ Selectors = list[tuple[str, dict[str, str]]]
 
 
 class Updates(ABC):
-    """For one live cluster, as the run first found it. Each cloud has a subclass, as `updates.UPDATES`.
+    """For one live cluster, as the run first found it. Each cloud has a subclass.
 
     The engine compares config with state, and with the cloud only if it refreshes. So does this. The pools
     that it is asked about are both live and in state.

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pulumi
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover.log import Log
 from nodepools.handover.pools import Pools

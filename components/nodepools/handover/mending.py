@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.kube.deadline import Deadline
 from nodepools.spec import Cluster, UserError

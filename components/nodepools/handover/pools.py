@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object

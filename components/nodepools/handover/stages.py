@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from contextlib import suppress
 from functools import partial
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import Progress
 from nodepools.handover import checks, move_back, nodes, preflight, verdict

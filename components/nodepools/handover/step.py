@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 
 import pulumi
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop, mending, verdict
 from nodepools.handover.labels import LabelRemoval

@@ -118,8 +118,7 @@ def partial_spec(settings: Mapping[str, Any], paths: Iterable[str], size: str) -
 
 
 def node_model(cluster: Cluster) -> NodeModel:
-    model: NodeModel = cluster.cloud.module("nodes").MODEL
-    return model
+    return cluster.cloud.node_model()
 
 
 def unpredictable_labels(cluster: Cluster) -> tuple[str, ...]:

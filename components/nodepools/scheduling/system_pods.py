@@ -82,5 +82,4 @@ def nvidia_plugin(cluster: Cluster) -> Iterator[SystemWorkload]:
 
 
 def system_pods(cluster: Cluster) -> SystemPods:
-    found: SystemPods = cluster.cloud.module("system_pods").predict(cluster)
-    return found
+    return cluster.cloud.system_pods(cluster)

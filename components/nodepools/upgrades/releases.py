@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes, PoolChange
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
 from nodepools.run.upgrade_report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 from nodepools.spec import Pool
@@ -51,7 +51,7 @@ def new_revision(pool: Pool, text: str) -> Edit:
 
 
 class Releases(ABC):
-    """For one live cluster. Each cloud's package has a subclass, as `releases.RELEASES`.
+    """For one live cluster. Each cloud's package has a subclass.
 
     What has a default here is what most clouds do. A call that asks the cloud may raise UserError.
     """

@@ -12,7 +12,7 @@ from nodepools.clouds.aks.kubeconfig import unattended
 from nodepools.clouds.aks.live import live_cluster
 from nodepools.clouds.aks.operations import OPERATION_SECONDS, PoolOperations
 from nodepools.clouds.aks.provider import environment
-from nodepools.clouds.client import CloudClient
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.lookups import Lookups
 from nodepools.kube.deadline import Deadline, Transient, seconds

@@ -1,12 +1,13 @@
 """What shared code knows of AKS."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nodepools.clouds.definition import (
     HOURS_A_MONTH,
     BootstrapPool,
     CloudDefinition,
+    CloudRules,
     PoolKind,
     Syntax,
     TagSyntax,
@@ -18,6 +19,16 @@ from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.kubernetes import SET_BY_KUBELET
 from nodepools.spec.rules.versions import MINOR
 from nodepools.spec.taints import Taint
+
+if TYPE_CHECKING:
+    from nodepools.component import NodePoolComponent
+    from nodepools.discovery.updates import Updates
+    from nodepools.scheduling.prediction import NodeModel
+    from nodepools.scheduling.system_pods import SystemPods
+    from nodepools.spec.grants import Declared, Grant
+    from nodepools.spec.price_lists import PriceReader
+    from nodepools.spec.size_series import SizeSeries
+    from nodepools.upgrades.releases import Releases
 
 MAX_PODS = 250
 """What the pools of a cluster that we make get, unless `maxPods` says otherwise."""
@@ -149,7 +160,7 @@ class Aks(CloudDefinition):
     prices_dated = "2026-06-18"
     price_region = "eastus"
 
-    component = "AksNodePoolComponent"
+    component_type = "nodepools:index:AksNodePoolComponent"
     cluster_type = "azure-native:containerservice:ManagedCluster"
     bookkeeping_inputs = ("agentPoolProfiles",)
     minor_version_inputs = ("kubernetesVersion", "orchestratorVersion")
@@ -162,6 +173,51 @@ class Aks(CloudDefinition):
         ),
     }
     refresh_rewrites_inputs = True
+
+    def rules(self) -> CloudRules:
+        from nodepools.clouds.aks import rules
+
+        return rules
+
+    def node_model(self) -> "NodeModel":
+        from nodepools.clouds.aks.nodes import AksNodeModel
+
+        return AksNodeModel()
+
+    def system_pods(self, cluster: Cluster) -> "SystemPods":
+        from nodepools.clouds.aks.system_pods import predict
+
+        return predict(cluster)
+
+    def size_series(self) -> "SizeSeries":
+        from nodepools.clouds.aks.sizes import AksSizes
+
+        return AksSizes()
+
+    def price_reader(self) -> "PriceReader":
+        from nodepools.clouds.aks import prices
+
+        return prices
+
+    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
+        from nodepools.clouds.aks.grants import grants
+
+        return grants(cluster)
+
+    def updates(self) -> type["Updates"]:
+        from nodepools.clouds.aks.updates import AksUpdates
+
+        return AksUpdates
+
+    def releases(self) -> type["Releases"]:
+        from nodepools.clouds.aks.releases import AksReleases
+
+        return AksReleases
+
+    def component(self) -> type["NodePoolComponent"]:
+        from nodepools.clouds.aks.component import AksNodePoolComponent
+
+        return AksNodePoolComponent
 
     def identity(self, cluster: Cluster) -> tuple[str | None, ...]:
         subscription = cluster.spec.azure.subscription_id

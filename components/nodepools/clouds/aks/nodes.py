@@ -89,6 +89,3 @@ def _default_disk_gb(pool: Pool, hardware: Hardware) -> float:
     if _has_managed_disk(pool, hardware.machine) or too_small:
         return managed
     return min(managed, local or 128)
-
-
-MODEL = AksNodeModel()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from nodepools.clouds.client import retagged
+from nodepools.discovery.client import retagged
 from nodepools.discovery.live import CLOSED, is_closed
 from nodepools.kube.deadline import Transient
 

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Any
 
-from nodepools.clouds.price_lists import Client
+from nodepools.spec.price_lists import Client
 from nodepools.spec.prices import PriceList
 
 URL = "https://prices.azure.com"

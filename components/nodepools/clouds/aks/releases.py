@@ -90,6 +90,3 @@ class AksReleases(Releases):
         if update and self._channel("nodeOSUpgradeChannel") == "NodeImage":
             update.note = "left alone, AKS reimages the nodes by itself"
         return update
-
-
-RELEASES = AksReleases

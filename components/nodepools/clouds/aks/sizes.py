@@ -2,9 +2,9 @@
 
 import re
 
-from nodepools.clouds.size_series import SizeSeries
 from nodepools.spec.catalog import Machine
 from nodepools.spec.resolved import Pool
+from nodepools.spec.size_series import SizeSeries
 
 _RETIRED = r"(ds?|fs?|gs?|l|b)[\d-]+[a-z]*|(a|ds?|f|l)[\d-]+[ms]?_v2(_promo)?|m192i\w+_v2"
 _NO_PREMIUM_DISKS = r"[a-z][\d-]+[a-rt-z]*_v\d"
@@ -27,6 +27,3 @@ class AksSizes(SizeSeries):
             or (azure.host_encryption and not machine.host_encryption)
             or re.fullmatch(_PARTIAL_GPUS, machine.size.lower())  # The catalog counts any part as 1.
         )
-
-
-SIZES = AksSizes()

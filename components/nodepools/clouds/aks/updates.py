@@ -45,6 +45,3 @@ class AksUpdates(Updates):
 
 def _os_channel(cluster: Outputs) -> str:
     return str((cluster.get("autoUpgradeProfile") or {}).get("nodeOSUpgradeChannel") or "").lower()
-
-
-UPDATES = AksUpdates

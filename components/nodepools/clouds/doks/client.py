@@ -12,10 +12,10 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from nodepools.clouds.client import CloudClient
 from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in
 from nodepools.clouds.doks.settings import DigitalOceanPool
 from nodepools.discovery import names
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import CLOSED, LiveCluster, LivePool, is_closed, tag_map, taint_list
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.state import State

@@ -1,9 +1,16 @@
 """What shared code knows of DOKS."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from nodepools.clouds.definition import BootstrapPool, CloudDefinition, PoolKind, Syntax, TagSyntax
+from nodepools.clouds.definition import (
+    BootstrapPool,
+    CloudDefinition,
+    CloudRules,
+    PoolKind,
+    Syntax,
+    TagSyntax,
+)
 from nodepools.clouds.doks import firewall, maintenance
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.clouds.ranges import same_ranges
@@ -13,6 +20,16 @@ from nodepools.spec.pool import PoolSpec
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.versions import MINOR
 from nodepools.spec.taints import Taint
+
+if TYPE_CHECKING:
+    from nodepools.component import NodePoolComponent
+    from nodepools.discovery.updates import Updates
+    from nodepools.scheduling.prediction import NodeModel
+    from nodepools.scheduling.system_pods import SystemPods
+    from nodepools.spec.grants import Declared, Grant
+    from nodepools.spec.price_lists import PriceReader
+    from nodepools.spec.size_series import SizeSeries
+    from nodepools.upgrades.releases import Releases
 
 _HA_USD_A_MONTH = 40.0
 _REGIONS = """
@@ -86,9 +103,54 @@ class Doks(CloudDefinition):
     has_cpu_credits = False
     prices_dated = "2026-08-15"
 
-    component = "DoksNodePoolComponent"
+    component_type = "nodepools:index:DoksNodePoolComponent"
     cluster_type = "digitalocean:index/kubernetesCluster:KubernetesCluster"
     bookkeeping_inputs = ("kubeconfigExpireSeconds",)
+
+    def rules(self) -> CloudRules:
+        from nodepools.clouds.doks import rules
+
+        return rules
+
+    def node_model(self) -> "NodeModel":
+        from nodepools.clouds.doks.nodes import DoksNodeModel
+
+        return DoksNodeModel()
+
+    def system_pods(self, cluster: Cluster) -> "SystemPods":
+        from nodepools.clouds.doks.system_pods import predict
+
+        return predict(cluster)
+
+    def size_series(self) -> "SizeSeries":
+        from nodepools.clouds.doks.sizes import DoksSizes
+
+        return DoksSizes()
+
+    def price_reader(self) -> "PriceReader":
+        from nodepools.clouds.doks import prices
+
+        return prices
+
+    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
+        from nodepools.clouds.doks.grants import grants
+
+        return grants(cluster)
+
+    def updates(self) -> type["Updates"]:
+        from nodepools.clouds.doks.updates import DoksUpdates
+
+        return DoksUpdates
+
+    def releases(self) -> type["Releases"]:
+        from nodepools.clouds.doks.releases import DoksReleases
+
+        return DoksReleases
+
+    def component(self) -> type["NodePoolComponent"]:
+        from nodepools.clouds.doks.component import DoksNodePoolComponent
+
+        return DoksNodePoolComponent
 
     def identity(self, cluster: Cluster) -> tuple[str | None, ...]:
         return (cluster.name.lower(),)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nodepools.clouds.grants import ANY_ADDRESS, API_SERVER, Declared, Grant, at, each, ranges
+from nodepools.spec.grants import ANY_ADDRESS, API_SERVER, Declared, Grant, at, each, ranges
 
 
 def grants(cluster: Declared) -> Iterator[Grant]:

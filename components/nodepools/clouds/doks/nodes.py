@@ -73,6 +73,3 @@ def _reserved_mib(memory_mib: int) -> int:
         reserved += share * above
         memory_mib -= above
     return math.ceil(reserved)
-
-
-MODEL = DoksNodeModel()

@@ -4,8 +4,8 @@ import os
 from datetime import date
 from itertools import count
 
-from nodepools.clouds.price_lists import Client
 from nodepools.spec.findings import UserError
+from nodepools.spec.price_lists import Client
 from nodepools.spec.prices import PriceList
 
 URL = "https://api.digitalocean.com"

@@ -70,6 +70,3 @@ class DoksReleases(Releases):
                 edits=[] if self.cluster.spec.existing else [Edit(path=["version"], value=patch)],
             )
         ]
-
-
-RELEASES = DoksReleases

@@ -2,7 +2,7 @@
 
 import re
 
-from nodepools.clouds.size_series import SizeSeries
+from nodepools.spec.size_series import SizeSeries
 
 
 class DoksSizes(SizeSeries):
@@ -11,6 +11,3 @@ class DoksSizes(SizeSeries):
     def series(self, size: str) -> str:
         """A GPU size's slug has the model, the number of GPUs, their memory, and whether it is spot."""
         return re.sub(r"x\d+-\d+gb", "", size) if size.startswith("gpu-") else size.partition("-")[0]
-
-
-SIZES = DoksSizes()

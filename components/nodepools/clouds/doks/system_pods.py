@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from nodepools.clouds.doks.nodes import MODEL
 from nodepools.scheduling.system_pods import METRICS_SERVER, Storage, SystemPods, SystemWorkload
 from nodepools.spec import Cluster
 
@@ -32,7 +31,7 @@ def predict(cluster: Cluster) -> SystemPods:
 
 def _workloads(cluster: Cluster) -> Iterator[SystemWorkload]:
     yield from _ON_EVERY_NODE
-    pools = [*cluster.pools.values(), *MODEL.builtin_pools(cluster)]
+    pools = [*cluster.pools.values(), *cluster.cloud.node_model().builtin_pools(cluster)]
     yield SystemWorkload(
         "do-node-agent", "102m", "80Mi", pools=[pool for pool in pools if not pool.gpu_vendor]
     )

@@ -32,6 +32,3 @@ class DoksUpdates(Updates):
     def rolls_every_pool(self) -> bool:
         spec = self.cluster.spec
         return not spec.existing and order(spec.version or "") > order(self.live.version)
-
-
-UPDATES = DoksUpdates

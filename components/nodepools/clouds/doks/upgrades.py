@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nodepools.clouds.client import CloudClient
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster
 from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError

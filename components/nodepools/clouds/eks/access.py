@@ -11,9 +11,9 @@ from nodepools.clouds.eks.cluster_settings import Principal
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.control_plane import ControlPlane
 from nodepools.clouds.eks.grants import ADMIN_POLICY, MASTERS_GROUP
-from nodepools.clouds.grants import each
 from nodepools.spec import Pool
 from nodepools.spec.generation import short_hash
+from nodepools.spec.grants import each
 
 _ENTRY_TYPE = "aws:eks/accessEntry:AccessEntry"
 POLICY_TYPE = "aws:eks/accessPolicyAssociation:AccessPolicyAssociation"

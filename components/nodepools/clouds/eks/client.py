@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nodepools.clouds.client import CloudClient
 from nodepools.clouds.eks import closing, identity, live, shrink
 from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.sdk import Sdk
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
 from nodepools.discovery.lookups import Lookups
 from nodepools.kube.deadline import Deadline

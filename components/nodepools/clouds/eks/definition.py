@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import date
 from itertools import count, takewhile
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from nodepools.clouds.definition import (
     HOURS_A_MONTH,
     CloudDefinition,
+    CloudRules,
     PoolKind,
     Syntax,
     TagSyntax,
@@ -23,6 +24,16 @@ from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.kubernetes import SET_BY_KUBELET
 from nodepools.spec.rules.versions import MINOR
 from nodepools.spec.taints import Taint
+
+if TYPE_CHECKING:
+    from nodepools.component import NodePoolComponent
+    from nodepools.discovery.updates import Updates
+    from nodepools.scheduling.prediction import NodeModel
+    from nodepools.scheduling.system_pods import SystemPods
+    from nodepools.spec.grants import Declared, Grant
+    from nodepools.spec.price_lists import PriceReader
+    from nodepools.spec.size_series import SizeSeries
+    from nodepools.upgrades.releases import Releases
 
 MAX_TAGS = 50
 TAGS_FROM_EKS = 5
@@ -189,7 +200,7 @@ class Eks(CloudDefinition):
     price_region = "us-east-1"
     os_settings = ("os", "aws.amiType")
 
-    component = "EksNodePoolComponent"
+    component_type = "nodepools:index:EksNodePoolComponent"
     cluster_type = "aws:eks/cluster:Cluster"
     cluster_suffix = "-eksCluster"
     required_programs: ClassVar = {"aws": "https://aws.amazon.com/cli/"}
@@ -207,6 +218,51 @@ class Eks(CloudDefinition):
         "aws.endpoint.publicCidrs": same_ranges,
         "aws.logs": lambda wanted, live: set(wanted) == set(live),
     }
+
+    def rules(self) -> CloudRules:
+        from nodepools.clouds.eks import rules
+
+        return rules
+
+    def node_model(self) -> "NodeModel":
+        from nodepools.clouds.eks.nodes import EksNodeModel
+
+        return EksNodeModel()
+
+    def system_pods(self, cluster: Cluster) -> "SystemPods":
+        from nodepools.clouds.eks.system_pods import predict
+
+        return predict(cluster)
+
+    def size_series(self) -> "SizeSeries":
+        from nodepools.clouds.eks.sizes import EksSizes
+
+        return EksSizes()
+
+    def price_reader(self) -> "PriceReader":
+        from nodepools.clouds.eks import prices
+
+        return prices
+
+    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
+        from nodepools.clouds.eks.grants import grants
+
+        return grants(cluster)
+
+    def updates(self) -> type["Updates"]:
+        from nodepools.clouds.eks.updates import EksUpdates
+
+        return EksUpdates
+
+    def releases(self) -> type["Releases"]:
+        from nodepools.clouds.eks.releases import EksReleases
+
+        return EksReleases
+
+    def component(self) -> type["NodePoolComponent"]:
+        from nodepools.clouds.eks.component import EksNodePoolComponent
+
+        return EksNodePoolComponent
 
     def identity(self, cluster: Cluster) -> tuple[str | None, ...]:
         aws = cluster.spec.aws

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nodepools.clouds.grants import ANY_ADDRESS, API_SERVER, CLUSTER_ADMIN, Declared, Grant, at, each, ranges
+from nodepools.spec.grants import ANY_ADDRESS, API_SERVER, CLUSTER_ADMIN, Declared, Grant, at, each, ranges
 
 MASTERS_GROUP = "system:masters"
 ADMIN_POLICY = "AmazonEKSClusterAdminPolicy"

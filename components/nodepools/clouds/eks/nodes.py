@@ -137,6 +137,3 @@ class EksNodeModel(NodeModel):
 
 def _zones_of(cluster: Cluster) -> list[str]:
     return [cluster.spec.region + letter for letter in _ZONE_LETTERS.get(cluster.spec.region, "abc")]
-
-
-MODEL = EksNodeModel()

@@ -4,7 +4,7 @@ import csv
 from datetime import date
 from itertools import islice
 
-from nodepools.clouds.price_lists import Client, PastLimit
+from nodepools.spec.price_lists import Client, PastLimit
 from nodepools.spec.prices import PriceList
 
 URL = "https://pricing.us-east-1.amazonaws.com"

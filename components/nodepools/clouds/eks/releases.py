@@ -210,6 +210,3 @@ class EksReleases(Releases):
                     )
                 )
         return versions, updates
-
-
-RELEASES = EksReleases

@@ -1,8 +1,8 @@
 """EC2's instance families."""
 
-from nodepools.clouds.size_series import SizeSeries
 from nodepools.spec.catalog import Machine
 from nodepools.spec.resolved import Pool
+from nodepools.spec.size_series import SizeSeries
 
 
 class EksSizes(SizeSeries):
@@ -14,6 +14,3 @@ class EksSizes(SizeSeries):
 
     def suits(self, pool: Pool, machine: Machine) -> bool:
         return not pool.spec.aws.capacity_reservation_id and bool(machine.max_pods)
-
-
-SIZES = EksSizes()

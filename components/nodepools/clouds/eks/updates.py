@@ -127,6 +127,3 @@ def _plain(value: Any) -> Any:
             return set(value) or None
         return [_plain(item) for item in value]
     return value or None
-
-
-UPDATES = EksUpdates

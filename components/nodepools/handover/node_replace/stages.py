@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.replacement import Progress
 from nodepools.handover import move_back, nodes, preflight
 from nodepools.handover.drain.drainer import Drainer

@@ -7,8 +7,8 @@ the program registers a pool, so the engine sends nothing while a pool is larger
 import asyncio
 from contextlib import closing
 
-from nodepools.clouds.client import CloudClient
 from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop
 from nodepools.handover.log import Log

@@ -23,7 +23,7 @@ def evaluate(cluster: Cluster, cloud_known: bool = True) -> list[RuleResult]:
     if cloud_known:
         clusters.check(cluster, report)
         tags.check(cluster.cloud, cluster.spec.tags, report)
-        cluster.cloud.module("rules").check_cluster(cluster, report)
+        cluster.cloud.rules().check_cluster(cluster, report)
     for pool in cluster.pools.values():
         report.results.extend(evaluate_pool(pool, cloud_known))
     return report.results
@@ -39,7 +39,7 @@ def evaluate_pool(pool: Pool, cloud_known: bool = True) -> list[RuleResult]:
         kubernetes.check_cloud(pool, report)
         system.check(pool, report)
         tags.check(pool.cloud, pool.spec.tags, report, len(pool.tags))
-        pool.cloud.module("rules").check_pool(pool, report)
+        pool.cloud.rules().check_pool(pool, report)
     return report.results
 
 

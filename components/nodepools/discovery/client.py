@@ -1,4 +1,4 @@
-"""What the post-deploy step needs of a cloud, beside Pulumi's resources."""
+"""What a run needs of a cloud, beside Pulumi's resources."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

@@ -4,7 +4,7 @@ import csv
 import json
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
@@ -86,6 +86,14 @@ class Client:
         return response
 
 
+class PriceReader(Protocol):
+    """A cloud's `prices` module."""
+
+    URL: str
+
+    def read(self, client: Client, region: str) -> PriceList: ...
+
+
 def _close_redirect(response: requests.Response, **_: object) -> None:
     if response.is_redirect:
         response.close()
@@ -101,10 +109,10 @@ def _chunks(response: requests.Response, limit: int, things: str) -> Iterator[by
 
 def download(cloud: str, region: str, url: str | None = None) -> PriceList:
     """`url` replaces the address of the cloud's server. Raises UserError unless the whole list arrives."""
-    module = clouds.get(cloud).module("prices")
-    client = Client(url or module.URL)
+    reader = clouds.get(cloud).price_reader()
+    client = Client(url or reader.URL)
     try:
-        found: PriceList = module.read(client, region)
+        found = reader.read(client, region)
     except requests.HTTPError as error:
         status = error.response.status_code
         advice = {401: "check the token", 403: "check the region's name", 404: "check the region's name"}
