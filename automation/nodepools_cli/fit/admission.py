@@ -9,7 +9,7 @@ from nodepools.scheduling.pods import Pod
 from nodepools.spec import UserError
 from nodepools_cli.fit.documents import Object
 from nodepools_cli.fit.workloads import Workload, Workloads
-from nodepools_sandbox.control_plane.api import Api, ApiError, ignoring
+from nodepools_sandbox.control_plane import Api, ApiError, ignoring
 
 
 @contextmanager

@@ -20,9 +20,7 @@ from nodepools_cli.fit.scheduler import PodToPlace, place
 from nodepools_cli.fit.system import with_system_pods
 from nodepools_cli.fit.workloads import Replicas, Workload, Workloads
 from nodepools_cli.fit.zones import with_known_zones
-from nodepools_sandbox.control_plane.plane import temporary_control_plane
-from nodepools_sandbox.control_plane.programs import DryRun
-from nodepools_sandbox.errors import SandboxError
+from nodepools_sandbox.control_plane import DryRun, SandboxError, temporary_control_plane
 
 
 def fit(cluster: Cluster, workloads: Workloads) -> FitReport:

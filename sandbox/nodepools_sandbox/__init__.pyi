@@ -1,0 +1,11 @@
+from .cloud import Cloud as Cloud
+from .errors import CloudError as CloudError
+from .errors import SandboxError as SandboxError
+from .faults import FAULT_KINDS as FAULT_KINDS
+from .faults import OPERATIONS as OPERATIONS
+from .faults import Fault as Fault
+from .pools import Cluster as Cluster
+from .pools import Pool as Pool
+from .session import Sandbox as Sandbox
+from .store import Record as Record
+from .world import Entry as Entry
