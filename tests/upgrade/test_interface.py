@@ -1,43 +1,108 @@
-"""What programs are written against. A line of interface.txt is never removed; add each new one to it."""
+"""What programs are written against: all that the manual shows, or showed in an earlier release.
+
+A line of interface.txt is never removed. Add one for each new config key, flag, policy and JSON field, and
+for each Python name that a page begins to show. A `python` line is a path of attributes, which goes on
+through what a field holds or a function returns. `(1:name)` is a parameter that may be given by position.
+"""
 
 import argparse
+import dataclasses
+import dis
 import inspect
+import pkgutil
+import typing
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import UnionType
 
-import nodepools
-from nodepools.run.report import ReplacedPool, WorkloadFate, WorkloadMove, WorkloadProblem
-from nodepools.run.upgrade_report import AddonVersion, Change, PoolVersion, Support, Upgrade
-from nodepools.spec.grants import Grant
-from nodepools.spec.prices import PriceSource
-from nodepools_cli import api, rightsize
-from nodepools_cli.api.cost import Cost
-from nodepools_cli.api.plan import Cause, Step
-from nodepools_cli.api.quota import Quota
-from nodepools_cli.fit import FitReport, fit, read_workloads
-from nodepools_cli.fit.report import Placement, PoolUsage
+import pytest
+from pydantic import BaseModel
+
+from nodepools_cli import api
+from nodepools_cli.fit import FitReport
 from nodepools_cli.main import COMMANDS, build_parser
+from nodepools_cli.rightsize import RightsizeReport
 from nodepools_policy import policies
 from tests.program.test_every_setting import config_keys
 
-PINNED = Path(__file__).with_name("interface.txt")
+PINNED = Path(__file__).with_name("interface.txt").read_text().splitlines()
+DOCUMENTS = {
+    "plan": api.Plan,
+    "outdated.clusters": api.Outdated,
+    "status.clusters": api.ClusterStatus,
+    "nodes.clusters": api.ClusterNodes,
+    "replace": api.Replacement,
+    "rightsize": RightsizeReport,
+    "fit": FitReport,
+}
 
 
-def _python(name, thing):
-    if inspect.isclass(thing):
-        members = {
-            member: value for member, value in vars(thing).items() if not member.startswith(("_", "model_"))
-        }
-        yield from (
-            f"python {name}.{member}" for member in inspect.get_annotations(thing) if member[0] != "_"
-        )
-        for member, value in members.items():
-            yield from _python(f"{name}.{member}", value)
-    yield f"python {name}"
-    if callable(thing) and not hasattr(thing, "model_fields"):
-        for index, parameter in enumerate(inspect.signature(thing).parameters.values()):
-            place = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{index}:"
-            if parameter.name != "self" and parameter.name[0] != "_":
-                yield f"python {name}({place}{parameter.name})"
+def _held(annotation):
+    """The class in an annotation such as `list[PoolPlan] | None`."""
+    while arguments := [each for each in typing.get_args(annotation) if each not in (type(None), ...)]:
+        annotation = arguments[-1]
+    return annotation
+
+
+def _member(owner, name):
+    """Raises AttributeError if users could not write `owner.name`."""
+    if inspect.isfunction(owner):
+        owner = _held(owner.__annotations__["return"])
+    for base in getattr(owner, "__mro__", ()):
+        if name in inspect.get_annotations(base):
+            return _held(inspect.get_annotations(base)[name])
+        if inspect.isfunction(constructor := vars(base).get("__init__")):
+            steps = dis.get_instructions(constructor)
+            if any(step.opname == "STORE_ATTR" and step.argval == name for step in steps):
+                return None
+    found = getattr(owner, name)
+    return _held(found.fget.__annotations__["return"]) if isinstance(found, property) else found
+
+
+def exists(line):
+    path, _, parameter = line.removesuffix(")").partition("(")
+    module, _, members = path.partition(":")
+    try:
+        thing = pkgutil.resolve_name(module)
+        for name in members.split("."):
+            thing = _member(thing, name)
+    except (ImportError, AttributeError):
+        return False
+    if not parameter:
+        return True
+    parameters = inspect.signature(thing).parameters
+    by_position = [name for name, each in parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+    return parameter in {*parameters, *(f"{index}:{name}" for index, name in enumerate(by_position))}
+
+
+def _sample(annotation):
+    """A value with something in every list and optional field, so that its JSON has every key."""
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin is typing.Literal:
+        return arguments[0]
+    if origin in (UnionType, typing.Union, typing.Annotated):
+        return _sample(arguments[0])
+    if origin in (dict, Mapping):
+        return {}
+    if origin in (list, Sequence, tuple):
+        item = _sample(arguments[0])
+        items = [] if item == {} else [item]
+        return tuple(items) if origin is tuple else items
+    if issubclass(origin, BaseModel):
+        return origin(**{name: _sample(field.annotation) for name, field in origin.model_fields.items()})
+    if dataclasses.is_dataclass(origin):
+        return origin(**{field.name: _sample(field.type) for field in dataclasses.fields(origin)})
+    return origin()
+
+
+def _fields(value, path):
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield f"json {path}.{key}"
+            yield from _fields(item, f"{path}.{key}")
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _fields(item, path)
 
 
 def _flags(parser, name):
@@ -51,67 +116,36 @@ def _flags(parser, name):
                 yield from (f"command {name} {flag} {choice}".strip() for choice in action.choices or [""])
 
 
-def _fields(value, path):
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield f"json {path}.{key}"
-            yield from _fields(item, f"{path}.{key}")
-    for item in value if isinstance(value, list) else ():
-        yield from _fields(item, path)
-
-
-def interface():
-    for module in (nodepools, api, rightsize):
-        for name in module.__all__:
-            yield from _python(f"{module.__name__}.{name}", getattr(module, name))
-    for thing in (fit, read_workloads, FitReport):
-        yield from _python(f"nodepools_cli.fit.{thing.__name__}", thing)
+def keys_flags_and_fields():
     yield from (f"config {key}".replace(" p.", " pools.") for key in config_keys())
     yield from (f"policy {policy.name}" for policy in policies())
     yield from _flags(build_parser(list(COMMANDS)), "nodepools")
-    details = {"causes": [Cause("", "", "")], "steps": [Step("", "")]}
-    pool = api.PoolPlan("", "none", "", Cost(), Cost(), **details)
-    cluster = api.ClusterPlan("", "", "none", Cost(), Cost(), [pool], workloads=[], **details)
-    cluster.fates = [WorkloadFate(workload="", pool="", pods=0, fate="moves")]
-    cluster.blockers = cluster.warnings = cluster.allowed = [WorkloadProblem(workload="", pool="", reason="")]
-    cluster.moves = [WorkloadMove(workload="", pool="", pods=0)]
-    cluster.access = [Grant("", "")]
-    pool.prices = [PriceSource("own")]
-    pool.image = Change(before="", after="")
-    cluster.upgrade, cluster.quota = Upgrade(control_plane=pool.image), Quota(0, 0, 0, 0, {})
-    plan = api.Plan("", [cluster], [], [api.Violation("", "", "", "")], [api.Drift("", "", "", "", [])])
-    yield from _fields(plan.to_json(), "plan")
-    edits = [api.Edit(path=[], value="")]
-    outdated = api.Outdated(
-        name="",
-        cloud="",
-        version="",
-        next_minor="",
-        support=Support(source="", ends=""),
-        pools=[PoolVersion(name="", version="", held=False, image="", newest_image="")],
-        addons=[AddonVersion(name="", version="", default_version="", pinned=False)],
-        updates=[api.Update(kind="image", current="", available="", edits=edits)],
-        blockers=[api.UpgradeBlocker(kind="insight", name="", reason="", edits=edits)],
-    )
-    yield from _fields(outdated.to_json(), "outdated.clusters")
-    status = api.ClusterStatus("", "", "", "", [api.PoolStatus("", "", "", [], 0, [], {}, True, "")])
-    yield from _fields(status.to_json(), "status.clusters")
-    sizing = rightsize.Sizing([], 0, 0, PriceSource("own"))
-    advice = rightsize.PoolAdvice("", sizing, sizing, "", "", PoolUsage("", 0, {}, {}), [sizing], {})
-    yield from _fields(rightsize.RightsizeReport("", 0, 0, [advice]).to_json(), "rightsize")
-    placed = Placement("", "", "", True, [], [], 0, 0)
-    yield from _fields(placed.to_json(), "fit.workloads")
-    yield from _fields(FitReport("", [], {}, []).to_json(), "fit")
-    amounts = api.Resources(0, 0, 0, {})
-    node = api.NodeStatus("", "", True, True, False, [], "", "", "", "", "", 0, amounts, amounts)
-    yield from _fields(api.ClusterNodes("", "", [node]).to_json(), "nodes.clusters")
-    pools = [ReplacedPool(name="", nodes=[], resumed=False, volume_zones=[])]
-    replacement = api.Replacement("", "", [], pools, cluster.blockers, cluster.warnings, cluster.moves)
-    replacement.allowed, replacement.fates = cluster.allowed, cluster.fates
-    yield from _fields(replacement.to_json(), "replace")
+    for name, result in DOCUMENTS.items():
+        yield from _fields(_sample(result).to_json(), name)
 
 
-def test_the_public_interface_is_the_pinned_one():
-    pinned, today = set(PINNED.read_text().splitlines()), set(interface())
+def test_keys_flags_policies_and_json_fields_are_the_pinned_ones():
+    pinned, today = {line for line in PINNED if not line.startswith("python ")}, set(keys_flags_and_fields())
     assert pinned - today == set(), "programs written against a release would break"
-    assert today - pinned == set(), f"add these to {PINNED.name}"
+    assert today - pinned == set(), "add these to interface.txt"
+
+
+def test_every_python_name_that_the_manual_showed_is_there():
+    names = [line.removeprefix("python ") for line in PINNED if line.startswith("python ")]
+    assert names and [name for name in names if not exists(name)] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "nodepools_cli.gone:Plan",
+        "nodepools_cli.api:Gone",
+        "nodepools_cli.api:Plan.clusters.pools.gone",
+        "nodepools_cli.api:Project.gone",
+        "nodepools_cli.api:Stack.up(gone)",
+        "nodepools_cli.api:Stack.up(2:plan)",
+        "nodepools_cli.api:Stack.up(2:refresh)",
+    ],
+)
+def test_a_name_that_has_gone_is_noticed(name):
+    assert not exists(name)
