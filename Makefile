@@ -30,7 +30,7 @@ test-all: .venv/.installed-dev
 test-current: .venv/.installed-dev
 	$(ON_CURRENT_ENGINE) $(PYTEST) -m "engine and not exhaustive" $(PYTEST_ARGS)
 
-# The part of test-current that CI runs. tests/conftest.py lists it.
+# The part of test-current that CI runs.
 test-core: .venv/.installed-dev
 	$(ON_CURRENT_ENGINE) $(PYTEST) -m "core and not exhaustive" $(PYTEST_ARGS)
 

@@ -9,11 +9,9 @@ import pytest
 from nodepools.clouds.aks.client import AksClient
 from nodepools.kube.deadline import Transient
 from nodepools.spec import Cluster, ClusterSpec, UserError
-from tests.support import clouds_client
-from tests.support.clouds_client import until
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
-box, inside = clouds_client.box, clouds_client.inside
 PLACE = {"resourceGroupName": "aks-rg", "resourceName": "aks"}
 SIZE = {"vmSize": "Standard_D4s_v5"}
 
@@ -113,7 +111,7 @@ def test_a_refusal_or_a_failure_keeps_the_nodes_and_a_busy_cluster_is_worth_a_re
     box.cloud.add_fault("hold", resource="other")
     with ThreadPoolExecutor() as threads:
         other = threads.submit(aks.add, "other", count=1)
-        until(lambda: [entry for entry in box.cloud.journal() if entry.operation == "hold"])
+        eventually(lambda: [entry for entry in box.cloud.journal() if entry.operation == "hold"])
         try:
             with pytest.raises(Transient, match="in progress"):
                 aks.remove("system", nodes[:1])

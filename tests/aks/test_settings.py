@@ -10,7 +10,7 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.refusals import against_cloud, against_state, identity_to_record
 from nodepools.discovery.settings import identity
 from nodepools.discovery.state import State
-from tests.aks.test_edits import EXISTING, parsed
+from tests.support.aks import EXISTING, parsed
 from tests.support.stacks import SUBNET, brief, findings
 
 ID = "/subscriptions/0/resourceGroups/g/providers/Microsoft."

@@ -11,6 +11,7 @@ from nodepools_cli.main import COMMANDS
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
+@pytest.mark.slow
 def test_help_loads_no_pulumi(command):
     loaded = packages_for_help(Settings(), *command.split())
     assert "nodepools_cli" in loaded

@@ -1,4 +1,4 @@
-"""This repository's own CI: its GitHub workflows, its script and its lists of tests."""
+"""This repository's own CI: its GitHub workflows and its script."""
 
 import re
 import subprocess
@@ -6,7 +6,6 @@ import subprocess
 import pytest
 
 from nodepools_sandbox.tools import ensure
-from tests.conftest import CORE, SLOW
 from tests.support.mocks import ROOT
 
 WORKFLOWS = sorted((ROOT / ".github" / "workflows").glob("*.yml"))
@@ -28,9 +27,3 @@ def test_they_and_the_ci_script_name_only_targets_that_the_makefile_has():
         <= used
         <= set(re.findall(r"(?m)^(\S+):", (ROOT / "Makefile").read_text()))
     )
-
-
-@pytest.mark.parametrize("entry", [*CORE, *SLOW])
-def test_the_lists_in_conftest_name_tests_that_exist(entry):
-    path, _, test = entry.partition("::")
-    assert f"def {test}" in (ROOT / path).read_text() if test else (ROOT / path).exists()

@@ -50,3 +50,9 @@ def report(labels=None, **fields):
     )
     fields = {"pools": [live], "id": "1", "version": "1.35"} | fields
     return ClusterReport(key="main", cloud="digitalocean", name="main", owner="me", **fields).model_dump()
+
+
+BUDGET = {"workload": "shop/web", "pool": "app", "reason": "its budget allows no eviction; loosen it"}
+NO_ROOM = {"workload": "shop/api", "pool": "app", "reason": "no node has room; keep the count"}
+REPLACEMENT = [*cluster(), *pool("create", "app-new"), *pool("delete")]
+SHRINK = [*cluster(), *pool("update", count=1)]

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.rig import budget, eventually, resize, serve
+from tests.support.rig import budget, resize, serve
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
 

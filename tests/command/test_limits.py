@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.importer import sources
+from tests.support import terraform_sources as sources
 
 pytestmark = pytest.mark.slow
 STACK = "config:\n  nodepools:extends: [{}]\n  nodepools:clusters: {{}}\n"

@@ -14,8 +14,8 @@ import pytest
 from nodepools.run.stack_lock import Holder, StackLock
 from nodepools_cli.main import main
 from tests.command.previews import POOL, cluster, report, urn
-from tests.command.test_signals import UP, finish, is_alive, started
-from tests.support.rig import eventually
+from tests.support.processes import UP, finish, is_alive, started
+from tests.support.waiting import eventually
 
 slow = pytest.mark.slow
 

@@ -11,13 +11,21 @@ from nodepools.run.kind import ALLOW_DISRUPTION
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
-from tests.command.previews import POOL, cluster, control_plane, pool, report, says, urn
+from tests.command.previews import (
+    BUDGET,
+    NO_ROOM,
+    POOL,
+    REPLACEMENT,
+    SHRINK,
+    cluster,
+    control_plane,
+    pool,
+    report,
+    says,
+    urn,
+)
 
-BUDGET = {"workload": "shop/web", "pool": "app", "reason": "its budget allows no eviction; loosen it"}
-NO_ROOM = {"workload": "shop/api", "pool": "app", "reason": "no node has room; keep the count"}
 SINGLE = {"workload": "shop/db", "pool": "app", "reason": "it has one replica"}
-REPLACEMENT = [*cluster(), *pool("create", "app-new"), *pool("delete")]
-SHRINK = [*cluster(), *pool("update", count=1)]
 slow = pytest.mark.slow
 
 

@@ -4,45 +4,18 @@ import os
 import pty
 import shutil
 import signal
-import subprocess
-import sys
 import time
-from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
 
 from tests.command.previews import cluster, pool, report
-from tests.support.rig import deployment, eventually, lost_pods, resize, serve
+from tests.support.processes import UP, finish, is_alive, started
+from tests.support.rig import deployment, lost_pods, resize, serve
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 exhaustive = pytest.mark.exhaustive
-UP = ("-m", "nodepools_cli", "up", "--all")
-
-
-@contextmanager
-def started(*arguments, stdin=subprocess.DEVNULL):
-    with subprocess.Popen(
-        [sys.executable, *arguments],
-        stdin=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            if process.poll() is None:
-                for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-                    with suppress(psutil.NoSuchProcess):
-                        each.kill()
-
-
-def finish(process, status):
-    text = process.communicate(timeout=300)[0]
-    assert process.returncode == status and "Traceback" not in text, text
-    return text
 
 
 @pytest.mark.parametrize(
@@ -127,12 +100,6 @@ def test_a_script_gets_the_signal_once_the_engine_has_stopped(pulumi, call, numb
         (pulumi.folder / "go").touch()
         assert finish(process, status).strip() == printed
     assert not (pulumi.folder / "lock").exists()
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.engine

@@ -13,8 +13,7 @@ from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from tests.command.conftest import STACK
-from tests.command.previews import cluster, pool, report
-from tests.command.test_plans import BUDGET, NO_ROOM, REPLACEMENT, SHRINK
+from tests.command.previews import BUDGET, NO_ROOM, REPLACEMENT, SHRINK, cluster, pool, report
 from tests.support.mocks import run_program
 
 pytestmark = pytest.mark.slow

@@ -1,6 +1,6 @@
 """For each setting, a real provider's verdict on an edit is the one that the config reference gives.
 
-Every edit in `tests/program/edits.py` is judged as written and undone. Generations are pinned, so the
+Every edit in `tests/support/setting_edits.py` is judged as written and undone. Generations are pinned, so the
 provider is asked to change a pool in place even where the program would make a new one.
 """
 
@@ -13,8 +13,8 @@ from tests.conformance.lifecycle import Edits
 from tests.conformance.linked import as_config, aws_blocks, corrected
 from tests.conformance.sent import as_received
 from tests.conformance.terraform import block, has_block
-from tests.program.edits import EDITS, GUID, sent
 from tests.support.mocks import ROOT
+from tests.support.setting_edits import EDITS, GUID, sent
 from tests.support.tofu import Tofu, aws_provider, azure_provider, moto_server
 
 pytestmark = pytest.mark.engine

@@ -11,11 +11,11 @@ from tests.support.rig import (
     cluster,
     daemon_set,
     deployment,
-    eventually,
     job,
     lost_pods,
     volume,
 )
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 one_cloud_in_ci = pytest.mark.parametrize(

@@ -42,7 +42,6 @@ def test_examples(rig):
     assert sorted(left.name for left in rig.cloud.resources()) == [*logs, "lab-rg"]
 
 
-@pytest.mark.exhaustive
 def test_prod_passes_its_policies_and_is_protected(rig):
     rig.clusters = None
     shutil.copy(ROOT / "Pulumi.prod.yaml", rig.folder)

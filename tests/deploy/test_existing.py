@@ -3,7 +3,8 @@
 import pytest
 
 from nodepools_sandbox import Pool
-from tests.support.rig import CLOUDS, KINDS, budget, deployment, eventually, lost_pods, size
+from tests.support.rig import CLOUDS, KINDS, budget, deployment, lost_pods, size
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

@@ -9,8 +9,9 @@ import sys
 import boto3
 import pytest
 
-from tests.support.rig import cluster, eventually
+from tests.support.rig import cluster
 from tests.support.tofu import moto_server
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

@@ -9,13 +9,13 @@ from tests.support.rig import (
     budget,
     cluster,
     deployment,
-    eventually,
     lost_pods,
     resize,
     serve,
     size,
     use_up_budget,
 )
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

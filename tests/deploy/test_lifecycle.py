@@ -14,6 +14,7 @@ def operations(journal):
     return {entry.operation for entry in journal}
 
 
+@pytest.mark.core
 def test_deploys_settles_upgrades_and_leaves_nothing(rig):
     rig.clusters = {kind: cluster(kind, app=APP, infra={"taints": ["infra:NoSchedule"]}) for kind in CLOUDS}
     first = rig.nodepools("up", "--format", "json")
@@ -97,6 +98,7 @@ def test_an_autoscalers_count_survives_edits(rig):
     assert (after["changes"], after["drift"]) == (False, [])
 
 
+@pytest.mark.core
 def test_nothing_replaces_or_deletes_a_protected_cluster(rig):
     rig.clusters = {kind: cluster(kind, app={}) | {"protect": True} for kind in CLOUDS}
     rig.up()

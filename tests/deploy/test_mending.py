@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.deploy.test_recovery import _assert_whole, _held, _kill_at, locks
-from tests.support.rig import KINDS, budget, cluster, eventually, lost_pods, resize, serve, use_up_budget
+from tests.deploy.kills import assert_whole, kill_at, locks, wait_for_holds
+from tests.support.rig import KINDS, budget, cluster, lost_pods, resize, serve, use_up_budget
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 exhaustive = pytest.mark.exhaustive
@@ -13,7 +14,7 @@ def _start_stalled_roll(rig, kind):
     """Starts the edit, and uses up the budget of `web` once that has been checked."""
     rig.cloud.add_fault("hold", operation="update", resource=rig.pools(kind)["app"].name)
     process = rig.start("up", "--yes", "--skip-preview")
-    _held(rig, 1)
+    wait_for_holds(rig, 1)
     use_up_budget(rig, kind)
     rig.cloud.clear_faults()
     return process
@@ -26,11 +27,11 @@ def test_plain_pulumi_reverts_a_run_that_was_killed_in_a_create_or_a_delete(rig,
     serve(rig, [kind])
     for stage in ("create", "delete"):
         resize(rig, 1)
-        journal = _kill_at(rig, stage)
+        journal = kill_at(rig, stage)
         resize(rig, 0)
         eventually(lambda: not locks(rig))
         rig.pulumi("up", "--yes")
-        _assert_whole(rig, journal)
+        assert_whole(rig, journal)
     assert rig.nodepools("plan", "--format", "json").stack["changes"] is False
 
 
@@ -48,7 +49,7 @@ def test_a_removal_that_was_killed_is_reverted_or_finished(rig, kind):
         rig.journal()
         rig.cloud.add_fault("hold", operation="delete", resource="pool", when=when)
         process = rig.start("up", "--yes", "--skip-preview")
-        _held(rig, 1)
+        wait_for_holds(rig, 1)
         rig.kill(process)
         rig.cloud.clear_faults()
         eventually(lambda: not locks(rig))
@@ -79,7 +80,7 @@ def test_a_roll_that_eks_gave_up_is_carried_out_by_the_next_run(rig, edit):
     assert rig.nodepools("plan", "--format", "json").actions()["eks/app"] == "roll"
     rig.up()
     assert old.isdisjoint(rig.pools("eks")["app"].nodes)
-    _assert_whole(rig)
+    assert_whole(rig)
     settled = rig.nodepools("plan", "--format", "json").stack
     assert (settled["changes"], settled["drift"]) == (False, [])
 

@@ -10,17 +10,8 @@ import pytest
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.rightsize import rightsize
-from tests.support.rig import (
-    KINDS,
-    bare_pod,
-    budget,
-    cluster,
-    deployment,
-    eventually,
-    lost_pods,
-    use_up_budget,
-    volume,
-)
+from tests.support.rig import KINDS, bare_pod, budget, cluster, deployment, lost_pods, use_up_budget, volume
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 ZONE = "topology.kubernetes.io/zone"

@@ -2,65 +2,13 @@
 
 import pytest
 
-from tests.support.rig import KINDS, budget, cluster, eventually, lost_pods, resize, serve, use_up_budget
+from tests.deploy.kills import assert_whole, kill_at, locks, wait_for_holds
+from tests.support.rig import KINDS, cluster, lost_pods, resize, serve
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 exhaustive = pytest.mark.exhaustive
 ALL = list(KINDS)
-
-
-def locks(rig):
-    return list((rig.sandbox.root / "backend/.pulumi/locks").rglob("*.json"))
-
-
-def _held(rig, count):
-    entries = []
-    eventually(
-        lambda: entries.extend(rig.journal()) or sum(entry.operation == "hold" for entry in entries) >= count
-    )
-    return entries
-
-
-def _kill_at(rig, stage):
-    """Start the change, and kill the run once every cluster has reached `stage`."""
-    kinds, seen = list(rig.clusters), []
-    if stage in ("create", "delete"):
-        rig.cloud.add_fault("hold", operation=stage, resource="pool", when="after")
-    elif stage == "wait":
-        rig.cloud.add_fault("nodes-never-join")
-    elif stage == "cordon":
-        for kind in kinds:
-            use_up_budget(rig, kind)
-    process = rig.start("up", "--yes", "--skip-preview")
-
-    def reached(kind):
-        pools = rig.cloud.cluster(kind).pools
-        old = [pool for pool in pools if "nodepools-handover" in pool.tags]
-        if stage == "wait" or not old:
-            return bool(old)
-        if stage == "cordon":
-            return set(old[0].nodes) <= set(rig.marked_nodes(kind))
-        return any(pod["spec"]["nodeName"] not in old[0].nodes for pod in rig.ready(kind))
-
-    if stage in ("create", "delete"):
-        # The engine deletes in waves, and the clusters' pools need not be in the same one.
-        seen = _held(rig, len(kinds) if stage == "create" else 1)
-    else:
-        for kind in kinds:
-            eventually(lambda kind=kind: reached(kind))
-    rig.kill(process)
-    rig.cloud.clear_faults()
-    for kind in kinds:
-        rig.apply(kind, budget(5))
-    return seen
-
-
-def _assert_whole(rig, journal=()):
-    rig.assert_matches_config()
-    assert lost_pods([*journal, *rig.journal()]) == []
-    for kind in rig.clusters:
-        assert rig.marked_nodes(kind) == []
-        eventually(lambda kind=kind: len(rig.ready(kind)) == 6)
 
 
 @pytest.mark.parametrize(
@@ -78,21 +26,20 @@ def test_a_killed_run_recovers(rig, kinds, stages):
     current = 0
     for stage, revert in stages:
         resize(rig, 1 - current)
-        journal = _kill_at(rig, stage)
+        journal = kill_at(rig, stage)
         current = current if revert else 1 - current
         resize(rig, current)
         eventually(lambda: not locks(rig))
         rig.up()
-        _assert_whole(rig, journal)
+        assert_whole(rig, journal)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.exhaustive
 def test_a_run_killed_while_deleting_default_recovers(rig, when):
     rig.clusters = {"aks": cluster("aks", app={})}
     rig.cloud.add_fault("hold", operation="delete", resource="default", when=when)
     process = rig.start("up", "--yes", "--skip-preview")
-    _held(rig, 1)
+    wait_for_holds(rig, 1)
     rig.kill(process)
     if when == "before":
         assert "aks/default was not deleted" in rig.nodepools("drift", expect=3).out
@@ -107,7 +54,7 @@ def test_a_run_killed_while_making_the_cluster_recovers(rig, kind):
     rig.clusters = {kind: cluster(kind, app={})}
     rig.cloud.add_fault("hold", operation="create", resource="cluster", when="after")
     process = rig.start("up", "--yes", "--skip-preview")
-    _held(rig, 1)
+    wait_for_holds(rig, 1)
     rig.kill(process)
     rig.cloud.clear_faults()
     uid = rig.cloud.cluster(kind).uid
@@ -170,4 +117,4 @@ def test_a_fault_costs_no_pod_and_the_next_run_finishes(rig, kinds, faults, reve
         current = current if revert else 1 - current
         resize(rig, current)
         rig.up()
-        _assert_whole(rig)
+        assert_whole(rig)

@@ -6,7 +6,8 @@ import pytest
 
 from nodepools_sandbox import Pool
 from nodepools_sandbox.credentials import PLACEHOLDER
-from tests.support.rig import CLOUDS, KINDS, cluster, deployment, eventually, size
+from tests.support.rig import CLOUDS, KINDS, cluster, deployment, size
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

@@ -13,7 +13,8 @@ import pytest
 
 from nodepools.handover.rollout import progress
 from tests.support.mocks import ROOT
-from tests.support.rig import KINDS, deployment, eventually, lost_pods, resize, serve, size
+from tests.support.rig import KINDS, deployment, lost_pods, resize, serve, size
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.rig import KINDS, bare_pod, budget, cluster, eventually, lost_pods, serve, use_up_budget
+from tests.support.rig import KINDS, bare_pod, budget, cluster, lost_pods, serve, use_up_budget
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

@@ -7,9 +7,10 @@ import sys
 import psutil
 import pytest
 
-from tests.command.test_signals import is_alive
-from tests.deploy.test_recovery import locks
-from tests.support.rig import KINDS, budget, eventually, lost_pods, resize, serve, use_up_budget
+from tests.deploy.kills import locks
+from tests.support.processes import is_alive
+from tests.support.rig import KINDS, budget, lost_pods, resize, serve, use_up_budget
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 exhaustive = pytest.mark.exhaustive

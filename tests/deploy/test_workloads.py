@@ -8,7 +8,8 @@ import yaml
 from nodepools.spec import catalog
 from nodepools_cli.fit import limits
 from tests.support.manifests import ZONE, custom, pod_spec, thing, with_claim, workload
-from tests.support.rig import cluster, eventually
+from tests.support.rig import cluster
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 SMALL = {"cpu": "100m", "memory": "64Mi"}

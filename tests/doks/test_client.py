@@ -11,9 +11,7 @@ from nodepools.kube.deadline import Deadline, Transient
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox import Pool
 from nodepools_sandbox.digitalocean import api, resources
-from tests.support import clouds_client
 
-box, inside = clouds_client.box, clouds_client.inside
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("inside")]
 
 

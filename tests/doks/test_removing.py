@@ -8,7 +8,8 @@ import pytest
 from nodepools_sandbox import Pool
 from nodepools_sandbox.digitalocean import api
 from tests.support.clouds_client import Provider
-from tests.support.rig import cluster, deployment, eventually
+from tests.support.rig import cluster, deployment
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 OFFICE = ["203.0.113.0/24"]

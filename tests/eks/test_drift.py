@@ -15,10 +15,9 @@ from nodepools.run.report import load_reports
 from nodepools.spec import Cluster, ClusterSpec, Pool, PoolSpec
 from nodepools.spec.fields import settings
 from nodepools_sandbox.pools import Pool as LivePool
-from tests.support import aws as fixtures
+from tests.support.aws import REGION, SUBNETS
 from tests.support.mocks import ROOT, clusters_of
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
 POLICY = "arn:aws:iam::aws:policy/AmazonSSMManagedInstanceCore"
 GROUP = "sg-0123456789abcdef1"
@@ -41,7 +40,7 @@ CASES = {
     "maxPods": (20, {}, USER_DATA),
     "version": ("1.34", {"version": "1.33"}, "version"),
     "upgrade.maxUnavailable": ("2", {"upgrade": {"maxUnavailable": 1}}, "upgrade.maxUnavailable"),
-    "aws.subnets": (fixtures.SUBNETS[:1], {"aws": {"subnets": fixtures.SUBNETS[1:]}}, "aws.subnets"),
+    "aws.subnets": (SUBNETS[:1], {"aws": {"subnets": SUBNETS[1:]}}, "aws.subnets"),
     "aws.publicIp": (False, {}, "aws.publicIp"),
     "aws.securityGroups": (["metrics", GROUP], {}, "aws.securityGroups"),
     "aws.clusterSecurityGroup": (False, {"aws": {"securityGroups": [GROUP]}}, "aws.clusterSecurityGroup"),
@@ -134,11 +133,11 @@ def test_every_setting_is_read_back_or_marked(aws, kind):
 
 
 def test_the_example_with_everything_has_no_drift(aws):
-    aws.entry = clusters_of(ROOT / "examples/eks-everything.yaml")["mixed"] | {"region": fixtures.REGION}
+    aws.entry = clusters_of(ROOT / "examples/eks-everything.yaml")["mixed"] | {"region": REGION}
     aws.entry["aws"].pop("secretsKmsKeyArn")
     aws.entry["pools"] |= {
         "empty": {"count": 0},
-        "zoned": {"zones": ["us-east-1b"], "aws": {"subnets": fixtures.SUBNETS}},
+        "zoned": {"zones": ["us-east-1b"], "aws": {"subnets": SUBNETS}},
     }
     aws.up()
     aws.cloud.publish_ami()
@@ -203,7 +202,7 @@ def test_an_adopted_group_keeps_what_config_does_not_set(aws):
         clusterName=cluster.name,
         nodeGroupName="old",
         nodeRoleArn="arn:aws:iam::123456789012:role/theirs",
-        subnetIds=fixtures.SUBNETS,
+        subnetIds=SUBNETS,
         instanceTypes=["m6i.large"],
         scalingConfig={"minSize": 1, "desiredSize": 1, "maxSize": 1},
         launchTemplate={"id": template.id, "version": "1"},

@@ -5,18 +5,10 @@ import json
 import pytest
 
 from nodepools_sandbox.pools import Pool as LivePool
-from tests.support import aws as fixtures
+from tests.support.aws import SUBNETS, refused
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
 RELEASE = "1.34.1-20260101"
-
-
-def refused(aws, text):
-    seen = aws.cloud.journal()[-1].id
-    with pytest.raises(Exception, match=text):
-        aws.up()
-    assert {entry.operation for entry in aws.cloud.journal(seen)} == {"read"}
 
 
 def test_a_roll_never_takes_a_pinned_pool_to_another_release(aws):
@@ -134,7 +126,7 @@ def theirs(aws):
         clusterName=cluster.name,
         nodeGroupName="old",
         nodeRoleArn="arn:aws:iam::123456789012:role/theirs",
-        subnetIds=fixtures.SUBNETS,
+        subnetIds=SUBNETS,
         scalingConfig={"minSize": 1, "desiredSize": 1, "maxSize": 1},
         launchTemplate={"id": template.id, "version": "1"},
     )

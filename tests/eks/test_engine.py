@@ -6,7 +6,8 @@ import pytest
 
 from nodepools_sandbox.credentials import PLACEHOLDER
 from tests.support.clouds_client import Provider
-from tests.support.rig import cluster, eventually, volume
+from tests.support.rig import cluster, volume
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

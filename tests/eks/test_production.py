@@ -10,13 +10,11 @@ from nodepools.clouds.eks import userdata
 from nodepools.run import report
 from nodepools.scheduling.prediction import predict_node
 from nodepools.spec import Cluster, ClusterSpec
-from tests.eks.test_edits import refused
-from tests.support import aws as fixtures
+from tests.support.aws import refused
 from tests.support.mocks import ROOT
 from tests.support.rig import cluster as small_cluster
 from tests.support.stacks import cluster
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 EXAMPLE = ROOT / "examples/eks-production.yaml"
 IAM = "arn:aws:iam::123456789012:"
 READ_ONLY, VIEW = "arn:aws:iam::aws:policy/ReadOnlyAccess", "AmazonEKSViewPolicy"

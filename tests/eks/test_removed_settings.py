@@ -8,9 +8,7 @@ import pytest
 from nodepools.clouds.eks import disk_figures, launch_template, userdata
 from nodepools.discovery import names
 from nodepools.run.report import load_reports
-from tests.support import aws as fixtures
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
 FAST = {"iops": 6000, "throughput": 500}
 ADMIN = "arn:aws:iam::123456789012:role/team/admin"

@@ -7,9 +7,7 @@ import pytest
 
 from nodepools.clouds.eks.component import EksNodePoolComponent
 from nodepools.run.engine_process import EngineProcess
-from tests.support import aws as fixtures
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
 IMAGE = "ami-0aaaaaaaaaaaaaaa1"
 

@@ -10,9 +10,7 @@ from nodepools.clouds.eks import live
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.kube.deadline import Transient
 from nodepools.spec import UserError
-from tests.support import aws as fixtures
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
 both_kinds = pytest.mark.parametrize("self_managed", [False, True], ids=["managed", "self-managed"])
 

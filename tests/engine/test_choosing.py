@@ -64,6 +64,7 @@ def test_the_command_says_what_a_bare_engine_lacks_when_it_cannot_be_installed(t
 
 
 @pytest.mark.engine
+@pytest.mark.core
 def test_a_projects_own_virtualenv_runs_and_the_engine_asks_no_server(rig):
     """The sandbox removes `virtualenv` from its copy of a project, so this test puts it back."""
     requests = []

@@ -60,6 +60,7 @@ def ours(state):
 
 
 @pytest.mark.engine
+@pytest.mark.core
 def test_a_program_reads_its_state_in_two_ways_and_knows_what_target_skips(probe):
     first = probe("preview")
     assert (first["state"], first["retained"], first["known"], first["id"]) == ({}, [], False, None)
@@ -92,6 +93,7 @@ def test_a_program_reads_its_state_in_two_ways_and_knows_what_target_skips(probe
 
 
 @pytest.mark.engine
+@pytest.mark.core
 @pytest.mark.usefixtures("current_engine")
 def test_a_program_tells_an_update_from_a_refresh_and_a_destroy(probe):
     assert not probe("refresh", "--run-program", "--yes", "--skip-preview")["update"]
@@ -104,6 +106,7 @@ def test_a_program_tells_an_update_from_a_refresh_and_a_destroy(probe):
 
 
 @pytest.mark.engine
+@pytest.mark.core
 def test_an_inline_program_finds_its_engine_and_no_stack_gets_selected(probe, engine_version):
     with mock.patch.dict(os.environ, probe.env, clear=True):
         command = automation.PulumiCommand(root=str(probe.box.pulumi_root))
@@ -125,6 +128,7 @@ def test_an_inline_program_finds_its_engine_and_no_stack_gets_selected(probe, en
 
 
 @pytest.mark.engine
+@pytest.mark.core
 def test_state_that_cannot_be_read_either_way_stops_the_program(probe):
     # As after a passphrase that was typed at the prompt: the engine has it, and the export does not.
     (probe.folder / "passphrase").write_text(probe.env.pop("PULUMI_CONFIG_PASSPHRASE"))

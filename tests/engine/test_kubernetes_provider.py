@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from nodepools_sandbox.plugins.host import sdk_version
-from tests.doks.test_credentials import holders, store_token, with_an_addon
 from tests.support import go
+from tests.support.doks_tokens import holders, store_token, with_an_addon
 from tests.support.rig import cluster
 
-pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
+pytestmark = [pytest.mark.engine, pytest.mark.core, pytest.mark.exhaustive]
 
 
 def use_real_provider(rig):

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from nodepools_sandbox import engines, tools
-from tests.support.rig import CLOUDS, budget, cluster, deployment, eventually, lost_pods, resize
+from tests.support.rig import CLOUDS, budget, cluster, deployment, lost_pods, resize
+from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.engine, pytest.mark.usefixtures("current_engine")]
+pytestmark = [pytest.mark.engine, pytest.mark.core, pytest.mark.usefixtures("current_engine")]
 
 
 def test_a_current_engine_takes_over_the_backend_and_replaces_pools_with_a_drain(rig, monkeypatch):

@@ -10,9 +10,10 @@ import pytest
 
 from nodepools.discovery.names import POOL_TYPES
 from nodepools.run.engine import MARKER_TYPE
-from tests.support.rig import cluster, eventually, lost_pods, resize, serve
+from tests.support.rig import cluster, lost_pods, resize, serve
+from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.core]
 
 
 def pool_urn(rig, kind, key):

@@ -16,7 +16,7 @@ from nodepools.kube import tasks
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline, Transient
 from nodepools.spec import UserError
-from tests.support.rig import eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 

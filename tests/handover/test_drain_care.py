@@ -7,9 +7,9 @@ from nodepools.handover.drain import fences
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.kube import objects
 from nodepools.kube.connection import Response
+from tests.handover.drain_scene import moved, set_ready
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cluster import CUSTOM
-from tests.handover.test_drain import scene as scene
 
 pytestmark = pytest.mark.slow
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}
@@ -22,16 +22,6 @@ def times(scene):
 
 def gaps(scene):
     return [later - earlier for earlier, later in zip(times(scene), times(scene)[1:], strict=False)]
-
-
-def moved(scene):
-    return [pod for pod in scene.all("pods") if objects.node_name(pod) in scene.new]
-
-
-def set_ready(scene, pod, ready, restarts=0):
-    condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": scene.api.stamp()}
-    status = {"conditions": [condition], "containerStatuses": [{"name": "app", "restartCount": restarts}]}
-    scene.api.update("pods", pod, {"status": status})
 
 
 @pytest.mark.parametrize("namespace", ["default", "kube-system"])

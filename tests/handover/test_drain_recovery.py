@@ -9,7 +9,6 @@ from nodepools.kube.connection import Response
 from nodepools.spec import UserError
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cluster import CUSTOM
-from tests.handover.test_drain import scene as scene
 
 pytestmark = pytest.mark.slow
 NO_REPLACEMENT = {objects.EXPECT_REPLACEMENT: "false"}

@@ -4,10 +4,9 @@ import pytest
 
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.kube import objects
+from tests.handover.drain_scene import moved, set_ready
 from tests.handover.manifests import NEVER_READY, app
 from tests.handover.memory_cluster import CUSTOM
-from tests.handover.test_drain import scene as scene
-from tests.handover.test_drain_care import moved, set_ready
 
 pytestmark = pytest.mark.slow
 

@@ -8,7 +8,7 @@ from nodepools.discovery.secrets import Secrets
 from nodepools.handover.log import Log
 from nodepools.run.kind import Request
 from nodepools.run.progress import Notice, Progress, Tracked
-from tests.handover.preflight_cluster import Live
+from tests.support.preflight_cluster import Live
 
 
 @pytest.mark.parametrize("asked", [True, False])

@@ -13,8 +13,8 @@ from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
 from tests.handover.observer import Observer
-from tests.handover.preflight_cluster import APP, Live
 from tests.handover.virtual_time import virtual_loop, without_threads
+from tests.support.preflight_cluster import APP, Live
 
 pytestmark = pytest.mark.slow
 POOLS = {"app": {"count": 3, "autoscale": {"min": 1, "max": 6}, "labels": APP}, "spare": {"count": 2}}

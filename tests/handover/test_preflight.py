@@ -7,7 +7,7 @@ import pytest
 
 from nodepools.handover import preflight
 from nodepools.handover.drain import record
-from tests.handover.preflight_cluster import (
+from tests.support.preflight_cluster import (
     APP,
     CLOUDS,
     DO_NOT_DISRUPT,

@@ -9,7 +9,7 @@ from nodepools.handover import preflight
 from nodepools.handover.preflight import permissions
 from nodepools.run.kind import Run
 from nodepools.spec.resolved import CLOSED_TAINT
-from tests.handover.preflight_cluster import (
+from tests.support.preflight_cluster import (
     APP,
     HOST,
     SAFE_TO_EVICT,

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools.handover.drain import record
-from tests.handover.preflight_cluster import APP, CLOUDS, HOST, ZONE, ZONES, Live, affinity, reasons
+from tests.support.preflight_cluster import APP, CLOUDS, HOST, ZONE, ZONES, Live, affinity, reasons
 
 
 @pytest.fixture(params=CLOUDS)

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tests.handover.preflight_cluster import APP, HOST, ZONE, ZONES, Live, affinity, spread
+from tests.support.preflight_cluster import APP, HOST, ZONE, ZONES, Live, affinity, spread
 
 pytestmark = pytest.mark.slow
 

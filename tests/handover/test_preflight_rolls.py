@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools.handover import preflight
-from tests.handover.preflight_cluster import (
+from tests.support.preflight_cluster import (
     APP,
     CLOUDS,
     DO_NOT_DISRUPT,

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools.spec import catalog
-from tests.handover.preflight_cluster import APP, Live, reasons, silent
+from tests.support.preflight_cluster import APP, Live, reasons, silent
 
 
 def pool(size, cloud="aws", **settings):

@@ -13,7 +13,7 @@ from tests.handover.manifests import app, budget
 from tests.handover.observer import Observer
 from tests.handover.real_cluster import real_cluster
 from tests.handover.sequences import failures, run_sequences
-from tests.sandbox.test_kube import eventually
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 QUICK = {"start": 0.3, "stop": 0.1}

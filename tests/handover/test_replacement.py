@@ -18,8 +18,8 @@ from nodepools.spec import UserError
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cluster import MemoryCluster
 from tests.handover.observer import Observer
-from tests.handover.preflight_cluster import Live
 from tests.handover.virtual_time import virtual_loop
+from tests.support.preflight_cluster import Live
 
 
 class Killed(Exception):

@@ -14,8 +14,8 @@ from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
 from tests.handover.observer import Observer
-from tests.handover.preflight_cluster import Live
 from tests.handover.virtual_time import virtual_loop, without_threads
+from tests.support.preflight_cluster import Live
 
 pytestmark = pytest.mark.slow
 

@@ -4,13 +4,13 @@ import asyncio
 import json
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from nodepools.handover.rollout import command
+from tests.support.waiting import eventually
 
 KUBECONFIG = json.dumps({"users": [{"name": "u", "user": {"token": "a-cluster-token"}}]})
 
@@ -20,13 +20,6 @@ def run(*arguments, minutes=5):
         return text.replace("two\nlines", "[secret]")
 
     return asyncio.run(command.run(arguments, minutes, {"STAGE": "x"}, kubeconfig=KUBECONFIG, redact=redact))
-
-
-def eventually(check):
-    deadline = time.monotonic() + 60
-    while not check():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def has_ended(pid):

@@ -17,8 +17,8 @@ from tests.handover.manifests import app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
 from tests.handover.observer import Observer
-from tests.handover.preflight_cluster import APP, Live
 from tests.handover.virtual_time import virtual_loop, without_threads
+from tests.support.preflight_cluster import APP, Live
 from tests.support.sandbox_nodes import sandbox_node
 
 SMALLER = {"app": None, "spare": {"autoscale": {"min": 2, "max": 4}}}

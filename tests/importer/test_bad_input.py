@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from nodepools_cli.main import main
-from tests.importer import sources
-from tests.importer.sources import run_import, state
-from tests.importer.test_eksctl import CONFIG
+from tests.importer.eksctl_sources import CONFIG
+from tests.support import terraform_sources as sources
+from tests.support.terraform_sources import run_import, state
 
 STATE = state(
     sources.aks_cluster(),

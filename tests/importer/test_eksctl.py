@@ -1,59 +1,7 @@
 """`nodepools import` on eksctl's ClusterConfig."""
 
-from tests.importer.sources import SUBNETS, SYSTEM_TAINT, run_import
-
-CONFIG = f"""\
-apiVersion: eksctl.io/v1alpha5
-kind: ClusterConfig
-metadata: {{name: shop, region: eu-west-1, version: 1.30, tags: {{team: a}}}}
-vpc:
-  id: vpc-0123456789abcdef0
-  subnets:
-    private:
-      one: {{id: {SUBNETS[0]}}}
-      two: {{id: {SUBNETS[1]}}}
-iamIdentityMappings:
-  - {{account: 012345678901}}
-  - {{arn: "arn:aws:iam::111122223333:role/ops", username: ops, groups: ["system:masters"]}}
-managedNodeGroups:
-  - &base
-    name: core
-    instanceType: m6i.large
-    desiredCapacity: 3
-    privateNetworking: yes
-    labels: {{site: dublin}}
-    taints:
-      - {{key: CriticalAddonsOnly, value: true, effect: NoSchedule}}
-  - <<: *base
-    name: apps
-    instanceTypes: [c6i.large, c5.large]
-    spot: true
-    minSize: 1
-    maxSize: 8
-    taints: []
-    subnets: [two]
-    ebsOptimized: true
-nodeGroups:
-  - name: batch
-    privateNetworking: true
-    minSize: 0
-    maxSize: 4
-    labels: {{site: dublin}}
-    instancesDistribution:
-      instanceTypes: [m5.large, m5a.large]
-      onDemandPercentageAboveBaseCapacity: 20
-    taints:
-      batch: "yes:NoSchedule"
-      bare: NoExecute
-    preBootstrapCommands: [echo one, echo two]
-    overrideBootstrapCommand: |
-      /etc/eks/bootstrap.sh shop --kubelet-extra-args \\
-        "--node-labels=${{NODE_LABELS}},tier=batch --register-with-taints=more=1:NoSchedule"
-fargateProfiles:
-  - name: jobs
-    selectors: [{{namespace: jobs, labels: {{run: serverless}}}}]
-karpenter: {{version: 1.0.0}}
-"""
+from tests.importer.eksctl_sources import CONFIG, HEAD
+from tests.support.terraform_sources import SUBNETS, SYSTEM_TAINT, run_import
 
 
 def test_a_cluster_config_gives_a_valid_copy(tmp_path):
@@ -107,9 +55,6 @@ def test_adopting_takes_the_managed_groups_only(tmp_path):
     assert {key: pool.adopt for key, pool in pools.items()} == {"core": "core", "apps": "apps", "batch": None}
     assert pools["core"].labels["alpha.eksctl.io/nodegroup-name"] == "core"
     assert "nodeGroups[0]: an unmanaged group cannot be adopted" in result.notes
-
-
-HEAD = "apiVersion: eksctl.io/v1alpha5\nkind: ClusterConfig\nmetadata: {name: a, region: us-east-1}\n"
 
 
 def test_eksctls_defaults_are_written_out(tmp_path):

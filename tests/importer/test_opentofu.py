@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.importer.sources import SECRET, SYSTEM_TAINT, run_import
+from tests.support.terraform_sources import SECRET, SYSTEM_TAINT, run_import
 from tests.support.tofu import MOTO_ACCOUNT, Tofu, aws_provider, moto_server
 
 pytestmark = pytest.mark.engine

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.importer.sources import SYSTEM_TAINT, eks_cluster, node_group, resource, run_import, state
-from tests.importer.test_eksctl import HEAD
+from tests.importer.eksctl_sources import HEAD
+from tests.support.terraform_sources import SYSTEM_TAINT, eks_cluster, node_group, resource, run_import, state
 
 EKS_GROUP, MODULE_GROUP, PLAIN_GROUP = (f"sg-0aaaaaaaaaaaaaaa{digit}" for digit in "123")
 

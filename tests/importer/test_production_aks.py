@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.importer.sources import aks_cluster, doks_cluster, resource, run_import, state
 from tests.support.mocks import ROOT, clusters_of
+from tests.support.terraform_sources import aks_cluster, doks_cluster, resource, run_import, state
 
 EXAMPLE = clusters_of(ROOT / "examples" / "aks-production.yaml")["billing"]
 AZURE = EXAMPLE["azure"]

@@ -4,7 +4,15 @@ import json
 
 import pytest
 
-from tests.importer.sources import SECRET, eks_cluster, encoded, node_group, resource, run_import, state
+from tests.support.terraform_sources import (
+    SECRET,
+    eks_cluster,
+    encoded,
+    node_group,
+    resource,
+    run_import,
+    state,
+)
 
 IAM, MANAGED = "arn:aws:iam::111122223333:", "arn:aws:iam::aws:policy/"
 EFS = f"{MANAGED}service-role/AmazonEFSCSIDriverPolicy"

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from tests.importer.sources import (
+from tests.support.terraform_sources import (
     SECRET,
     SUBNET,
     SUBNETS,

@@ -1,6 +1,6 @@
 """Sources that set every attribute that the importer writes, and a number of those that it only names."""
 
-from tests.importer.sources import (
+from tests.support.terraform_sources import (
     SUBNET,
     SUBNETS,
     aks_cluster,

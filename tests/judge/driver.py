@@ -16,8 +16,9 @@ from tests.judge.edits import EDITS, KINDS, app_key, first_config, harmed
 from tests.judge.judge import POOL, SIZE, Run, judge, matches
 from tests.judge.operators import Operators, definition
 from tests.judge.product import CATALOG, Product
-from tests.judge.recorder import WATCHED, Recorder, path, prefix, wait_for
+from tests.judge.recorder import WATCHED, Recorder, path, prefix
 from tests.judge.shapes import BY_NAME, DRAIN, FRAGILE, ROLL
+from tests.support.waiting import eventually
 
 SETTLE_SECONDS, SETTLE_BEFORE_CRASH = 1, 6
 # A drain that should finish gets time for a loaded machine. One that a fault will stop need not.
@@ -99,7 +100,7 @@ class _Driver:
         custom = sorted({item["kind"] for shape in self.shapes for item in shape.objects} & {*kube.CUSTOM})
         for kind in custom:
             self._create(definition(kind))
-            wait_for(f"the {kind} API", lambda kind=kind: self._serves(kind))
+            eventually(lambda kind=kind: self._serves(kind), 120, f"the {kind} API")
         self.recorder = Recorder(self.api, [*WATCHED, *custom])
         self.operators = Operators(self.recorder)
         self.operators.start()
@@ -130,7 +131,7 @@ class _Driver:
         for namespace, item in objects:
             if (namespace, item) not in later:
                 self._create(item, namespace)
-        wait_for("the shapes to start", self._started)
+        eventually(self._started, 120, "the shapes to start")
         self._label_spare("any")
         for namespace, item in later:
             where = f"{path(item['kind'], namespace)}/{item['metadata']['name']}"

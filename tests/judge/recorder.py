@@ -5,6 +5,7 @@ import time
 
 from tests.judge.judge import version
 from tests.judge.picture import CUSTOM, Picture, uid
+from tests.support.waiting import eventually
 
 GROUP = "shapes.example.com"
 _VOLUMES = ("PersistentVolume", "PersistentVolumeClaim")
@@ -28,15 +29,6 @@ def prefix(kind):
 def path(kind, namespace=None):
     plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     return f"{prefix(kind)}/namespaces/{namespace}/{plural}" if namespace else f"{prefix(kind)}/{plural}"
-
-
-def wait_for(what, check, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := check()):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.1)
-    return found
 
 
 class Recorder:
@@ -69,7 +61,7 @@ class Recorder:
             raise RuntimeError("a watch ended early, so events may be missing")
         now = version(self.api.get(path("Namespace")))
         for kind in ("Pod", "Node"):
-            wait_for(f"the watch of {kind}s", lambda kind=kind: self._has_seen(kind, now))
+            eventually(lambda kind=kind: self._has_seen(kind, now), 120, f"the watch of {kind}s")
         return now
 
     def _has_seen(self, kind, now):

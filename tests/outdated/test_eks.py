@@ -3,9 +3,7 @@
 import pytest
 
 from nodepools.run import report
-from tests.support import aws as fixtures
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 pytestmark = pytest.mark.slow
 
 

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.outdated.edits import apply
-from tests.support.rig import eventually, lost_pods, serve
+from tests.support.rig import lost_pods, serve
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 ADDONS = ["vpc-cni", "coredns", "kube-proxy"]

@@ -8,6 +8,7 @@ import pytest
 
 from nodepools.clouds.aks.releases import AksReleases
 from nodepools.clouds.doks.releases import DoksReleases
+from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.releases import EksReleases
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster
@@ -15,10 +16,8 @@ from nodepools.discovery.state import State
 from nodepools.kube.connection import ClientConnection
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools.upgrades import preview
-from tests.aks.test_edits import changes as aks_changes
-from tests.support import aws as fixtures
+from tests.support.aks import changes as aks_changes
 
-aws, box, inside = fixtures.aws, fixtures.box, fixtures.inside
 OLD_API = (
     'apiserver_requested_deprecated_apis{group="g",removed_release="1.35",resource="r",version="v1"} 1\n'
 )
@@ -88,12 +87,12 @@ def test_an_image_that_aws_has_not_published_is_found_before_the_control_plane_m
     app = aws.pools["app"] = {}
     aws.up()
     aws.entry["version"], app["aws"] = "1.35", {"releaseVersion": "1.35.0-20990101"}
-    published = fixtures.EksClient.parameter
+    published = EksClient.parameter
 
     async def parameter(client, path):
         return None if "v20990101" in path else await published(client, path)
 
-    with mock.patch.object(fixtures.EksClient, "parameter", parameter):
+    with mock.patch.object(EksClient, "parameter", parameter):
         assert not only(on_eks(aws), "publishes no release 1.35.0-20990101")
 
 

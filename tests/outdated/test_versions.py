@@ -8,7 +8,7 @@ import pytest
 from nodepools.clouds.aks.releases import AksReleases
 from nodepools.clouds.eks.addon_versions import Addon
 from nodepools.upgrades.removed_apis import in_metrics
-from tests.handover.preflight_cluster import Live
+from tests.support.preflight_cluster import Live
 
 OFFERED = [
     "v1.10.1-eksbuild.1",

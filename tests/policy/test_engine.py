@@ -59,6 +59,7 @@ def shipped(name):
 @pytest.mark.parametrize(
     ("cloud", "pool"), [("azure", "shop/system"), ("aws", "system"), ("digitalocean", "core")]
 )
+@pytest.mark.core
 def test_a_missing_taint_stops_the_preview(preview, cloud, pool):
     status, found, output = preview(cloud, "untainted")
     assert (status != 0, mandatory(found)) == (True, {"system-pool-taint"}), output

@@ -4,8 +4,8 @@ import pulumi
 import pytest
 
 import nodepools
-from tests.program.edits import BASES
 from tests.support.mocks import run_program
+from tests.support.setting_edits import BASES
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,11 @@ A new setting needs one line in `edits.py`, or in `ELSEWHERE` if no provider is 
 
 import base64
 from dataclasses import replace
-from typing import get_args
 
 import pytest
-from pydantic import BaseModel
 
-from nodepools.spec import ClusterSpec
-from tests.program.edits import ANY, EDITS, GONE, Has, IdOf, sent
+from tests.support.config_keys import config_keys
+from tests.support.setting_edits import ANY, EDITS, GONE, Has, IdOf, sent
 
 # These act on a live cluster, or through options or names: see tests/deploy and test_generations.
 ELSEWHERE = {
@@ -119,19 +117,6 @@ def test_a_setting_changes_the_right_inputs(edit):
 def test_a_wrong_value_or_input_is_noticed(expected, complaint):
     count = next(edit for edit in EDITS if (edit.base, edit.path) == ("doks", "p.count"))
     assert complaint in "\n".join(problems(replace(count, expected=expected)))
-
-
-def _models(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return [annotation]
-    return [model for argument in get_args(annotation) for model in _models(argument)]
-
-
-def config_keys(model=ClusterSpec, prefix=""):
-    for field in model.model_fields.values():
-        path, inner = prefix + field.alias, _models(field.annotation)
-        if path != "defaults":
-            yield from config_keys(inner[0], "p." if path == "pools" else f"{path}.") if inner else [path]
 
 
 def test_every_key_is_among_the_edits():

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.rig import cluster, eventually
+from tests.support.rig import cluster
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
 

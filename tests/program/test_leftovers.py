@@ -8,7 +8,7 @@ from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.settings import pool_settings
 from nodepools.discovery.state import State
 from nodepools.handover import mending
-from tests.program.test_updates import AKS, DOKS, config
+from tests.program.clusters import AKS, DOKS, config
 
 
 def live(*pools, status="Succeeded"):

@@ -19,12 +19,11 @@ from nodepools.discovery.state import State
 from nodepools.spec import Cluster
 from nodepools.spec.outputs import leaves
 from nodepools.spec.shape import is_model, takes_output
-from tests.program.edits import BASES, EDITS, IDS, KEY, SUBNET, edited, sent
-from tests.support import aws as stand_in
 from tests.support import mocks
+from tests.support.aws import SUBNETS
 from tests.support.mocks import run_program
+from tests.support.setting_edits import BASES, EDITS, IDS, KEY, SUBNET, edited, sent
 
-aws, box, inside = stand_in.aws, stand_in.box, stand_in.inside
 known, secret = Output.from_input, Output.secret
 
 
@@ -254,7 +253,7 @@ def test_a_new_value_in_a_generation_needs_a_new_revision(aws, monkeypatch, own)
         monkeypatch.setattr(nodepools, "deploy", program)
         return aws.up()
 
-    first, second, third = stand_in.SUBNETS
+    first, second, third = SUBNETS
     up(lambda: known([first, second]))
     assert up(lambda: known([second, first])).changed == []
     for subnets in (lambda: known([first, third]), unknown):
@@ -271,7 +270,7 @@ def test_a_new_value_in_a_generation_needs_a_new_revision(aws, monkeypatch, own)
 @pytest.mark.parametrize("own", [{}, pytest.param({"selfManaged": True}, marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize(("before", "after"), [(list, known), (known, list)])
 def test_the_same_value_by_another_way_keeps_the_pool(aws, monkeypatch, own, before, after):
-    def up(wrap, subnets=stand_in.SUBNETS[:2]):
+    def up(wrap, subnets=SUBNETS[:2]):
         def program():
             values = {"pools.system.aws": own | {"subnets": wrap(subnets)}}
             component(with_values(aws.entry, values), "eks")

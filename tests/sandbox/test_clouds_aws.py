@@ -1,20 +1,15 @@
 import base64
 import json
 import subprocess
-from types import SimpleNamespace
 
 import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.support import clouds_client
+from tests.sandbox.on_aws import ROLE, SUBNETS, TEMPLATE, scaling
 from tests.support.clouds_client import refused
 
-box, inside = clouds_client.box, clouds_client.inside
-GROUP, TEMPLATE = "eks/nodeGroup:NodeGroup", "ec2/launchTemplate:LaunchTemplate"
 ENTRY, PROFILE = "eks/accessEntry:AccessEntry", "eks/fargateProfile:FargateProfile"
-SUBNETS = ["subnet-aaa1", "subnet-aaa2"]
-ROLE = "arn:aws:iam::123456789012:role/own"
 IMAGE = "/aws/service/eks/optimized-ami/1.34/amazon-linux-2023/x86_64/standard/recommended/image_id"
 FLAGS = "--node-labels=team=a --register-with-taints=only=a:NoSchedule --max-pods=17"
 USER_DATA = {
@@ -51,32 +46,6 @@ def encoded(text):
 
 def disk(**ebs):
     return {"blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": ebs}]}
-
-
-def scaling(low, count, high):
-    return {"minSize": low, "desiredSize": count, "maxSize": high}
-
-
-@pytest.fixture
-def eks(box):
-    provider = box.provider("aws", region="us-west-2")
-    access = {"authenticationMode": "API", "bootstrapClusterCreatorAdminPermissions": True}
-    cluster = provider.create(
-        "eks/cluster:Cluster",
-        name="eks",
-        version="1.34",
-        roleArn=ROLE,
-        vpcConfig={"subnetIds": SUBNETS},
-        accessConfig=access,
-    )
-
-    def group(template=None, **inputs):
-        base = {"clusterName": "eks", "nodeGroupName": "app", "nodeRoleArn": ROLE, "subnetIds": SUBNETS}
-        if template is not None:
-            base["launchTemplate"] = {"id": provider.create(TEMPLATE, **template).id, "version": "1"}
-        return provider.create(GROUP, **base | {"scalingConfig": scaling(1, 1, 5)} | inputs)
-
-    return SimpleNamespace(provider=provider, cluster=cluster, group=group)
 
 
 def live(box):

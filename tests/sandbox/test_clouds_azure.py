@@ -10,27 +10,9 @@ from azure.core.credentials import AccessToken
 from azure.core.exceptions import HttpResponseError
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from tests.support import clouds_client
-from tests.support.clouds_client import refused, until
-
-box, inside = clouds_client.box, clouds_client.inside
-CLUSTER, POOL = "containerservice:ManagedCluster", "containerservice:AgentPool"
-PLACE = {"resourceGroupName": "rg", "resourceName": "aks"}
-DEFAULT = {"name": "default", "mode": "System", "count": 1, "vmSize": "Standard_D4s_v5"}
-SETTINGS = {"location": "westeurope", "dnsPrefix": "aks", "identity": {"type": "SystemAssigned"}}
-
-
-@pytest.fixture
-def aks(box):
-    provider = box.provider("azure-native")
-    cluster = provider.create(
-        CLUSTER, **PLACE, **SETTINGS, kubernetesVersion="1.34", agentPoolProfiles=[DEFAULT]
-    )
-
-    def pool(name="app", **inputs):
-        return provider.create(POOL, name, **PLACE | {"count": 1, "vmSize": "Standard_D4s_v5"} | inputs)
-
-    return SimpleNamespace(provider=provider, cluster=cluster, pool=pool)
+from tests.sandbox.on_azure import CLUSTER, DEFAULT, PLACE, POOL, SETTINGS
+from tests.support.clouds_client import refused
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -204,7 +186,7 @@ def test_a_busy_cluster_answers_409(aks, box):
     box.cloud.add_fault("hold", resource="first")
     with ThreadPoolExecutor() as threads:
         first = threads.submit(aks.pool, "first")
-        until(lambda: [entry for entry in box.cloud.journal() if entry.operation == "hold"])
+        eventually(lambda: [entry for entry in box.cloud.journal() if entry.operation == "hold"])
         with refused("Status=409.*in progress"):
             aks.pool("second")
         box.cloud.clear_faults()
@@ -290,10 +272,10 @@ def test_rest_drains_a_pool_and_the_provider_does_not(aks, arm, box, tmp_path):
         ]
 
     kubectl("create", "deployment", "web", "--image", "web")
-    until(lambda: running_on("default"))
+    eventually(lambda: running_on("default"))
     second = aks.pool("second", mode="System")
     arm.begin_delete("rg", "aks", "default").result()
-    (pod,) = until(lambda: running_on("second"))
+    (pod,) = eventually(lambda: running_on("second"))
     aks.pool("third", mode="System")
     second.delete()
     lost = {e.detail["pool"]: e.detail["pods"] for e in box.cloud.journal() if e.operation == "delete-node"}

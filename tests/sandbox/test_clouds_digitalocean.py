@@ -1,32 +1,13 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 import requests
 
 from nodepools_sandbox import Pool
-from tests.support import clouds_client
+from tests.sandbox.on_digitalocean import CLUSTER, INLINE, POOL, VERSIONS
 from tests.support.clouds_client import refused
 
-box, inside = clouds_client.box, clouds_client.inside
-CLUSTER, POOL = "index/kubernetesCluster:KubernetesCluster", "index/kubernetesNodePool:KubernetesNodePool"
-VERSIONS = "index/getKubernetesVersions:getKubernetesVersions"
-INLINE = {"name": "bootstrap", "size": "s-1vcpu-2gb", "nodeCount": 1}
 ACCOUNT = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "one"}}
-
-
-@pytest.fixture
-def doks(box):
-    provider = box.provider("digitalocean")
-    version = provider.invoke(VERSIONS, versionPrefix="1.35.")["latestVersion"]
-    cluster = provider.create(CLUSTER, name="doks", region="fra1", version=version, nodePool=INLINE)
-
-    def pool(**inputs):
-        return provider.create(
-            POOL, **{"clusterId": cluster.id, "name": "app", "size": "s-4vcpu-8gb"} | inputs
-        )
-
-    return SimpleNamespace(provider=provider, cluster=cluster, pool=pool)
 
 
 def live(box):

@@ -7,10 +7,9 @@ import pytest
 import yaml
 
 from nodepools_sandbox import Pool, Sandbox, SandboxError
-from tests.support import clouds_client
-from tests.support.clouds_client import CATALOG, refused, until
+from tests.support.clouds_client import CATALOG, refused
+from tests.support.waiting import eventually
 
-box = clouds_client.box
 SIZES = {"azure": "Standard_D4s_v5", "aws": "m6i.large", "digitalocean": "s-4vcpu-8gb"}
 STACK = """secretsprovider: awskms://alias/prod
 environment:
@@ -148,10 +147,10 @@ def test_a_client_killed_at_a_hold(box, when, made):
     provider = box.provider("azure-native")
     with ThreadPoolExecutor() as threads:
         attempt = threads.submit(provider.create, "resources:ResourceGroup", location="westeurope")
-        until(lambda: box.cloud.journal()[1:])
+        eventually(lambda: box.cloud.journal()[1:])
         provider.process.kill()
         assert attempt.exception()
-    until(lambda: box.cloud.journal()[0].end)
+    eventually(lambda: box.cloud.journal()[0].end)
     assert bool(box.cloud.resources()) == made
 
 
@@ -198,6 +197,7 @@ def test_a_plugin_ends_when_the_engine_interrupts_it(box):
             process.kill()
 
 
+@pytest.mark.slow
 def test_bad_projects_get_a_plain_error(box, project):
     with pytest.raises(SandboxError, match="not a stack name"):
         box.workspace(project, "../dev")

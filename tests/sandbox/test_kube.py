@@ -19,16 +19,9 @@ from nodepools_sandbox.kube import Kubernetes
 from nodepools_sandbox.machines import Taint
 from tests.support import kube_cloud
 from tests.support.kube_cloud import Cloud, pool
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.engine
-
-
-def eventually(check):
-    deadline = time.monotonic() + 90
-    while not (result := check()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
-    return result
 
 
 def connect(kube, user=None):

@@ -8,12 +8,10 @@ import pytest
 from kubernetes import client, config
 
 from nodepools_sandbox import Sandbox, SandboxError
-from tests.sandbox import test_clouds_aws, test_clouds_azure, test_clouds_digitalocean
-from tests.support import clouds_client
-from tests.support.clouds_client import CATALOG, Provider, refused, until
+from tests.sandbox.on_aws import GROUP, scaling
+from tests.support.clouds_client import CATALOG, Provider, refused
+from tests.support.waiting import eventually
 
-box = clouds_client.box
-aks, eks, doks = test_clouds_azure.aks, test_clouds_aws.eks, test_clouds_digitalocean.doks
 LABELS = {"tier": "app"}
 
 
@@ -44,7 +42,7 @@ class Web:
         )
         budget = {"metadata": metadata, "spec": {"selector": selector, "maxUnavailable": may_lose}}
         self.policy.create_namespaced_pod_disruption_budget("default", budget)
-        until(lambda: len(self.ready()) == 2)
+        eventually(lambda: len(self.ready()) == 2)
         return self
 
     def allow(self, may_lose):
@@ -69,7 +67,7 @@ class Web:
         counts = []
         with ThreadPoolExecutor() as threads:
             future = threads.submit(work)
-            until(lambda: counts.append(len(self.ready())) or future.done())
+            eventually(lambda: counts.append(len(self.ready())) or future.done())
             future.result()
         return min(counts)
 
@@ -90,7 +88,7 @@ def aks_pool(aks):
 
 @pytest.fixture
 def eks_group(eks):
-    group = eks.group(labels=LABELS, scalingConfig=test_clouds_aws.scaling(2, 2, 2))
+    group = eks.group(labels=LABELS, scalingConfig=scaling(2, 2, 2))
     eks.cluster.update(version="1.35")
     return group
 
@@ -138,13 +136,13 @@ def test_a_roll_outlives_its_client_and_waits_for_slow_pods(eks_group, box, tmp_
     with ThreadPoolExecutor() as threads:
         with Sandbox(box.root, CATALOG) as other, ExitStack() as stack:
             provider = Provider(other, stack, "aws", {"region": "us-west-2"})
-            group = provider.adopt(test_clouds_aws.GROUP, eks_group.id)
+            group = provider.adopt(GROUP, eks_group.id)
             update = threads.submit(group.update, version="1.35", releaseVersion=None)
-            until(web.cordoned)
+            eventually(web.cordoned)
         assert isinstance(update.exception(), grpc.RpcError)
     with refused("ResourceInUseException"):
         eks_group.update(labels=LABELS | {"a": "b"})
-    assert web.fewest_ready_during(lambda: until(lambda: web.pool().status == "ready")) >= 1
+    assert web.fewest_ready_during(lambda: eventually(lambda: web.pool().status == "ready")) >= 1
     assert (web.versions(), len(web.ready()), web.lost()) == (["1.35"] * 2, 2, [])
 
 
@@ -154,11 +152,11 @@ def test_doks_returns_at_once_and_in_the_end_passes_a_budget(doks, box):
     web = Web(box, "doks").deploy(may_lose=0)
     pods, old = web.ready(), web.pool().nodes
     doks.cluster.update(version="1.36.1-do.0")
-    until(web.cordoned)
+    eventually(web.cordoned)
     assert (web.versions(), web.ready()) == (["1.35", "1.35", "1.36", "1.36"], pods)
     assert box.cloud.cluster("doks").pool("bootstrap").status == "ready"  # one pool at a time
 
-    until(lambda: web.pool().status == "ready")
+    eventually(lambda: web.pool().status == "ready")
     assert not set(old) & set(web.pool().nodes)
     assert (web.versions(), len(web.ready() - pods)) == (["1.36"] * 2, 2)
 

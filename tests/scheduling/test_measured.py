@@ -8,7 +8,7 @@ import pytest
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.resources import amounts
 from nodepools_sandbox.kube.nodes import node_object
-from tests.scheduling.test_prediction import make_pool, predict
+from tests.scheduling.pools import make_pool, predict
 from tests.support.sandbox_nodes import sandbox_node
 
 OWN_GROUP = {"aws": {"selfManaged": True}}

@@ -5,14 +5,14 @@ import random
 import pytest
 
 from nodepools.scheduling.nodes import HOSTNAME, OS, Node
-from nodepools.scheduling.prediction import DISK, predict_node
+from nodepools.scheduling.prediction import DISK
 from nodepools.scheduling.resources import MIB
-from nodepools.spec import Cluster, ClusterSpec, catalog, stackfile
+from nodepools.spec import catalog, stackfile
 from nodepools_cli.fit.nodes import node_groups
 from nodepools_sandbox.kube.nodes import node_object
+from tests.scheduling.pools import REGIONS, make_pool, predict
 from tests.support.sandbox_nodes import sandbox_node
 
-REGIONS = {"azure": "westeurope", "aws": "us-east-1", "digitalocean": "fra1"}
 VARIANTS = {
     "azure": [
         {},
@@ -30,15 +30,6 @@ VARIANTS = {
 }
 # The cloud makes these values up.
 GENERATED = (HOSTNAME, "/cluster", "/node-id", "/node-pool-id")
-
-
-def make_pool(cloud, **pool):
-    spec = {"cloud": cloud, "region": REGIONS[cloud], "version": "1.35", "pools": {"app": pool}}
-    return Cluster("main", ClusterSpec.model_validate(spec), "project", "dev").pools["app"]
-
-
-def predict(pool):
-    return predict_node(pool, pool.sizes[0], next(iter(pool.spec.zones), None))
 
 
 @pytest.mark.parametrize("cloud", REGIONS)

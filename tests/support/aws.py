@@ -24,11 +24,9 @@ from nodepools.run import report
 from nodepools.run.kind import REPORT_DIR
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox import props
-from tests.support import clouds_client
 from tests.support.mocks import Monitor, reference
 from tests.support.rig import cluster
 
-box, inside = clouds_client.box, clouds_client.inside
 REGION = "us-east-1"
 SUBNETS = [f"subnet-0aaaaaaaaaaaaaaa{number}" for number in (1, 2, 3)]
 
@@ -223,6 +221,8 @@ class Aws(pulumi.runtime.Mocks):
         )
 
 
-@pytest.fixture
-def aws(box, inside, tmp_path):
-    return Aws(box, tmp_path)
+def refused(aws, text):
+    seen = aws.cloud.journal()[-1].id
+    with pytest.raises(Exception, match=text):
+        aws.up()
+    assert {entry.operation for entry in aws.cloud.journal(seen)} == {"read"}

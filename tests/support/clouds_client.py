@@ -1,9 +1,6 @@
 """Talks to a stand-in provider as the engine does, without the engine's start-up time."""
 
-import os
 import subprocess
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -11,8 +8,6 @@ import pytest
 from google.protobuf import json_format, struct_pb2
 from pulumi.runtime.proto import provider_pb2 as pb
 from pulumi.runtime.proto import provider_pb2_grpc
-
-from nodepools_sandbox import Sandbox
 
 CATALOG = Path(__file__).parents[2] / "components" / "nodepools" / "spec" / "data"
 
@@ -25,31 +20,6 @@ def struct(values):
 
 def refused(text):
     return pytest.raises(grpc.RpcError, match=text)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
-
-
-@pytest.fixture
-def box(tmp_path):
-    """An open sandbox. `box.provider(package, **config)` starts one of its plugins."""
-    with Sandbox(tmp_path / "the sandbox", CATALOG) as sandbox, ExitStack() as stack:
-        sandbox.provider = lambda package, **config: Provider(sandbox, stack, package, config)
-        yield sandbox
-
-
-@pytest.fixture
-def inside(box, monkeypatch):
-    """Gives this process the sandbox's environment, for the clouds' SDKs."""
-    for name in os.environ.keys() - box.env.keys():
-        monkeypatch.delenv(name)
-    for name, value in box.env.items():
-        monkeypatch.setenv(name, value)
 
 
 class Provider:

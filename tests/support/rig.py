@@ -6,7 +6,6 @@ import json
 import shutil
 import subprocess
 import threading
-import time
 from dataclasses import dataclass
 
 import psutil
@@ -17,6 +16,7 @@ from nodepools.spec import catalog
 from nodepools_cli.main import main
 from nodepools_sandbox import Sandbox
 from tests.support.mocks import ROOT
+from tests.support.waiting import eventually
 
 SYSTEM_TAINT = "CriticalAddonsOnly=true:NoSchedule"
 # Each kind of cluster: its settings, and three sizes.
@@ -55,14 +55,6 @@ def cluster(kind, **pools):
         entry["defaults"]["aws"] = {"selfManaged": True}
     system = {"role": "system", "count": 2, "taints": [SYSTEM_TAINT]}
     return entry | {"pools": json.loads(json.dumps({"system": system, **pools}))}
-
-
-def eventually(check, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := check()):
-        assert time.monotonic() < deadline, f"gave up waiting for {check}"
-        time.sleep(0.2)
-    return found
 
 
 @dataclass

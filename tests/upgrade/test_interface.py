@@ -23,7 +23,7 @@ from nodepools_cli.fit import FitReport
 from nodepools_cli.main import COMMANDS, build_parser
 from nodepools_cli.rightsize import RightsizeReport
 from nodepools_policy import policies
-from tests.program.test_every_setting import config_keys
+from tests.support.config_keys import config_keys
 
 PINNED = Path(__file__).with_name("interface.txt").read_text().splitlines()
 DOCUMENTS = {

@@ -28,6 +28,7 @@ def restore(rig, path):
 
 
 @pytest.mark.engine
+@pytest.mark.core
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.yaml")), ids=lambda path: path.stem)
 def test_todays_code_previews_a_stored_stack_with_no_change(rig, path):
     restore(rig, path)
@@ -39,6 +40,7 @@ def test_todays_code_previews_a_stored_stack_with_no_change(rig, path):
 
 
 @pytest.mark.engine
+@pytest.mark.core
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["eks", "three-clouds"])
 def test_a_new_tag_rolls_no_pool_of_a_stored_stack(rig, name):

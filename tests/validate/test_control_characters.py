@@ -12,7 +12,7 @@ from nodepools_cli.main import main
 from tests.support.mocks import run_program
 from tests.support.stacks import cluster
 from tests.validate.cases import CASES
-from tests.validate.test_properties import KEYS, existing_paths, put
+from tests.validate.paths import KEYS, existing_paths, put
 
 HOSTILE = [
     "\x1b[2J",

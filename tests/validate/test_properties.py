@@ -7,12 +7,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nodepools.spec import ClusterSpec, parse_clusters, stackfile
+from nodepools.spec import parse_clusters, stackfile
 from nodepools.spec.given import GivenClusters
-from nodepools.spec.shape import bare, is_model, keys
 from tests.support.mocks import run_program
 from tests.support.stacks import PLACES, changed_by, cluster, stack_text
 from tests.validate.cases import CASES
+from tests.validate.paths import KEYS, existing_paths, put
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 SYNTAX = [
@@ -31,17 +31,6 @@ VALUES = [
     *(None, True, 0, -1, 7, 10**15, 1.3, 1e300, "", " ", "x", "1.35", "100%", "a:b", "'", "\n", "é", "٣"),
     *("system", "windows", "aws", "10.0.0.0/8", [], [None], [[]], ["x", "x"], {}, {"": ""}, {"secure": "x"}),
 ]
-
-
-def key_paths(model, above=()):
-    for key, field in keys(model).items():
-        yield (*above, key)
-        if is_model(inner := bare(field.annotation)):
-            yield from key_paths(inner, (*above, key))
-
-
-KEYS = list(key_paths(ClusterSpec))
-KEYS += [("pools", "app", *path[1:]) for path in KEYS if path[0] == "defaults"]
 
 
 def assert_sound(path):
@@ -71,23 +60,6 @@ def test_damaged_text_gives_findings(path):
         path.write_text(text[:at] + chance.choice(SYNTAX) + text[at + chance.randrange(3) :])
         outcomes |= {finding.code for finding in assert_sound(path).findings}
     assert {"bad-yaml", "unknown-key"} <= outcomes and len(outcomes) > 10
-
-
-def existing_paths(value, above=()):
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield (*above, key)
-            yield from existing_paths(item, (*above, key))
-
-
-def put(entry, path, value):
-    for part in path[:-1]:
-        if isinstance(part, str) and not isinstance(entry.get(part), dict | list):
-            entry[part] = {}
-        entry = entry[part]
-        if isinstance(entry, list) and not any(isinstance(step, int) for step in path):
-            return
-    entry[path[-1]] = copy.deepcopy(value)
 
 
 def mutants(seed, number):
