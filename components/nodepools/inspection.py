@@ -19,7 +19,7 @@ from nodepools.discovery.log import ClusterLog
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover import mending, roll, verdict
-from nodepools.handover.node_replace.step import Replacement
+from nodepools.handover.node_replace.step import NodeReplace
 from nodepools.handover.rollout.ahead import check_findings
 from nodepools.run import engine
 from nodepools.run.kind import HOW_TO_OVERRIDE
@@ -38,7 +38,7 @@ class Inspection(ABC):
         self.cluster, self.client, self.log = declared.cluster, client, log
         self._declared, self._lookups = declared, lookups
         self._state, self._run = declared.state, declared.state.run
-        self._node_replace: Replacement | None = None
+        self._node_replace: NodeReplace | None = None
         self.roll: roll.Roll | None = None
 
     @abstractmethod
@@ -75,7 +75,7 @@ class Inspection(ABC):
             if releases and self._run.is_preview:
                 await preview.describe(releases, self.report, self.log.warn)
             if releases and to_replace:
-                self._node_replace = Replacement(self.changes, self.client, self.report, self.log)
+                self._node_replace = NodeReplace(self.changes, self.client, self.report, self.log)
                 await self._node_replace.check(to_replace, await self._kubeconfig())
             elif releases:
                 self.report.preflight = await self._check_edit(releases)

@@ -5,7 +5,7 @@ import pytest
 
 from nodepools.discovery.log import ClusterLog
 from nodepools.discovery.secrets import Secrets
-from nodepools.handover.log import Log
+from nodepools.handover.tracker import Tracker
 from nodepools.run.kind import Request
 from nodepools.run.progress import Notice, Progress, Tracked
 from tests.support.preflight_cluster import Live
@@ -17,12 +17,12 @@ def test_typed_progress_is_sent_only_when_asked_for_and_holds_no_secret(monkeypa
     monkeypatch.setattr(pulumi.log, "info", lambda message, *_, **__: logged.append(message))
     changes = Live("aws").changes({})
     key = changes.cluster.key
-    log = Log(changes, ClusterLog(key, None, Secrets(['s"cret']), Request(send_progress=asked)))
-    log.line("evicted a pod")
-    log.line(Notice('lost s"cret'))
+    log = ClusterLog(key, None, Secrets(['s"cret']), Request(send_progress=asked))
+    log.say("evicted a pod")
+    log.say(Notice('lost s"cret'))
     log.status(Tracked("pods left to move: 1"))
     log.status('trying again: s"cret')
-    log.tracker.stage(["app"], "draining", 'for s"cret')
+    Tracker(changes, log).stage(["app"], "draining", 'for s"cret')
 
     lines = [line for line in logged if not Progress.decode(line)]
     assert lines == ["evicted a pod", "lost [secret]", "pods left to move: 1", "trying again: [secret]"]

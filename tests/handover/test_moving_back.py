@@ -6,12 +6,14 @@ import pytest
 
 from nodepools.handover import roll
 from nodepools.handover.stages import Stages
+from nodepools.handover.tracker import Tracker
 from nodepools.handover.verdict import check_ahead
 from nodepools.kube import objects
 from nodepools.spec import UserError
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
+from tests.handover.memory_log import memory_log
 from tests.handover.observer import Observer
 from tests.handover.virtual_time import virtual_loop, without_threads
 from tests.support.preflight_cluster import APP, Live
@@ -63,7 +65,7 @@ class Cloud(MemoryCloud):
                 raise
             await stages.release(deleting=True)
 
-        stages = Stages(changes, self, self.connect, log, log)
+        stages = Stages(changes, self, self.connect, log, log, str, Tracker(changes, memory_log(changes)))
         self.task = self.kube.loop.create_task(run())
         self.kube.run(self.task)
         return stages

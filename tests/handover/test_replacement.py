@@ -11,12 +11,14 @@ from nodepools.handover import nodes
 from nodepools.handover.node_replace import targets
 from nodepools.handover.node_replace.stages import Stages
 from nodepools.handover.preflight import Snapshot
+from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cluster import MemoryCluster
+from tests.handover.memory_log import memory_log
 from tests.handover.observer import Observer
 from tests.handover.virtual_time import virtual_loop
 from tests.support.preflight_cluster import Live
@@ -104,7 +106,10 @@ class Scene(MemoryCluster, CloudClient):
 
     def replace(self, *names):
         quiet = dict.fromkeys(("log", "status", "announce"), lambda _: None)
-        stages = Stages(*self.find(*names), self, self.kube, **quiet)
+        changes, found = self.find(*names)
+        stages = Stages(
+            changes, found, self, self.kube, tracker=Tracker(changes, memory_log(changes)), **quiet
+        )
         self.run(stages.run())
         return stages
 

@@ -13,6 +13,7 @@ from nodepools.spec import UserError
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
+from tests.handover.memory_log import memory_log
 from tests.handover.observer import Observer
 from tests.handover.virtual_time import virtual_loop, without_threads
 from tests.support.preflight_cluster import Live
@@ -64,8 +65,8 @@ class Cloud(MemoryCloud):
                 self.hooks.pop(start)()
 
         async def run():
-            tracker = Tracker(changes, self.progress.append)
-            stages = Stages(changes, self, self.connect, log, lambda _: None, tracker=tracker)
+            tracker = Tracker(changes, memory_log(changes, send=self.progress.append))
+            stages = Stages(changes, self, self.connect, log, lambda _: None, str, tracker=tracker)
             try:
                 await stages.uncordon_wanted_pools()
                 await stages.drain()

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -97,8 +96,7 @@ async def _read(state: State, key: str) -> ClusterNodes:
     cluster = state.clusters()[key]
     cloud = cluster["spec"]["cloud"]
     try:
-        no_retries = deadline.Deadline(0, lambda _: None)
-        with closing(Kube(state.provider_kubeconfig(cluster["owner"]), no_retries, _REQUEST_SECONDS)) as kube:
+        with await Kube.quick(state.provider_kubeconfig(cluster["owner"]), _REQUEST_SECONDS) as kube:
             nodes, pods = await tasks.gather(map(kube.list, ("nodes", "pods")))
     except UserError as error:
         return ClusterNodes(key, cloud, [], f"its nodes cannot be read: {error}")
@@ -137,8 +135,7 @@ def _read_kinds(state: State, cluster: Cluster, paths: Mapping[str, str]) -> dic
         return kept
 
     async def read() -> dict[str, list[Object]]:
-        no_retries = deadline.Deadline(0, lambda _: None)
-        with closing(Kube(state.provider_kubeconfig(owner), no_retries, _REQUEST_SECONDS)) as kube:
+        with await Kube.quick(state.provider_kubeconfig(owner), _REQUEST_SECONDS) as kube:
             lists = await tasks.gather(
                 kube.snapshot(path, partial(keep, kind)) for kind, path in paths.items()
             )

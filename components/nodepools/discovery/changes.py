@@ -9,7 +9,7 @@ from nodepools.discovery import names
 from nodepools.discovery.cluster_settings import ClusterSettings
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
 from nodepools.discovery.removed_labels import RemovedLabels
-from nodepools.discovery.replacement import Progress
+from nodepools.discovery.replacement import ReplaceProgress
 from nodepools.discovery.settings import Difference, differences, pool_settings
 from nodepools.discovery.state import Outputs, State
 from nodepools.discovery.unread import Unread
@@ -59,7 +59,9 @@ class PoolChange:
     @property
     def was_leaving(self) -> bool:
         """Whether an earlier run began to drain the live pool, and so may have capped or emptied it."""
-        return self.live is not None and HANDOVER_TAG in self.live.tags and Progress.of(self.live) is None
+        return (
+            self.live is not None and HANDOVER_TAG in self.live.tags and ReplaceProgress.of(self.live) is None
+        )
 
     @property
     def nodes(self) -> int:

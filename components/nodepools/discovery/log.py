@@ -6,20 +6,39 @@ import pulumi
 
 from nodepools.discovery.secrets import Secrets
 from nodepools.run.kind import Request
+from nodepools.run.progress import Notice, Progress, Tracked
 from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 
 
-@dataclass(frozen=True)
+@dataclass
 class ClusterLog:
     key: str
     resource: pulumi.Resource
     """The cluster's component, under which Pulumi shows the lines."""
     secrets: Secrets
     request: Request
+    _last_status: str = ""
 
-    def say(self, message: str, *, ephemeral: bool = False) -> None:
-        pulumi.log.info(self.secrets.redact(message), self.resource, ephemeral=ephemeral)
+    def say(self, message: str) -> None:
+        pulumi.log.info(self.secrets.redact(message), self.resource)
+        if isinstance(message, Notice):
+            self.send(Progress(cluster=self.key, warning=message))
+
+    def status(self, message: str) -> None:
+        """A line that the next one replaces."""
+        if message != self._last_status:
+            self._last_status = message
+            pulumi.log.info(self.secrets.redact(message), self.resource, ephemeral=True)
+        # Other news ends a status, so one that lasts is sent each time.
+        if not isinstance(message, Tracked):
+            self.send(Progress(cluster=self.key, status=message))
+
+    def send(self, progress: Progress) -> None:
+        """Tell the command how far the run has come, if it has asked."""
+        if self.request.send_progress:
+            text = self.secrets.redact(progress.model_dump(include={"waiting", "status", "warning"}))
+            pulumi.log.info(progress.model_copy(update=text).encode(), self.resource, ephemeral=True)
 
     def warn(self, message: str) -> None:
         pulumi.log.warn(self.secrets.redact(message), self.resource)

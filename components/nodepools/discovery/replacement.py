@@ -17,7 +17,7 @@ def digest(node_name: str) -> str:
     return short_hash(node_name, 8)
 
 
-class Progress(NamedTuple):
+class ReplaceProgress(NamedTuple):
     draining: bool
     """The new nodes have arrived."""
     size: int
@@ -30,7 +30,7 @@ class Progress(NamedTuple):
     """Those of all the nodes that the command named, in any pool."""
 
     @classmethod
-    def of(cls, pool: LivePool) -> "Progress | None":
+    def of(cls, pool: LivePool) -> "ReplaceProgress | None":
         if not (found := _TAG.fullmatch(pool.tags.get(HANDOVER_TAG, ""))):
             return None
         stage, size, ready, added, digests = found.groups()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.discovery.replacement import Progress
+from nodepools.discovery.replacement import ReplaceProgress
 from nodepools.run.report import ClusterReport, PoolDrift, PoolReport, Preflight
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, POOL_LABEL, RETAIN_TAG
 
@@ -30,7 +30,7 @@ def _drift(changes: Changes, bootstrap: LivePool | None) -> Iterator[PoolDrift]:
                 pool=pool.labels.get(POOL_LABEL, pool.name),
                 cloud_name=pool.name,
                 kind="unfinished",
-                differences=[_REPLACING] if Progress.of(pool) else [],
+                differences=[_REPLACING] if ReplaceProgress.of(pool) else [],
             )
     for pool in changes.others:
         if pool is bootstrap:

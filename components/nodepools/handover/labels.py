@@ -1,15 +1,12 @@
 """Takes a label off a pool's nodes, where the cloud takes it only off the pool."""
 
-import asyncio
-from contextlib import closing
-
 import pulumi
 
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
+from nodepools.discovery.log import ClusterLog
 from nodepools.discovery.secrets import Secrets
-from nodepools.handover.log import Log
 from nodepools.handover.pools import Pools
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube
@@ -20,7 +17,12 @@ class LabelRemoval:
     """Making one records the labels in state, so make it before any pool is registered."""
 
     def __init__(
-        self, changes: Changes, client: CloudClient, parent: pulumi.Resource, secrets: Secrets, log: Log
+        self,
+        changes: Changes,
+        client: CloudClient,
+        parent: pulumi.Resource,
+        secrets: Secrets,
+        log: ClusterLog,
     ) -> None:
         self._changes, self._client, self._log = changes, client, log
         self._due = {
@@ -46,7 +48,7 @@ class LabelRemoval:
         """From the nodes of the pools that have been updated. A node that has another value keeps it."""
         deadline = Deadline(self._changes.cluster.spec.drain.timeout_minutes, self._log.status)
         live = (await Pools(self._changes, self._client, deadline).live()).pools
-        with closing(await asyncio.to_thread(Kube, kubeconfig, deadline)) as kube:
+        with await Kube.open(kubeconfig, deadline) as kube:
             nodes = await kube.list("nodes")
             for pool in (live[name] for name in self._due if name in live):
                 gone = {(key, value) for key, value in self._due[pool.name].items() if key not in pool.labels}
@@ -55,7 +57,7 @@ class LabelRemoval:
                     for node in objects.labelled(nodes, [pool.node_labels])
                 }
                 if keys := sorted({key for labels in stale.values() for key in labels}):
-                    self._log.line(f"removing the label {', '.join(keys)} from the nodes of {pool.name}")
+                    self._log.say(f"removing the label {', '.join(keys)} from the nodes of {pool.name}")
                 await tasks.gather(
                     kube.patch(f"nodes/{name}", {"metadata": {"labels": labels}})
                     for name, labels in stale.items()

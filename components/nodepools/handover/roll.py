@@ -28,7 +28,7 @@ def is_followed(changes: Changes) -> bool:
 
 async def begin(changes: Changes, kubeconfig: str | Connection, abandoned: Collection[str]) -> "Roll":
     deadline = Deadline(changes.cluster.spec.drain.timeout_minutes, lambda _: None)
-    roll = Roll(changes, await asyncio.to_thread(Kube, kubeconfig, deadline), abandoned)
+    roll = Roll(changes, await Kube.open(kubeconfig, deadline), abandoned)
     await roll.record_health()
     return roll
 
@@ -42,7 +42,7 @@ class Roll:
     def __init__(self, changes: Changes, kube: Kube, abandoned: Collection[str]) -> None:
         self._kube, self._owner = kube, changes.cluster.owner
         self._selectors = [pool.node_labels for pool in rolled_pools(changes)]
-        self._recovery = Recovery(kube, changes.cluster.spec.drain, abandoned, {}, lambda _: None)
+        self._recovery = Recovery(kube, changes.cluster.spec.drain, abandoned)
         self._has_pods_to_lose = False
         self.before: dict[str, Health] = {}
         """The health of the workloads on the rolled nodes, by key."""
@@ -84,7 +84,7 @@ class Roll:
         }
         if not draining:
             return
-        workloads = await Workloads.read(self._kube, await self._kube.list("pods"))
+        workloads = await Workloads.read(self._kube)
         for workload in filter(self._recovery.may_lose, workloads):
             held = [
                 pod

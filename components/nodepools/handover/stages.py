@@ -1,6 +1,5 @@
 """The stages by which nodes leave a cluster, whether whole pools go or a pool shrinks."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,7 +7,7 @@ from functools import partial
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
-from nodepools.discovery.replacement import Progress
+from nodepools.discovery.replacement import ReplaceProgress
 from nodepools.handover import checks, move_back, nodes, preflight, verdict
 from nodepools.handover.drain import last_look, record
 from nodepools.handover.drain.drainer import Drainer, NodeFilter
@@ -51,11 +50,11 @@ class Stages:
         connect: Callable[[], Awaitable[str]],
         log: Callable[[str], None],
         status: Callable[[str], None],
-        redact: Callable[[str], str] = str,
-        tracker: Tracker | None = None,
+        redact: Callable[[str], str],
+        tracker: Tracker,
         abandoned: Collection[str] = (),
     ) -> None:
-        self._tracker = tracker or Tracker(changes)
+        self._tracker = tracker
         self._changes, self._client, self._connect = changes, client, connect
         self._log, self._status, self._redact = log, status, redact
         self._cluster = changes.cluster
@@ -245,7 +244,7 @@ class Stages:
 
     async def _api(self) -> Kube:
         if self._kube is None:
-            self._kube = await asyncio.to_thread(Kube, await self._connect(), self._deadline)
+            self._kube = await Kube.open(await self._connect(), self._deadline)
         return self._kube
 
     async def _present_changes(self) -> Changes:
@@ -267,7 +266,7 @@ class Stages:
         for change in self._changes.pools.values():
             pool = live.get(change.pool.cloud_name)
             # A `nodes replace` that stopped has given its pool other bounds on purpose.
-            if pool and pool.name in names and not Progress.of(pool):
+            if pool and pool.name in names and not ReplaceProgress.of(pool):
                 await self._pools.reopen_wanted(change, pool, await self._api())
 
     async def _reopen_old_pools(self) -> None:

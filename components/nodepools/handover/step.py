@@ -17,9 +17,9 @@ from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop, mending, verdict
 from nodepools.handover.labels import LabelRemoval
-from nodepools.handover.log import Log
 from nodepools.handover.roll import Roll
 from nodepools.handover.stages import Stages
+from nodepools.handover.tracker import Tracker
 from nodepools.kube import tasks
 from nodepools.run import engine
 from nodepools.run.progress import Notice
@@ -51,12 +51,19 @@ class Handover:
         self._changes, self._report, self._secrets = changes, report, secrets
         self._client, self._cluster_log = client, cluster_log
         self._key = changes.cluster.key
-        self._log = log = Log(changes, cluster_log)
+        self._log = log = cluster_log
         self._roll = roll
         self._labels = LabelRemoval(changes, client, resource, secrets, log)
         abandoned = verdict.abandoned(report.preflight, changes.run)
         self._stages = Stages(
-            changes, client, self._connect, log.line, log.status, secrets.redact, log.tracker, abandoned
+            changes,
+            client,
+            self._connect,
+            log.say,
+            log.status,
+            secrets.redact,
+            Tracker(changes, log),
+            abandoned,
         )
         self._emptied: list[str] = []
         """The old pools whose nodes were removed, since another cluster's failure keeps the pools."""
@@ -143,7 +150,7 @@ class Handover:
 
     async def _hand_over(self) -> None:
         stages = self._stages
-        beside_roll = [asyncio.ensure_future(self._roll.follow(self._log.line))] if self._roll else []
+        beside_roll = [asyncio.ensure_future(self._roll.follow(self._log.say))] if self._roll else []
         try:
             await stages.uncordon_wanted_pools()
             # A resource that fails ends the program at once, so no node is cordoned until all of ours exist.
@@ -181,9 +188,7 @@ class Handover:
             if last:
                 self._labels.finish()
         elif last:
-            self._log.line(
-                Notice(f"nodes keep the label {', '.join(keys)} until an `up` reaches the cluster")
-            )
+            self._log.say(Notice(f"nodes keep the label {', '.join(keys)} until an `up` reaches the cluster"))
 
     async def _wait_for_other_clusters(self) -> None:
         """No pool is deleted until all clusters are done. If one fails, this one still gives up its nodes."""

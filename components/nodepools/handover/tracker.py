@@ -1,10 +1,11 @@
 """Follows a handover pool by pool, for the command's view of its progress."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
+from nodepools.discovery.log import ClusterLog
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Object
 from nodepools.run.progress import Progress, Stage
@@ -15,10 +16,10 @@ _CAUSE_SECONDS = 1
 
 
 class Tracker:
-    """Pools are given by their keys. `send` gets only what has changed, and without it nothing is counted."""
+    """Tells the command what has changed in each pool, if it has asked. Pools are given by their keys."""
 
-    def __init__(self, changes: Changes, send: Callable[[Progress], None] | None = None) -> None:
-        self._changes, self._send = changes, send
+    def __init__(self, changes: Changes, log: ClusterLog) -> None:
+        self._changes, self._log = changes, log
         self._sent: dict[str, dict[str, object]] = defaultdict(dict)
         self._pods: dict[str, set[str]] = defaultdict(set)
         """For each pool, the uid of every pod that has had to move."""
@@ -50,8 +51,10 @@ class Tracker:
 
     def pods(self, leaving: Mapping[str, Object], pods: Mapping[str, list[Object]]) -> None:
         """`pods` has, for each leaving node, the pods that have yet to move."""
+        if not self._log.request.send_progress:
+            return
         left: dict[str, set[str]] = defaultdict(set)
-        for name, node in leaving.items() if self._send else ():
+        for name, node in leaving.items():
             left[self._key_of(node)].update(map(objects.uid, pods[name]))
         for pool, uids in left.items():
             self._pods[pool] |= uids
@@ -75,6 +78,6 @@ class Tracker:
 
     def _tell(self, pool: str, **now: object) -> None:
         sent = self._sent[pool]
-        if self._send and (news := {name: value for name, value in now.items() if sent.get(name) != value}):
+        if news := {name: value for name, value in now.items() if sent.get(name) != value}:
             sent.update(news)
-            self._send(Progress.model_validate({"cluster": self._changes.cluster.key, "pool": pool, **news}))
+            self._log.send(Progress.model_validate({"cluster": self._log.key, "pool": pool, **news}))

@@ -1,8 +1,6 @@
 """The check before anything is made. Its blockers are the verdict on an edit, by every way in."""
 
-import asyncio
 from collections.abc import Awaitable
-from contextlib import closing
 
 from nodepools.discovery.changes import Changes
 from nodepools.handover import preflight
@@ -12,7 +10,6 @@ from nodepools.handover.preflight import permissions
 from nodepools.handover.preflight.edits import removes_nodes
 from nodepools.handover.rollout import ahead
 from nodepools.kube.client import Kube
-from nodepools.kube.deadline import Deadline
 from nodepools.kube.workloads import Workloads
 from nodepools.run.kind import Run
 from nodepools.run.report import Preflight, WorkloadProblem
@@ -30,8 +27,7 @@ def needs_cluster(changes: Changes) -> bool:
 async def check_ahead(changes: Changes, kubeconfig: Awaitable[str]) -> Preflight:
     """Gives up within seconds on an API server that is out of reach, which is a blocker too."""
     try:
-        no_retries = Deadline(0, lambda _: None)
-        with closing(await asyncio.to_thread(Kube, await kubeconfig, no_retries, _CHECK_SECONDS)) as kube:
+        with await Kube.quick(await kubeconfig, _CHECK_SECONDS) as kube:
             found = await preflight.check(kube, changes)
             if found.unchecked:
                 raise UserError(found.unchecked)
@@ -73,11 +69,11 @@ def _unchecked(changes: Changes, reason: str) -> WorkloadProblem:
 async def _not_recovered(kube: Kube, changes: Changes) -> list[WorkloadProblem]:
     """The workloads that an earlier run left short. They block nothing, since this edit may mend them."""
     cluster = changes.cluster
-    recovery = Recovery(kube, cluster.spec.drain, (), {}, lambda _: None)
-    recovery.expect(record.read_with_copies(await kube.list("nodes"), cluster.owner), also_wanted={})
+    recovery = Recovery(kube, cluster.spec.drain)
+    recovery.expect(record.read_with_copies(await kube.list("nodes"), cluster.owner))
     if not recovery.owed:
         return []
-    workloads = await Workloads.read(kube, await kube.list("pods"))
+    workloads = await Workloads.read(kube)
     return [
         WorkloadProblem(
             workload=workload.name,

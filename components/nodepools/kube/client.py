@@ -1,9 +1,10 @@
-"""The few Kubernetes calls that a handover makes, on plain JSON."""
+"""The few Kubernetes calls that we make, on plain JSON."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
+from typing import Self
 
 from nodepools.kube.connection import WATCH_SECONDS, ClientConnection, Connection, Response
 from nodepools.kube.connection import Object as Object
@@ -20,12 +21,10 @@ class Denied(UserError):
 
 
 class Kube:
-    """A failed call always raises UserError, so that silence never looks like an empty node.
+    """The way to one cluster's API server. A path with no leading slash is under `/api/v1/`.
 
-    A failure that may pass is retried for two minutes, or for `deadline.minutes` if that is less. To fail
-    fast, pass `Deadline(0, ...)` and a low `request_seconds`. A server that takes no connection then gets
-    one try, and one that is slow or busy gets four.
-    A path with no leading slash is under `/api/v1/`.
+    A failed call always raises UserError, so that silence never looks like an empty node. A failure that may
+    pass is retried for two minutes, or for `deadline.minutes` if that is less.
     """
 
     def __init__(self, kubeconfig: str | Connection, deadline: Deadline, request_seconds: float = 30) -> None:
@@ -34,8 +33,26 @@ class Kube:
         )
         self._deadline = deadline
 
+    @classmethod
+    async def open(
+        cls, kubeconfig: str | Connection, deadline: Deadline, request_seconds: float = 30
+    ) -> Self:
+        """Connects from async code. Loading the client and its credential blocks, so a thread does it."""
+        return await asyncio.to_thread(cls, kubeconfig, deadline, request_seconds)
+
+    @classmethod
+    async def quick(cls, kubeconfig: str | Connection, request_seconds: float) -> Self:
+        """Connects to fail fast: a server that takes no connection gets one try, and a busy one gets four."""
+        return await cls.open(kubeconfig, Deadline(0, lambda _: None), request_seconds)
+
     def close(self) -> None:
         self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     async def get(self, path: str) -> Object | None:
         response = await self._call("GET", path, expected=(404,))
@@ -127,12 +144,14 @@ class Kube:
         expected: tuple[int, ...] = (),
     ) -> Response:
         once = partial(self._once, method, path, query or {}, body, expected)
-        for pause in () if self._deadline.minutes else _BUSY_PAUSES:
+        if self._deadline.minutes:
+            return await self._deadline.retry(once, _RETRY_MINUTES)
+        for pause in _BUSY_PAUSES:
             try:
                 return await once()
             except Busy as error:
                 await asyncio.sleep(min(max(pause, error.retry_after), _BUSY_PAUSES[-1]))
-        return await (self._deadline.retry(once, _RETRY_MINUTES) if self._deadline.minutes else once())
+        return await once()
 
     async def _once(
         self, method: str, path: str, query: Object, body: Object | None, expected: tuple[int, ...]

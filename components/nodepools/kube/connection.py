@@ -121,7 +121,9 @@ class ClientConnection:
                 return
             with stream:
                 streams.append(stream)
-                for line in () if stopped.is_set() else stream:
+                if stopped.is_set():
+                    return
+                for line in stream:
                     emit(json.loads(line))
 
         results = self._in_thread(read)

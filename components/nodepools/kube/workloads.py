@@ -114,8 +114,10 @@ class Workloads:
             self._budgets[budget["metadata"]["namespace"], next(iter(required.items()), None)].append(budget)
 
     @classmethod
-    async def read(cls, kube: Kube, pods: Iterable[Object]) -> Self:
-        """Lists the controllers and budgets. `pods` is every pod of the cluster."""
+    async def read(cls, kube: Kube, pods: Iterable[Object] | None = None) -> Self:
+        """Lists the controllers and budgets, and the cluster's pods unless the caller has them all."""
+        if pods is None:
+            pods = await kube.list("pods")
         budgets, *controllers = await tasks.gather(map(kube.list, (BUDGETS, *CONTROLLERS.values())))
         return cls(pods, dict(zip(CONTROLLERS, controllers, strict=True)), budgets)
 

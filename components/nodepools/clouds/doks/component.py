@@ -19,7 +19,6 @@ from nodepools.component import NodePoolComponent
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.lookups import Lookups
-from nodepools.handover.log import Log
 from nodepools.kube.deadline import Deadline
 from nodepools.resource_options import BuiltPool, pool_options
 from nodepools.run import engine
@@ -74,7 +73,7 @@ class DoksNodePoolComponent(NodePoolComponent):
 
     async def _wait_for_upgrade(self, slug: str | None) -> LiveCluster:
         minutes = upgrades.MINUTES_A_NODE + self.cluster.spec.drain.timeout_minutes
-        deadline = Deadline(minutes, Log(self._changes, self._log).status)
+        deadline = Deadline(minutes, self._log.status)
         try:
             return await upgrades.wait(self._found.client, slug, deadline)
         except UserError as error:

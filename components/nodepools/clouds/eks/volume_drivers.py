@@ -1,14 +1,11 @@
 """Keeps a CSI add-on from being removed while claims are bound to its volumes."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import closing
 
 from nodepools.clouds.eks.addon_versions import deployed
 from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, wanted
 from nodepools.discovery.changes import Changes
 from nodepools.kube.client import Kube, Object
-from nodepools.kube.deadline import Deadline
 from nodepools.run.report import WorkloadProblem
 from nodepools.spec import UserError
 
@@ -29,8 +26,7 @@ async def blockers(changes: Changes, kubeconfig: Callable[[], Awaitable[str]]) -
     if not (addons := sorted(removed & DRIVERS.keys())):
         return []
     try:
-        no_retries = Deadline(0, lambda _: None)
-        with closing(await asyncio.to_thread(Kube, await kubeconfig(), no_retries, _SECONDS)) as kube:
+        with await Kube.quick(await kubeconfig(), _SECONDS) as kube:
             volumes = await kube.list("persistentvolumes")
     except UserError as error:
         reasons = [f"the volumes of {', '.join(addons)} cannot be checked before it is removed: {error}"]

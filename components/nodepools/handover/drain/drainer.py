@@ -204,9 +204,9 @@ class Drainer:
         # In a revert, the drain goes through although what the earlier run broke may not mend. Any other
         # drain answers for that, whichever nodes hold the record.
         reverting = any(record.present(node, self._owner) for node in arriving.values())
-        everywhere = record.read_with_copies(cache["Node"], self._owner)
-        owed = record.read(leaving.values(), self._owner) if reverting else everywhere
-        self.recovery.expect(owed, also_wanted=everywhere)
+        on_any_node = record.read_with_copies(cache["Node"], self._owner)
+        owed = record.read(leaving.values(), self._owner) if reverting else on_any_node
+        self.recovery.expect(owed, on_any_node)
         claims = {objects.name(claim): claim for claim in cache["PersistentVolumeClaim"]}
         return _View(workloads, claims, leaving, arriving, occupants, pods, reverting or self._going_back)
 
@@ -241,7 +241,7 @@ class Drainer:
         ]
         for node, entries in self.recovery.records_to_write(hosted, self._owner):
             if self._going_back:  # On a node, a record says that pods came from there.
-                self.recovery.expect(entries, also_wanted={})
+                self.recovery.expect(entries)
             else:
                 patches[objects.name(node)].remember(entries)
         if any(patches.values()):

@@ -28,8 +28,8 @@ async def unwell(
     It waits for pods that are starting. After a roll, which waits for no pod, it is as patient as a drain,
     and the pods must settle too.
     """
-    recovery = Recovery(kube, settings, abandoned, {}, lambda _: None)
-    recovery.expect(expected, also_wanted={})
+    recovery = Recovery(kube, settings, abandoned)
+    recovery.expect(expected)
     settling, deadline = Settling(settings, recovery), Deadline(settings.timeout_minutes, status)
     monitor, cache = recovery.monitor, Cache(kube, lambda: None)
 

@@ -96,7 +96,7 @@ class EvictionPlanner:
                 if objects.terminating(pod) or not self.monitor.is_starting(pod):
                     continue
                 workload = self.workloads.of(pod)
-                if (before := self.recovery.before.get(workload.key)) and not before.healthy:
+                if (before := self.recovery.on_record.get(workload.key)) and not before.healthy:
                     self._starting.add(workload.key)
                     self._wait(workload, pod, "may still be starting")
 
@@ -198,7 +198,7 @@ class EvictionPlanner:
         pod, workload = move.pod, move.workload
         if workload.key in self._spent:
             return False
-        before = self.recovery.before.get(workload.key) if workload.long_running else None
+        before = self.recovery.on_record.get(workload.key) if workload.long_running else None
         wait = self.monitor.why_irreplaceable(pod, workload)
         if wait is None and workload.long_running:
             wait = self.monitor.why_last_pod(pod, workload, before, self._taken[workload.key])
@@ -218,7 +218,7 @@ class EvictionPlanner:
     def _why_wait_for_peers(self, workload: Workload) -> Wait | None:
         """The only pod of a ReplicaSet stays while its controller's other sets are short of one."""
         for peer in workload.peers if workload.replicas == 1 else ():
-            before = self.recovery.before.get(peer.key)
+            before = self.recovery.on_record.get(peer.key)
             if self._taken[peer.key] or (before and self.monitor.missing(peer, before)):
                 return Wait(f"{workload} is losing one pod at a time")
         return None
@@ -230,7 +230,7 @@ class EvictionPlanner:
         if workload.job:
             wait = self.recovery.jobs.why_keep_pods(workload)
         else:
-            before = self.recovery.before.get(workload.key) if workload.long_running else None
+            before = self.recovery.on_record.get(workload.key) if workload.long_running else None
             wait = self.monitor.why_keep_pods(workload, before)
         if wait:
             self.waits.setdefault(workload.key, wait)

@@ -18,16 +18,16 @@ class Recovery:
     """Holds workloads to their recorded health. They go by `Workload.key`.
 
     `abandoned` has the names of those that may be lost, beside those in `drain.allowDisruption`. `going` has
-    the evictions that are under way.
+    the evictions that are under way. A caller that only reads health needs neither it nor `warn`.
     """
 
     def __init__(
         self,
         kube: Kube,
         settings: Drain,
-        abandoned: Collection[str],
-        going: Mapping[str, Move],
-        warn: Callable[[str], None],
+        abandoned: Collection[str] = (),
+        going: Mapping[str, Move] = {},
+        warn: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._settings, self._abandoned, self._going, self._warn = settings, abandoned, going, warn
         self._custom = CustomControllers(kube)
@@ -35,13 +35,13 @@ class Recovery:
         self.jobs = JobPace(self.monitor)
         self.owed: dict[str, Health] = {}
         """The health without which no node may go."""
-        self.before: dict[str, Health] = {}
-        """The same, with what the workloads had before a change that is being reverted."""
+        self.on_record: dict[str, Health] = {}
+        """All that was recorded. A revert owes less, since what the change broke may not mend."""
 
-    def expect(self, owed: Mapping[str, Health], also_wanted: Mapping[str, Health]) -> None:
+    def expect(self, owed: Mapping[str, Health], on_record: Mapping[str, Health] = {}) -> None:
         """Takes in the nodes' records. An entry is kept even if its node vanishes."""
         self.owed = record.best([self.owed, owed])
-        self.before = record.best([self.owed, self.before, also_wanted])
+        self.on_record = record.best([self.owed, self.on_record, on_record])
 
     def may_lose(self, workload: Workload) -> bool:
         """Whether the user has consented to lose the workload."""
@@ -53,7 +53,7 @@ class Recovery:
 
     def tracked(self, workloads: Workloads) -> Iterator[tuple[Workload, Health]]:
         """The recorded workloads that must be kept. One with no pod and no listed controller counts too."""
-        for key, before in self.before.items():
+        for key, before in self.on_record.items():
             kind, _, name = key.partition("/")
             workload = workloads.get(key) or Workload(key, kind.partition(".")[0], name)
             if not self.may_lose(workload):

@@ -9,7 +9,7 @@ from functools import partial
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
-from nodepools.discovery.replacement import Progress
+from nodepools.discovery.replacement import ReplaceProgress
 from nodepools.handover import move_back, nodes, preflight
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.health import Monitor
@@ -46,9 +46,9 @@ class Stages:
         log: Callable[[str], None],
         status: Callable[[str], None],
         announce: Callable[[list[str]], None],
-        tracker: Tracker | None = None,
+        tracker: Tracker,
     ) -> None:
-        self._tracker = tracker or Tracker(changes)
+        self._tracker = tracker
         self._changes, self._targets, self._client, self._kube = changes, targets, client, kube
         self._log, self._status, self._announce = log, status, announce
         self._cluster = changes.cluster
@@ -101,7 +101,7 @@ class Stages:
             leaving = await self._excess_nodes()
         raise UserError("an autoscaler keeps adding nodes beyond the pool's `max`; try again later")
 
-    async def _grow(self, target: Target, progress: Progress) -> None:
+    async def _grow(self, target: Target, progress: ReplaceProgress) -> None:
         """The minimum rises too, which makes an autoscaler add the nodes, and keeps it from removing them."""
         await self._record(target, progress)
         size = progress.size + progress.added
@@ -263,7 +263,7 @@ class Stages:
     async def _set_bounds(self, target: Target, minimum: int, maximum: int) -> bool:
         return await self._deadline.retry(partial(self._client.set_bounds, target.live, minimum, maximum))
 
-    async def _record(self, target: Target, progress: Progress) -> None:
+    async def _record(self, target: Target, progress: ReplaceProgress) -> None:
         # A pool that an earlier run left failed may take no edit but the one that mends it.
         if not (target.resumed and progress == target.progress):
             await self._tag(target, progress.tag)

@@ -4,17 +4,14 @@ The command runs it inside `pulumi up`, for the stack's lock and the providers' 
 the program registers a pool, so the engine sends nothing while a pool is larger than config says.
 """
 
-import asyncio
-from contextlib import closing
-
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop
-from nodepools.handover.log import Log
 from nodepools.handover.node_replace import targets
 from nodepools.handover.node_replace.stages import Stages
 from nodepools.handover.preflight import Snapshot
+from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline
@@ -24,7 +21,7 @@ from nodepools.spec import UserError
 _CHECK_SECONDS = 10
 
 
-class Replacement:
+class NodeReplace:
     """One cluster's part. Both methods raise UserError."""
 
     def __init__(
@@ -35,14 +32,13 @@ class Replacement:
         log: ClusterLog,
     ) -> None:
         self._changes, self._client, self._report = changes, client, report
-        self._log, self._cluster_log, self._secrets = Log(changes, log), log, log.secrets
+        self._log, self._cluster_log, self._secrets = log, log, log.secrets
 
     async def check(self, names: list[str], kubeconfig: str) -> None:
         """Changes nothing, and writes what it finds to the report."""
         self._kubeconfig = kubeconfig
         try:
-            no_retries = Deadline(0, lambda _: None)
-            with closing(await asyncio.to_thread(Kube, kubeconfig, no_retries, _CHECK_SECONDS)) as kube:
+            with await Kube.quick(kubeconfig, _CHECK_SECONDS) as kube:
                 snapshot = await Snapshot.read(kube)
         except UserError as error:
             raise UserError(f"its nodes cannot be read, so nothing was changed: {error}") from None
@@ -63,15 +59,15 @@ class Replacement:
 
     async def run(self) -> NodeReplacement:
         deadline = Deadline(self._changes.cluster.spec.drain.timeout_minutes, self._log.status)
-        with closing(await asyncio.to_thread(Kube, self._kubeconfig, deadline)) as kube:
+        with await Kube.open(self._kubeconfig, deadline) as kube:
             stages = Stages(
                 self._changes,
                 self._targets,
                 self._client,
                 kube,
-                log=self._log.line,
+                log=self._log.say,
                 status=self._log.status,
-                tracker=self._log.tracker,
+                tracker=Tracker(self._changes, self._log),
                 announce=self._report_marks,
             )
             self._report_marks([])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.discovery.replacement import MAX_NODES, Progress, digest
+from nodepools.discovery.replacement import MAX_NODES, ReplaceProgress, digest
 from nodepools.handover import checks
 from nodepools.handover.preflight import Snapshot, evaluate_removal
 from nodepools.handover.preflight.snapshot import lasting_claims, volume_zones
@@ -32,7 +32,7 @@ class Target:
     live: LivePool
     names: list[str]
     """Its named nodes that Kubernetes still has."""
-    progress: Progress
+    progress: ReplaceProgress
     resumed: bool
 
     def others(self, nodes: Sequence[Object]) -> list[Object]:
@@ -82,7 +82,7 @@ def find(snapshot: Snapshot, changes: Changes, names: Sequence[str]) -> list[Tar
         if (live := change.live) is None:
             continue
         named = [name for name in map(objects.name, snapshot.nodes_of(live)) if name in names]
-        if progress := Progress.of(live):
+        if progress := ReplaceProgress.of(live):
             left = [name for name in present if digest(name) in progress.digests]
             if not (digests <= progress.digests and set(left) <= set(names)):
                 raise UserError(
@@ -93,7 +93,7 @@ def find(snapshot: Snapshot, changes: Changes, names: Sequence[str]) -> list[Tar
             continue
         _check_settled(change, live, has_named_nodes=bool(named))
         if named:
-            progress = Progress(False, live.nodes, 0, len(named), digests)
+            progress = ReplaceProgress(False, live.nodes, 0, len(named), digests)
             targets.append(target := Target(change.pool, live, named, progress, resumed=False))
             target.progress = progress._replace(ready=len(target.others(snapshot.all("Node"))))
     ours = {name for target in targets for name in target.names}
