@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from nodepools import clouds
-from nodepools.spec import catalog
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.policy_options import matches
 from nodepools.spec.rules.system import keeps_off_system_pods
 from nodepools.spec.taints import SYSTEM_KEY, isolates_system_pods
@@ -105,7 +105,7 @@ def system_pool_size(pool: NodePool, context: Context) -> str | None:
 
     def too_small() -> bool:
         return any(
-            cloud.refuses_system_size(catalog.machine(cloud.name, size)) for size in pool.sizes() or ()
+            cloud.refuses_system_size(SizeCatalog().machine(cloud.name, size)) for size in pool.sizes() or ()
         )
 
     if cloud.requires_system_pool and _system_pool_with(too_small, pool, context):

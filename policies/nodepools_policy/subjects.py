@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 from pulumi_policy.proxy import UnknownValueError
 from pydantic import ValidationError
 
-from nodepools.spec import Taint, catalog
+from nodepools.spec import Taint
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.policy_options import matches
 from nodepools.spec.resolved import ROLE_LABEL
 from nodepools_policy.unknown import any_of
@@ -141,7 +142,9 @@ class NodePool(Machines):
         return False
 
     def gpu(self) -> bool:
-        return any(known.gpus for size in self.sizes() or () if (known := catalog.machine(self.cloud, size)))
+        return any(
+            known.gpus for size in self.sizes() or () if (known := SizeCatalog().machine(self.cloud, size))
+        )
 
     def takes_any_pod(self) -> bool:
         """Whether an ordinary Linux pod with no tolerations can run here."""

@@ -1,6 +1,7 @@
 """Pool settings that hold only for some size, operating system, region or kind of pool."""
 
 import csv
+from contextlib import chdir
 from dataclasses import fields
 
 import pytest
@@ -92,7 +93,7 @@ def test_a_project_overrides_what_a_size_can_do(tmp_path):
     figures = "{ephemeralDiskGb: 64, hostEncryption: false, spot: false, generation1: false}"
     (tmp_path / catalog.OWN_FILE).write_text(f"azure: {{Standard_D4s_v5: {figures}}}")
     assert judged(edit) == ["disk app.azure.diskType"]
-    with catalog.of_project(tmp_path):
+    with chdir(tmp_path):
         assert judged(edit) == [
             "?unsupported app.size",
             "?unsupported app.spot",

@@ -10,6 +10,7 @@ from pulumi.automation import EngineEvent
 from nodepools.clouds.eks.grants import grants as eks_grants
 from nodepools.discovery import names
 from nodepools.run.report import ClusterReport
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.grants import Declared, Grant, gained
 from nodepools_cli.api import plan_builder
 from nodepools_cli.api.events import Events
@@ -74,7 +75,7 @@ def compared(old, new, reports=()):
             if key in resources:
                 step[side] = state | {"inputs": resources[key][2]}
         events(EngineEvent.from_json({"resourcePreEvent": {"metadata": step}}))
-    return plan_builder.build("dev", events, list(reports), set)
+    return plan_builder.build("dev", events, list(reports), set, SizeCatalog())
 
 
 def said(plan, kind):

@@ -317,10 +317,11 @@ def test_a_token_is_needed_and_never_shown(server, monkeypatch, capsys):
 def test_the_saved_file_reads_alike_from_windows_and_names_its_faults(server, project):
     assert refresh(server, "aws") == 0
     text = (project / FILE).read_text()
-    (project / FILE).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert monthly("aws", "eu-west-1", "m5.large")[0] == 78.11
+    for encoding in ("utf-8-sig", "utf-16"):
+        (project / FILE).write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        assert monthly("aws", "eu-west-1", "m5.large")[0] == 78.11
     for broken, words in [
-        (text.encode("utf-16"), "not UTF-8"),
+        (text.replace("m5", "\xe95").encode("latin-1"), "not UTF-8"),
         (text.replace("0.107", "-1").encode(), "m5.large: .*greater than 0"),
         (f"<<<<<<< HEAD\n{text}".encode(), "Invalid JSON"),
     ]:

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from nodepools.spec import catalog
+from nodepools.spec.catalog import SizeCatalog
 from nodepools_cli.fit import limits
 from tests.support.manifests import ZONE, custom, pod_spec, thing, with_claim, workload
 from tests.support.rig import cluster
@@ -62,7 +62,7 @@ def test_the_clusters_own_zones_and_its_cron_jobs_count(rig, own_subnets, monkey
     eventually(lambda: rig.ready("eks"))
     advice = json.loads(rig.nodepools("rightsize", "--format", "json").out)
     (app,) = [pool for pool in advice["pools"] if pool["name"] == "app"]
-    machine = catalog.machine("aws", app["size"])
+    machine = SizeCatalog().machine("aws", app["size"])
     assert app["nodes"] == 3 and machine.vcpus > 2 and machine.memory_gib > 12
     with monkeypatch.context() as patch:
         patch.setattr(limits, "OBJECTS", 10)

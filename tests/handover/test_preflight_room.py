@@ -1,5 +1,7 @@
 """How much room the check expects on nodes that do not exist yet."""
 
+from contextlib import chdir
+
 import pytest
 
 from nodepools.spec import catalog
@@ -101,7 +103,7 @@ def test_a_size_with_no_figures_blocks_until_the_project_gives_them(tmp_path):
     reason = reasons(live.check(app={"size": "m99.large"}).blockers)["cache"]
     assert "m99.large" in reason and catalog.OWN_FILE in reason
     (tmp_path / catalog.OWN_FILE).write_text("aws: {m99.large: {vcpus: 2, memoryGib: 16, maxPods: 29}}")
-    with catalog.of_project(tmp_path):
+    with chdir(tmp_path):
         assert silent(live.check(app={"size": "m99.large"}))
 
 

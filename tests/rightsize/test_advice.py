@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 from benchmarks import optimum
-from nodepools.spec import UserError, catalog, stackfile
+from nodepools.spec import UserError, stackfile
+from nodepools.spec.catalog import SizeCatalog
 from nodepools_cli.fit import fit
 from nodepools_cli.rightsize import rightsize
 from tests.support.manifests import HOST, REQUIRED, ZONE, on, read, thing, tolerate, workload
@@ -106,7 +107,7 @@ def test_the_advice_keeps_each_pools_purpose_and_fit_confirms_it(advice, tmp_pat
         costs = [each.monthly_usd for each in (pool.after, *pool.runners_up)]
         assert costs[0] <= min(costs) * 1.02 and (len(costs) == 3 or key == "typed")
         for sizing in (pool.after, *pool.runners_up):
-            machine = catalog.machine("azure", sizing.sizes[0])
+            machine = SizeCatalog().machine("azure", sizing.sizes[0])
             assert (machine.arch == "arm64", bool(machine.gpus)) == (key == "arm", key == "gpu")
             assert not machine.burstable and sizing.price.region == "westeurope"
             assert key != "gpu" or "A100" in machine.size
@@ -144,7 +145,7 @@ def test_headroom_policies_and_lists_of_sizes_on_eks(tmp_path):
     sizes = {f"m6a.{cpus // 4}xlarge": optimum.Size(cpus * 500 - 200, 9e9, 99, cpus) for cpus in (16, 32, 48)}
     _, size, nodes = optimum.cheapest([optimum.App(9, 1500, 1024, False)], sizes)
     assert advice["app"].after.monthly_usd == pytest.approx(
-        catalog.machine("aws", size).usd_per_hour * 730 * nodes, abs=0.01
+        SizeCatalog().machine("aws", size).usd_per_hour * 730 * nodes, abs=0.01
     )
     assert advice["spot"].edit == {"size": ["m6a.large", "m6i.large"], "count": 1}
     assert advice["adopted"].edit == {"count": 2}
@@ -171,7 +172,7 @@ def test_a_saving_hides_no_dearer_maximum_no_zone_left_to_chance_and_no_risk(tmp
     before, after = advice["scaled"].before, advice["scaled"].after
     assert (before.nodes, after.nodes) == (1, 1) and after.monthly_usd < before.monthly_usd
     assert after.monthly_usd * after.max_nodes <= 1.1 * before.monthly_usd * before.max_nodes
-    assert catalog.machine("aws", advice["win"].after.sizes[0]).memory_gib >= 4
+    assert SizeCatalog().machine("aws", advice["win"].after.sizes[0]).memory_gib >= 4
     notes = " ".join(advice["win"].notes)
     assert all(each in notes for each in ("Windows prices", "one node", "maximum: default/win"))
 

@@ -3,7 +3,8 @@
 import pytest
 
 from benchmarks import optimum
-from nodepools.spec import Cluster, ClusterSpec, catalog
+from nodepools.spec import Cluster, ClusterSpec
+from nodepools.spec.catalog import SizeCatalog
 from nodepools_cli.rightsize.live import RESOURCES, live_workloads
 from tests.support.manifests import on, owned_by, pod_spec, thing, workload
 
@@ -37,7 +38,7 @@ def cluster(cloud, **pool):
 )
 def test_which_sizes_can_replace_a_pools_own(cloud, own, offered, withheld):
     def machine(size):
-        return catalog.machine(cloud, "Standard_" * (cloud == "azure") + size)
+        return SizeCatalog().machine(cloud, "Standard_" * (cloud == "azure") + size)
 
     pool = cluster(cloud, size=machine(own).size).pools["app"]
     series = pool.cloud.size_series()

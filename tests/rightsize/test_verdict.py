@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nodepools.spec import UserError, catalog, stackfile
+from nodepools.spec import UserError, stackfile
+from nodepools.spec.catalog import SizeCatalog
 from nodepools_cli.fit import fit
 from nodepools_cli.main import main
 from nodepools_cli.rightsize import rightsize
@@ -92,7 +93,7 @@ def test_no_saving_rests_on_a_request_that_is_missing(capsys, tmp_path):
         "memory": ["cpu"],
         "sidecar": ["cpu", "memory"],
     }
-    machines = {key: catalog.machine("aws", pool["size"]) for key, pool in advice.items()}
+    machines = {key: SizeCatalog().machine("aws", pool["size"]) for key, pool in advice.items()}
     assert machines["cpu"].memory_gib >= 32 and machines["cpu"].vcpus < 8 and advice["cpu"]["nodes"] == 3
     assert machines["memory"].vcpus >= 8 and advice["memory"]["nodes"] == 3
     assert all(machines[key].vcpus <= 2 for key in ("limits", "ranged", "accepted"))
@@ -147,7 +148,7 @@ def test_a_node_attaches_no_more_disks_than_its_size_can(tmp_path):
     (db,) = fit(stackfile.load("Pulumi.dev.yaml").clusters["c"], read(tmp_path, objects)).workloads
     assert db.placed == 4  # Each of the two nodes takes four data disks.
     after = advise(tmp_path, objects).pools[1].after
-    assert after.nodes * catalog.machine("azure", after.sizes[0]).data_disks >= 18
+    assert after.nodes * SizeCatalog().machine("azure", after.sizes[0]).data_disks >= 18
 
 
 @pytest.mark.engine

@@ -36,7 +36,9 @@ GENERATED = (HOSTNAME, "/cluster", "/node-id", "/node-pool-id")
 def test_the_prediction_agrees_with_the_sandbox(cloud):
     dice = random.Random(1)
     known = [
-        machine for machine in catalog.machines(cloud).values() if machine.arch and machine.memory_gib >= 2
+        machine
+        for machine in catalog.SizeCatalog().machines(cloud).values()
+        if machine.arch and machine.memory_gib >= 2
     ]
     gpus = [machine for machine in known if machine.gpus and machine.gpu_vendor]
     for machine in (*dice.sample(known, 40), *dice.sample(gpus, 8)):

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from contextlib import chdir
 
 import pulumi
 import pytest
@@ -95,6 +96,6 @@ def test_validate_and_the_errors_about_files(tmp_path, monkeypatch, capsys):
 
 def test_the_sizes_file(tmp_path):
     (tmp_path / catalog.OWN_FILE).write_text(json.dumps({"aws": {text: {text: text} for text in HOSTILE}}))
-    with catalog.of_project(tmp_path):
+    with chdir(tmp_path):
         text = str(ConfigError(findings_of({"c": cluster("aws")})))
     assert text.count(catalog.OWN_FILE) == len(HOSTILE) and not RAW.search(text)

@@ -6,6 +6,7 @@ from typing import Any
 
 from nodepools import clouds
 from nodepools.scheduling.prediction import partial_spec
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.prices import PriceSource, RegionalPrices
 
 LEFT_OUT = (
@@ -38,25 +39,36 @@ def total(costs: Iterable[Cost]) -> Cost:
 
 
 def _monthly(
-    cloud: str, region: str | None, settings: Mapping[str, Any]
+    cloud: str, region: str | None, settings: Mapping[str, Any], catalog: SizeCatalog | None
 ) -> list[tuple[float | None, PriceSource]]:
     """The price of one node of each of a pool's sizes."""
     definition = clouds.get(cloud)
     system = definition.operating_system(
         partial_spec(settings, definition.os_settings, definition.example_size)
     )
-    return list(map(RegionalPrices(cloud, region, windows=system == "windows").monthly, settings["size"]))
+    return list(
+        map(RegionalPrices(cloud, region, catalog, windows=system == "windows").monthly, settings["size"])
+    )
 
 
-def price_sources(cloud: str, region: str | None, pools: Iterable[Mapping[str, Any]]) -> list[PriceSource]:
+def price_sources(
+    cloud: str, region: str | None, pools: Iterable[Mapping[str, Any]], catalog: SizeCatalog | None = None
+) -> list[PriceSource]:
     """Where the prices of the pools with these settings come from."""
-    return list(dict.fromkeys(source for each in pools for _, source in _monthly(cloud, region, each)))
+    return list(
+        dict.fromkeys(source for each in pools for _, source in _monthly(cloud, region, each, catalog))
+    )
 
 
-def pool_cost(cloud: str, settings: Mapping[str, Any] | None, region: str | None = None) -> Cost:
+def pool_cost(
+    cloud: str,
+    settings: Mapping[str, Any] | None,
+    region: str | None = None,
+    catalog: SizeCatalog | None = None,
+) -> Cost:
     if settings is None or not settings["max"]:
         return Cost()
-    prices = [usd for usd, _ in _monthly(cloud, region, settings)]
+    prices = [usd for usd, _ in _monthly(cloud, region, settings, catalog)]
     known = [price for price in prices if price is not None]
     if len(known) < len(prices) or not known:
         return Cost(None, None)
@@ -71,7 +83,7 @@ def bootstrap_size(cloud: str) -> str | None:
     return pool.size if pool else None
 
 
-def base_cost(spec: Mapping[str, Any] | None) -> Cost:
+def base_cost(spec: Mapping[str, Any] | None, catalog: SizeCatalog | None = None) -> Cost:
     """The control plane and any bootstrap node. An existing cluster is paid for elsewhere."""
     if spec is None or spec.get("existing"):
         return Cost()
@@ -79,4 +91,4 @@ def base_cost(spec: Mapping[str, Any] | None) -> Cost:
     plane = clouds.get(cloud).control_plane_usd(spec)
     size = bootstrap_size(cloud)
     node = {"size": [size], "min": 1, "max": 1} if size else None
-    return Cost(plane, plane) + pool_cost(cloud, node, spec.get("region"))
+    return Cost(plane, plane) + pool_cost(cloud, node, spec.get("region"), catalog)

@@ -11,6 +11,7 @@ from nodepools.discovery import names
 from nodepools.discovery.settings import POOL_DEFAULTS, shown
 from nodepools.run.report import ClusterReport, Preflight
 from nodepools.spec import ClusterSpec, PoolSpec
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.fields import REPLACE, ROLL, settings
 from nodepools.spec.grants import Declared, Grant, at, gained
 from nodepools_cli.api import quota
@@ -27,7 +28,13 @@ _CLUSTER_SETTINGS = list(settings(ClusterSpec.model_construct(cloud="", region="
 
 
 def build(
-    stack: str, events: Events, reports: list[ClusterReport], retained: Retained, *, destroying: bool = False
+    stack: str,
+    events: Events,
+    reports: list[ClusterReport],
+    retained: Retained,
+    catalog: SizeCatalog,
+    *,
+    destroying: bool = False,
 ) -> Plan:
     everything = resources(events.steps)
     by_owner: dict[str, list[Resource]] = defaultdict(list)
@@ -38,7 +45,7 @@ def build(
     report_of = {report.owner: report for report in reports}
     plan = Plan(stack, violations=events.violations)
     for owner, components in by_owner.items():
-        builder = _ClusterBuilder(components, report_of.get(owner), retained)
+        builder = _ClusterBuilder(components, report_of.get(owner), retained, catalog)
         plan.clusters.append(builder.build(destroying))
         plan.errors += builder.errors
     plan.clusters.sort(key=lambda cluster: cluster.name)
@@ -91,7 +98,14 @@ def _pool_resource(component: Resource) -> Resource | None:
 class _ClusterBuilder:
     """One cluster's plan. There may be no report if its entry is gone, or if the program stopped early."""
 
-    def __init__(self, components: list[Resource], report: ClusterReport | None, retained: Retained) -> None:
+    def __init__(
+        self,
+        components: list[Resource],
+        report: ClusterReport | None,
+        retained: Retained,
+        catalog: SizeCatalog,
+    ) -> None:
+        self._catalog = catalog
         self._old = next((item.old for item in components if item.old), {})
         self._new = next((item.new for item in components if item.new), {})
         self._key, self._spec = (self._new or self._old)["key"], (self._new or self._old)["spec"]
@@ -135,8 +149,8 @@ class _ClusterBuilder:
             self._key,
             self._cloud.name,
             action,
-            base_cost(new.get("spec")),
-            base_cost(None if action == "create" else old.get("spec")),
+            base_cost(new.get("spec"), self._catalog),
+            base_cost(None if action == "create" else old.get("spec"), self._catalog),
             pools=[self._pool(key, found, causes) for key, found in sorted(pools.items())],
             causes=causes,
             steps=steps,
@@ -147,7 +161,7 @@ class _ClusterBuilder:
             peak_nodes=preflight.peak_nodes,
             unchecked=preflight.unchecked,
             upgrade=self._report.upgrade,
-            quota=quota.peak(self._report, wanted),
+            quota=quota.peak(self._report, wanted, self._catalog),
             access=gained(self._grants("old", cluster, pools), self._grants("new", cluster, pools)),
             irreversible=list(self._irreversible(action)),
             allowed=preflight.allowed,
@@ -225,10 +239,12 @@ class _ClusterBuilder:
             key,
             "none",
             name,
-            pool_cost(cloud, after.get("settings"), region),
-            pool_cost(cloud, before.get("settings"), region),
+            pool_cost(cloud, after.get("settings"), region, self._catalog),
+            pool_cost(cloud, before.get("settings"), region, self._catalog),
         )
-        plan.prices = price_sources(cloud, region, [each["settings"] for each in (after, before) if each])
+        plan.prices = price_sources(
+            cloud, region, [each["settings"] for each in (after, before) if each], self._catalog
+        )
         if before and after:
             plan.causes = list(_causes(before["settings"], after["settings"], POOL_DEFAULTS))
         plan.steps = [item.as_step() for top in generations for item in top.walk() if item.is_real_change]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodepools.run.report import ClusterReport
-from nodepools.spec import catalog
+from nodepools.spec.catalog import SizeCatalog
 
 
 @dataclass(frozen=True)
@@ -22,26 +22,26 @@ class Quota:
     """Clouds set quotas by family of sizes."""
 
 
-def _vcpus(cloud: str, size: str) -> float | None:
-    machine = catalog.machine(cloud, size)
-    return machine.vcpus if machine else None
-
-
-def _total(cloud: str, nodes: Counter[str]) -> int | None:
-    each = [(_vcpus(cloud, size), count) for size, count in nodes.items()]
-    known = [vcpus * count for vcpus, count in each if vcpus is not None]
-    return round(sum(known)) if len(known) == len(each) else None
-
-
-def peak(report: ClusterReport, wanted: Mapping[str, Mapping[str, Any]]) -> Quota | None:
+def peak(
+    report: ClusterReport, wanted: Mapping[str, Mapping[str, Any]], catalog: SizeCatalog
+) -> Quota | None:
     """`wanted` has the settings of the pools in config, by cloud name. None if no pool is replaced.
 
     Every new pool is made before any old one goes. A pool with several sizes counts as its largest.
     """
 
+    def vcpus_of(size: str) -> float | None:
+        machine = catalog.machine(report.cloud, size)
+        return machine.vcpus if machine else None
+
+    def total(nodes: Counter[str]) -> int | None:
+        each = [(vcpus_of(size), count) for size, count in nodes.items()]
+        known = [vcpus * count for vcpus, count in each if vcpus is not None]
+        return round(sum(known)) if len(known) == len(each) else None
+
     def largest(settings: Mapping[str, Any]) -> str:
         sizes: list[str] = settings.get("size") or ["unknown"]
-        return max(sizes, key=lambda size: _vcpus(report.cloud, size) or float("inf"))
+        return max(sizes, key=lambda size: vcpus_of(size) or float("inf"))
 
     live = {pool.cloud_name: pool for pool in report.pools}
     now, extra = Counter[str](), Counter[str]()
@@ -55,8 +55,8 @@ def peak(report: ClusterReport, wanted: Mapping[str, Mapping[str, Any]]) -> Quot
         return None
     return Quota(
         (now + extra).total(),
-        _total(report.cloud, now + extra),
+        total(now + extra),
         extra.total(),
-        _total(report.cloud, extra),
+        total(extra),
         dict(sorted(extra.items())),
     )

@@ -24,7 +24,8 @@ from nodepools.run.report import (
 )
 from nodepools.run.stack_lock import Holder, StackLock
 from nodepools.run.upgrade_report import Outdated
-from nodepools.spec import UserError, catalog, policy_config, stackfile
+from nodepools.spec import UserError, policy_config, stackfile
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
@@ -120,12 +121,13 @@ class Stack:
             run = self._preview(
                 Request(allow_disruption=allow_disruption), refresh=refresh or None, **policies
             )
-        with catalog.of_project(self.folder):
-            plan = plan_builder.build(self.name, run.events, run.reports, state.retained)
-            if workloads is not None:
-                from nodepools_cli.api import plan_workloads
+        plan = plan_builder.build(
+            self.name, run.events, run.reports, state.retained, SizeCatalog(self.folder)
+        )
+        if workloads is not None:
+            from nodepools_cli.api import plan_workloads
 
-                plan_workloads.place(plan, workloads, cluster, self.config.clusters, run.events, run.reports)
+            plan_workloads.place(plan, workloads, cluster, self.config.clusters, run.events, run.reports)
         plan.warnings[:0] = recovered
         self._with_policy_file(plan)
         # A pack that cannot be loaded stops the engine before its first step.
@@ -172,8 +174,9 @@ class Stack:
             )
         run = self._run(self._stack.preview_destroy).check()
         self._previewed = run.events
-        with catalog.of_project(self.folder):
-            plan = plan_builder.build(self.name, run.events, [], state.retained, destroying=True)
+        plan = plan_builder.build(
+            self.name, run.events, [], state.retained, SizeCatalog(self.folder), destroying=True
+        )
         plan.warnings[:0] = recovered
         return plan
 
@@ -210,8 +213,7 @@ class Stack:
         self._check()
         state = self._export()
         key = self._one_of(state.clusters().keys() & self.config.clusters.keys(), cluster)
-        with catalog.of_project(self.folder):
-            return read_live_workloads(state, self.config.clusters[key])
+        return read_live_workloads(state, self.config.clusters[key])
 
     def zones(self, cluster: str) -> Mapping[str, Sequence[str]]:
         """By pool, the zones that the cloud has chosen where config names none. Empty before `up`."""
@@ -233,8 +235,9 @@ class Stack:
         state = self._settled_state()
         key = self._one_of(state.clusters(), cluster)
         run = self._preview(Request(replace_nodes={key: names})).check()
-        with catalog.of_project(self.folder):
-            plan = plan_builder.build(self.name, run.events, run.reports, state.retained)
+        plan = plan_builder.build(
+            self.name, run.events, run.reports, state.retained, SizeCatalog(self.folder)
+        )
         report = next((item for item in run.reports if item.key == key and item.replacement), None)
         found = Replacement.from_report(self.name, names, report) if report else None
         if changes := other_changes(plan, found):

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from nodepools.spec import UserError, policy_config, prices, stackfile
+from nodepools.spec.catalog import SizeCatalog
 from nodepools_cli.commands import common
 from nodepools_cli.project_files import stack_files
 
@@ -50,12 +51,15 @@ def run(args: argparse.Namespace) -> int:
     if args.refresh:
         from nodepools.spec.price_lists import download
 
-        prices.saved()  # A malformed file stops it before the downloads, which can take minutes.
+        prices.saved(SizeCatalog())  # A malformed file stops it before the downloads, which can take minutes.
         lists = {}
         for cloud, region in regions:
             print(f"Downloading the prices of {cloud} {region} ...", file=sys.stderr)
             lists[cloud, region] = download(cloud, region, args.url)
-        print(f"Wrote {prices.save(lists)}. Commit it, so that every plan uses it.", file=sys.stderr)
+        print(
+            f"Wrote {prices.save(SizeCatalog(), lists)}. Commit it, so that every plan uses it.",
+            file=sys.stderr,
+        )
     sources = {(cloud, region): prices.RegionalPrices(cloud, region).source for cloud, region in regions}
     if args.format == "json":
         rows = [{"cloud": key[0], "region": key[1], "prices": asdict(item)} for key, item in sources.items()]

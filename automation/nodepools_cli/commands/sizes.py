@@ -7,8 +7,7 @@ from dataclasses import asdict
 
 from pydantic.alias_generators import to_camel
 
-from nodepools.spec import catalog
-from nodepools.spec.catalog import Machine
+from nodepools.spec.catalog import Machine, SizeCatalog
 from nodepools.spec.prices import REFRESH, PriceSource, RegionalPrices
 from nodepools_cli.commands import common
 
@@ -69,7 +68,7 @@ def _rank(machine: Machine, prices: RegionalPrices) -> tuple[bool, float, str]:
 
 def run(args: argparse.Namespace) -> int:
     prices = RegionalPrices(args.cloud, args.region)
-    matching = [item for item in catalog.machines(args.cloud).values() if _matches(item, args)]
+    matching = [item for item in SizeCatalog().machines(args.cloud).values() if _matches(item, args)]
     matching.sort(key=lambda item: _rank(item, prices))
     found = list(map(prices.priced, matching))
     shown = found[: int(args.limit) or None]

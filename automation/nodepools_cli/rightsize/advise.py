@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.resources import Amounts
-from nodepools.spec import Cluster, UserError, catalog
+from nodepools.spec import Cluster, UserError
 from nodepools.spec.prices import REFRESH
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.fit import verdict
@@ -50,16 +50,15 @@ def rightsize(
     if not cluster.pools:
         raise UserError(f"cluster {cluster.key} has no pools to size")
     cluster, has_pods = with_known_zones(cluster, workloads), any(each.wants_pods for each in workloads.items)
-    with catalog.of_project(cluster.folder):
-        workloads = with_system_pods(cluster, workloads)
-        if unchecked := verdict.unchecked(workloads):
-            reasons = [f"{each.kind} {each.name} ({each.source}): {each.advice}" for each in unchecked]
-            raise CannotAdvise(reasons, unchecked)
-        if not has_pods:
-            raise UserError("there are no workloads to size the pools for; give manifests that make pods")
-        limits = Limits(cluster, stack)
-        with proving(cluster, workloads) as prover:
-            return _Advisor(cluster, workloads, headroom, limits, prover).report()
+    workloads = with_system_pods(cluster, workloads)
+    if unchecked := verdict.unchecked(workloads):
+        reasons = [f"{each.kind} {each.name} ({each.source}): {each.advice}" for each in unchecked]
+        raise CannotAdvise(reasons, unchecked)
+    if not has_pods:
+        raise UserError("there are no workloads to size the pools for; give manifests that make pods")
+    limits = Limits(cluster, stack)
+    with proving(cluster, workloads) as prover:
+        return _Advisor(cluster, workloads, headroom, limits, prover).report()
 
 
 class _Advisor:

@@ -141,13 +141,13 @@ class Catalog:
 
     def __init__(self, cluster: Cluster, *, windows: bool = False) -> None:
         cloud, region = cluster.spec.cloud, cluster.spec.region
-        self._true_prices = self._prices = RegionalPrices(cloud, region, windows=windows)
+        self._true_prices = self._prices = RegionalPrices(cloud, region, cluster.catalog, windows=windows)
         sizes = [size for pool in cluster.pools.values() if pool.is_windows for size in pool.sizes]
         if not (windows and all(self._prices.monthly(size)[0] for size in sizes)):
-            self._prices = RegionalPrices(cloud, region, fall_back=True)
+            self._prices = RegionalPrices(cloud, region, cluster.catalog, fall_back=True)
         self._series = cluster.cloud.size_series()
         self._machines = []
-        for machine in catalog.machines(cluster.spec.cloud).values():
+        for machine in cluster.catalog.machines(cluster.spec.cloud).values():
             priced, source = self._prices.priced(machine)
             # A size that the region's own price list lacks is unlikely to be on offer there.
             listed = source.source != "fallback" or self._prices.source.source == "fallback"

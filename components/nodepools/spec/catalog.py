@@ -4,10 +4,8 @@ data/SOURCES.md says where the shipped ones come from.
 """
 
 import csv
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,8 +13,6 @@ from typing import Any
 DATA = Path(__file__).parent / "data"
 OWN_FILE = "nodepools.sizes.yaml"
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")
-
-_project: ContextVar[Path | None] = ContextVar("project", default=None)
 
 
 @dataclass(frozen=True)
@@ -60,18 +56,36 @@ def project_dir(start: Path) -> Path:
     return next((at for at in folders if any((at / name).is_file() for name in PROJECT_FILES)), start)
 
 
-@contextmanager
-def of_project(directory: Path) -> Iterator[None]:
-    """Take the own sizes from this project, not from the current directory's."""
-    token = _project.set(directory)
-    try:
-        yield
-    finally:
-        _project.reset(token)
+@dataclass(frozen=True)
+class SizeCatalog:
+    """The sizes that one project knows. Each method raises UserError if its own are malformed."""
 
+    folder: Path = field(default_factory=lambda: project_dir(Path.cwd()))
+    """The project's, which may have sizes and prices of its own."""
 
-def current_project() -> Path:
-    return _project.get() or project_dir(Path.cwd())
+    def own_sizes(self) -> Mapping[str, Mapping[str, dict[str, Any]]]:
+        """The figures in the project's file, by cloud and by size in lower case."""
+        path = self.folder / OWN_FILE
+        try:
+            status = path.stat()
+        except OSError:
+            return {}
+        return _read_own(path, (status.st_mtime_ns, status.st_size))
+
+    def has_own_price(self, cloud: str, size: str) -> bool:
+        return "usd_per_hour" in self.own_sizes().get(cloud, {}).get(size.lower(), ())
+
+    def machine(self, cloud: str, size: str) -> Machine | None:
+        return _overridden(cloud, size.lower(), self.own_sizes().get(cloud, {}))
+
+    def machines(self, cloud: str) -> dict[str, Machine]:
+        """A cloud's sizes, by their names in lower case."""
+        own = self.own_sizes().get(cloud, {})
+        return {key: found for key in (*_shipped(cloud), *own) if (found := _overridden(cloud, key, own))}
+
+    def names(self, cloud: str) -> tuple[str, ...]:
+        shipped = (row.partition(",")[0] for row in _shipped(cloud).values())
+        return (*shipped, *(figures["size"] for figures in self.own_sizes().get(cloud, {}).values()))
 
 
 @cache
@@ -114,50 +128,9 @@ def _read_own(path: Path, _stamp: object) -> Mapping[str, Mapping[str, dict[str,
     return read(path)
 
 
-def _own_file() -> Mapping[str, Mapping[str, dict[str, Any]]]:
-    path = current_project() / OWN_FILE
-    try:
-        status = path.stat()
-    except OSError:
-        return {}
-    return _read_own(path, (status.st_mtime_ns, status.st_size))
-
-
-def _own(cloud: str) -> Mapping[str, dict[str, Any]]:
-    return _own_file().get(cloud, {})
-
-
-def has_own_price(cloud: str, size: str) -> bool:
-    return "usd_per_hour" in _own(cloud).get(size.lower(), ())
-
-
-def check_own() -> None:
-    """Raise UserError, with each mistake's line, if the project's own sizes are malformed."""
-    _own_file()
-
-
-def _overridden(cloud: str, row: str | None, own: dict[str, Any] | None) -> Machine | None:
+def _overridden(cloud: str, key: str, own_sizes: Mapping[str, dict[str, Any]]) -> Machine | None:
+    row, own = _shipped(cloud).get(key), own_sizes.get(key)
     if not row:
         return Machine(**own) if own else None
     known = _parse(cloud, row)
     return replace(known, **{**own, "size": known.size}) if own else known
-
-
-def machine(cloud: str, size: str) -> Machine | None:
-    """Raises UserError if the project's own sizes are malformed."""
-    return _overridden(cloud, _shipped(cloud).get(size.lower()), _own(cloud).get(size.lower()))
-
-
-def machines(cloud: str) -> dict[str, Machine]:
-    """A cloud's sizes, by their names in lower case."""
-    shipped, own = _shipped(cloud), _own(cloud)
-    return {
-        key: found
-        for key in (*shipped, *own)
-        if (found := _overridden(cloud, shipped.get(key), own.get(key)))
-    }
-
-
-def names(cloud: str) -> tuple[str, ...]:
-    shipped = (row.partition(",")[0] for row in _shipped(cloud).values())
-    return (*shipped, *(figures["size"] for figures in _own(cloud).values()))

@@ -24,7 +24,6 @@ from nodepools.spec.fields import (
 )
 from nodepools.spec.pool import PoolSpec
 
-Cloud = CloudName
 Region = Annotated[Text, AfterValidator(lambda region: region.lower().replace(" ", ""))]
 
 

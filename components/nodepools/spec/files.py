@@ -1,5 +1,6 @@
-"""Reading a user's file, with a limit on its size."""
+"""Reading a user's file as text, with a limit on its size."""
 
+import codecs
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,3 +21,12 @@ def read_bytes(source: Path | BinaryIO, limit: int) -> bytes:
     if len(data) > limit:
         raise TooLarge(limit)
     return data
+
+
+def decode(data: bytes) -> str:
+    """A file's text, read as Pulumi reads a stack file. Raises UnicodeError.
+
+    `json.detect_encoding` would also take UTF-32, and UTF-16 with no byte order mark, which Pulumi does not.
+    """
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig")

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from nodepools import clouds
-from nodepools.spec import catalog, rules
+from nodepools.spec import rules
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.cluster import ClusterSpec, overlay
 from nodepools.spec.findings import Finding, KeyPath, UserError
 from nodepools.spec.hints import show
@@ -22,13 +23,13 @@ _PLACEHOLDERS = {"cloud": "aws", "region": "us-east-1"}
 
 
 def parse_clusters(
-    raw: Any, project: str, stack: str, secure: Iterable[KeyPath] = ()
+    raw: Any, project: str, stack: str, secure: Iterable[KeyPath] = (), catalog: SizeCatalog | None = None
 ) -> tuple[dict[str, Cluster], list[Finding]]:
     """The clusters may be deployed only if no finding is an error; malformed ones are left out.
 
     `secure` says where `raw` holds secrets. No message shows them.
     """
-    secure = tuple(secure)
+    secure, catalog = tuple(secure), catalog or SizeCatalog()
     findings = [_secret_name(path) for path in secure if _becomes_a_name(path)]
     clusters: dict[str, Cluster] = {}
     if () in secure:
@@ -44,7 +45,7 @@ def parse_clusters(
     if excess := _too_big(raw):
         return clusters, [Finding("error", "too-big", (), f"{excess}; split the stack")]
     try:
-        catalog.check_own()
+        catalog.own_sizes()
     except UserError as error:
         return clusters, [*findings, Finding("error", "sizes-file", (), str(error))]
 
@@ -55,7 +56,7 @@ def parse_clusters(
             message = f"{show(entry)} is not a cluster; write one such as {EXAMPLE}"
             findings.append(Finding("error", "bad-type", (key,), message))
             continue
-        parsed = _ClusterEntry(key, entry or {}, project, stack)
+        parsed = _ClusterEntry(key, entry or {}, project, stack, catalog)
         findings += [replace(finding, path=(key, *finding.path)) for finding in parsed.findings()]
         if not parsed.malformed:
             clusters[key] = parsed.cluster
@@ -95,7 +96,9 @@ def _as_json(value: Any, depth: int = 0) -> Any:
 class _ClusterEntry:
     """One cluster's entry. Paths here start inside it."""
 
-    def __init__(self, key: str, entry: Mapping[str, Any], project: str, stack: str) -> None:
+    def __init__(
+        self, key: str, entry: Mapping[str, Any], project: str, stack: str, catalog: SizeCatalog
+    ) -> None:
         self.entry, self.unknowns, self.malformed = entry, UnknownValues(), list[Finding]()
         self.cloud = next((name for name in clouds.PACKAGES if name == str(entry.get("cloud")).lower()), None)
         self.defaults = entry.get("defaults")
@@ -112,7 +115,7 @@ class _ClusterEntry:
         self.malformed += found
         if broken_defaults or self.unknowns.hides(("defaults",)):
             self._mark_inherited_as_unknown(spec)
-        self.cluster = Cluster(key, spec, project, stack)
+        self.cluster = Cluster(key, spec, project, stack, catalog=catalog)
 
     def _mark_inherited_as_unknown(self, spec: ClusterSpec) -> None:
         for pool in spec.pools:

@@ -15,8 +15,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from nodepools import clouds
-from nodepools.spec import catalog, files
-from nodepools.spec.catalog import Machine
+from nodepools.spec import files
+from nodepools.spec.catalog import DATA, OWN_FILE, Machine, SizeCatalog
 from nodepools.spec.fields import Model
 from nodepools.spec.findings import UserError
 
@@ -38,7 +38,7 @@ class PriceSource:
 
     def __str__(self) -> str:
         if self.source == "own":
-            return f"your own, from {catalog.OWN_FILE}"
+            return f"your own, from {OWN_FILE}"
         if self.source == "unknown":
             return f"no price in {self.region}"
         if self.source == "fallback":
@@ -90,7 +90,7 @@ def region_key(region: str) -> str:
 
 @cache
 def _shipped(cloud: str, region: str) -> dict[str, float]:
-    path = catalog.DATA / f"{cloud}-prices.csv"
+    path = DATA / f"{cloud}-prices.csv"
     rows = csv.reader(path.read_text(encoding="utf-8").splitlines() if path.exists() else ())
     if region not in (regions := next(rows, [])[1:]):
         return {}
@@ -103,7 +103,7 @@ def _parse(data: bytes) -> Saved:
     if data.count(b",") > _MAX_ENTRIES:
         raise ValueError(f"it has more than {_MAX_ENTRIES:,} entries")
     try:
-        document = json.loads(data.decode("utf-8-sig"), object_pairs_hook=_unique)
+        document = json.loads(files.decode(data), object_pairs_hook=_unique)
     except UnicodeError:
         raise ValueError("it is not UTF-8") from None
     except RecursionError:
@@ -145,21 +145,21 @@ def _read(path: Path, _stamp: object) -> Saved:
     raise UserError(f"{path}: {why}; delete the file, and run `{REFRESH}`")
 
 
-def saved() -> Saved:
+def saved(catalog: SizeCatalog) -> Saved:
     """The project's refreshed prices. Raises UserError if their file is malformed."""
-    path = catalog.current_project() / FILE
+    path = catalog.folder / FILE
     if not path.exists():
         return {}
     status = path.stat()
     return _read(path, (status.st_mtime_ns, status.st_size))
 
 
-def save(new: dict[tuple[str, str], PriceList]) -> Path:
+def save(catalog: SizeCatalog, new: dict[tuple[str, str], PriceList]) -> Path:
     """Replace these regions' prices in the project's file, and keep those of the others."""
-    lists = {cloud: dict(regions) for cloud, regions in saved().items()}
+    lists = {cloud: dict(regions) for cloud, regions in saved(catalog).items()}
     for (cloud, region), prices in new.items():
         lists.setdefault(cloud, {})[region] = prices
-    path = catalog.current_project() / FILE
+    path = catalog.folder / FILE
     data = _SAVED.dump_json(lists, by_alias=True, exclude_defaults=True, indent=1) + b"\n"
     if len(data) > _MAX_BYTES or data.count(b",") > _MAX_ENTRIES:
         raise UserError(f"{path} would grow too large to read; delete it, and refresh fewer regions")
@@ -178,12 +178,19 @@ class RegionalPrices:
     """
 
     def __init__(
-        self, cloud: str, region: str | None = None, *, windows: bool = False, fall_back: bool = False
+        self,
+        cloud: str,
+        region: str | None = None,
+        catalog: SizeCatalog | None = None,
+        *,
+        windows: bool = False,
+        fall_back: bool = False,
     ) -> None:
+        self._catalog = catalog or SizeCatalog()
         self._cloud = definition = clouds.get(cloud)
         self.region = region = region_key(region or definition.price_region or "any region")
         self._lists: list[tuple[PriceSource, dict[str, float]]] = []
-        if refreshed := saved().get(definition.name, {}).get(region):
+        if refreshed := saved(self._catalog).get(definition.name, {}).get(region):
             by_size = refreshed.windows_usd_per_hour if windows else refreshed.usd_per_hour
             self._lists.append((PriceSource("refreshed", region, str(refreshed.dated)), by_size))
         if not windows and (shipped := _shipped(cloud, region)):
@@ -202,7 +209,7 @@ class RegionalPrices:
 
     def priced(self, machine: Machine) -> tuple[Machine, PriceSource]:
         """A machine of the catalog, with this region's price or none."""
-        if catalog.has_own_price(self._cloud.name, machine.size):
+        if self._catalog.has_own_price(self._cloud.name, machine.size):
             return machine, PriceSource("own")
         for source, prices in self._lists:
             if usd := prices.get(machine.size.lower()):
@@ -213,5 +220,5 @@ class RegionalPrices:
 
     def monthly(self, size: str) -> tuple[float | None, PriceSource]:
         """USD a month for one node, or None if no price is known."""
-        machine, source = self.priced(catalog.machine(self._cloud.name, size) or Machine(size))
+        machine, source = self.priced(self._catalog.machine(self._cloud.name, size) or Machine(size))
         return self._cloud.node_usd(machine), source

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodepools import clouds
-from nodepools.spec import catalog, generation
+from nodepools.spec import generation
+from nodepools.spec.catalog import Machine, SizeCatalog
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.fields import REPLACE, Kind, settings
 from nodepools.spec.outputs import OUTPUT_MARK
@@ -110,7 +110,7 @@ class Pool:
         return self.spec.role == "system"
 
     @cached_property
-    def machines(self) -> tuple[catalog.Machine | None, ...]:
+    def machines(self) -> tuple[Machine | None, ...]:
         """What the catalog knows of each size."""
         return tuple(map(self.cluster.machine, self.spec.size))
 
@@ -204,8 +204,7 @@ class Cluster:
     """If a program gave Outputs, `spec` has their values, and this has `OUTPUT_MARK` in their places."""
     kept_generations: dict[str, str] = field(default_factory=dict)
     """The generation that a deployed pool keeps, by `Pool.hashed_as`."""
-    folder: Path = field(default_factory=catalog.current_project, compare=False, repr=False)
-    """Its project's, which may have sizes and prices of its own."""
+    catalog: SizeCatalog = field(default_factory=SizeCatalog, compare=False, repr=False)
     found_zones: Mapping[str, Sequence[str]] = field(default_factory=dict, kw_only=True)
     """By pool, the zones that the cloud was seen to choose where config names none."""
 
@@ -213,10 +212,9 @@ class Cluster:
     def cloud(self) -> "CloudDefinition":
         return clouds.get(self.spec.cloud)
 
-    def machine(self, size: str) -> catalog.Machine | None:
+    def machine(self, size: str) -> Machine | None:
         """What the catalog and the cluster's project know of a size."""
-        with catalog.of_project(self.folder):
-            return catalog.machine(self.spec.cloud, size)
+        return self.catalog.machine(self.spec.cloud, size)
 
     @property
     def kind(self) -> Kind:

@@ -152,10 +152,10 @@ def altered_values(layers: Layers) -> list[tuple[Entry, Finding]]:
     return [(entry, finding) for entry in layers.entries for finding in config_file.altered(entry.node)]
 
 
-def _evaluate(layers: Layers, stack_file: StackFile) -> list[Located]:
+def _evaluate(layers: Layers, stack_file: StackFile, sizes: catalog.SizeCatalog) -> list[Located]:
     raw = layers.value
     stack_file.clusters, findings = parse_clusters(
-        raw, stack_file.project, stack_file.stack, find(raw, Secure)
+        raw, stack_file.project, stack_file.stack, find(raw, Secure), sizes
     )
     altered = altered_values(layers)
     misread = {id(entry.place(finding.path)) for entry, finding in altered}
@@ -200,11 +200,11 @@ def load(path: Path | str) -> StackFile:
                 )
         except FileError as error:
             stack_file.findings += error.findings
-        with catalog.of_project(config.folder):
-            catalog.check_own()
-            if not shared.failures:
-                found = _evaluate(layers, stack_file) if layers.entries else [_no_clusters(config.source)]
-                stack_file.findings += found
+        sizes = catalog.SizeCatalog(config.folder)
+        sizes.own_sizes()  # Their mistakes have lines of their own.
+        if not shared.failures:
+            found = _evaluate(layers, stack_file, sizes) if layers.entries else [_no_clusters(config.source)]
+            stack_file.findings += found
     except FileError as error:
         stack_file.findings += error.findings
     stack_file.findings.sort(key=lambda finding: (str(finding.file), finding.line))

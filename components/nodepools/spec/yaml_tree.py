@@ -222,9 +222,8 @@ def read(path: Path) -> Document:
 
 def parse(data: bytes) -> Document:
     """Raises Unreadable."""
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text = files.decode(data)
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable("bad-yaml", line, "this is not UTF-8 text; save the file as UTF-8") from None

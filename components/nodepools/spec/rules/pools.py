@@ -3,7 +3,7 @@
 import re
 
 from nodepools import clouds
-from nodepools.spec import catalog
+from nodepools.spec.catalog import OWN_FILE
 from nodepools.spec.fields import settings
 from nodepools.spec.hints import did_you_mean, show
 from nodepools.spec.resolved import Pool
@@ -95,7 +95,7 @@ def _unused_settings(pool: Pool, report: Reporter) -> None:
 
 
 def _sizes(pool: Pool, report: Reporter) -> None:
-    cloud = pool.cluster.spec.cloud
+    cloud, catalog = pool.cluster.spec.cloud, pool.cluster.catalog
     if len(pool.spec.size) > 1 and not pool.cloud.mixes_sizes:
         mixing = " and ".join(other.title for other in clouds.all_clouds() if other.mixes_sizes)
         message = (
@@ -112,7 +112,7 @@ def _sizes(pool: Pool, report: Reporter) -> None:
             continue
         fix = did_you_mean(size, catalog.names(cloud), f"{search}.")
         if re.fullmatch(r"[\w.-]{1,100}", size, re.ASCII):
-            message = f"{show(size)} is not in the catalog; {fix} If it is new, add it to {catalog.OWN_FILE}"
+            message = f"{show(size)} is not in the catalog; {fix} If it is new, add it to {OWN_FILE}"
             report.warning("unknown-size", at, message)
         else:
             report.error("bad-size", at, f"{show(size)} cannot be a size; {fix}")

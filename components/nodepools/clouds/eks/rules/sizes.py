@@ -7,8 +7,7 @@ from nodepools.clouds.eks import addresses, efa, images
 from nodepools.clouds.eks.rules import kubelet
 from nodepools.clouds.eks.rules.network import has_one_zone
 from nodepools.clouds.eks.userdata import joins_itself
-from nodepools.spec import catalog
-from nodepools.spec.catalog import Machine
+from nodepools.spec.catalog import OWN_FILE, Machine
 from nodepools.spec.findings import KeyPath
 from nodepools.spec.hints import show
 from nodepools.spec.resolved import Pool
@@ -105,8 +104,9 @@ def _addresses(pool: Pool, machine: Machine) -> int:
 
 def _larger_size(pool: Pool, machine: Machine, pods: int) -> str | None:
     """The smallest size of the same family that has addresses for this many pods."""
-    cloud, family = pool.cloud.name, machine.size.partition(".")[0]
-    sizes = (catalog.machine(cloud, name) for name in catalog.names(cloud) if name.startswith(f"{family}."))
+    cluster, family = pool.cluster, machine.size.partition(".")[0]
+    names = cluster.catalog.names(cluster.spec.cloud)
+    sizes = (cluster.machine(name) for name in names if name.startswith(f"{family}."))
     enough = [size for size in sizes if size and _addresses(pool, size) >= pods]
     return min(enough, key=lambda size: size.vcpus or 0).size if enough else None
 
@@ -140,7 +140,7 @@ def _efa(pool: Pool, report: Reporter) -> None:
     for size, known in zip(pool.sizes, pool.machines, strict=True):
         if known is None or known.efa_interfaces is None:
             message = f"nodes get one adapter, as the catalog does not say how many {size} takes"
-            report.warning("efa", at, f"{message}; give its efaInterfaces in {catalog.OWN_FILE}")
+            report.warning("efa", at, f"{message}; give its efaInterfaces in {OWN_FILE}")
         elif not known.efa_interfaces:
             report.error("efa", at, f"{size} takes no EFA; choose a size that does, such as c6in.32xlarge")
     if not has_one_zone(pool):
