@@ -6,11 +6,7 @@ from pathlib import Path
 
 import pytest
 
-STACK = """
-config:
-  nodepools:clusters:
-    main: {cloud: digitalocean, region: fra1, version: "1.35", pools: {app: {size: s-2vcpu-4gb}}}
-"""
+from tests.command.previews import STACK
 
 
 class FakePulumi:

@@ -56,3 +56,10 @@ BUDGET = {"workload": "shop/web", "pool": "app", "reason": "its budget allows no
 NO_ROOM = {"workload": "shop/api", "pool": "app", "reason": "no node has room; keep the count"}
 REPLACEMENT = [*cluster(), *pool("create", "app-new"), *pool("delete")]
 SHRINK = [*cluster(), *pool("update", count=1)]
+
+
+STACK = """
+config:
+  nodepools:clusters:
+    main: {cloud: digitalocean, region: fra1, version: "1.35", pools: {app: {size: s-2vcpu-4gb}}}
+"""

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from nodepools_cli.main import main
-from tests.command.conftest import STACK
+from tests.command.previews import STACK
 
 
 def test_a_plan_names_its_policy_file_and_refuses_production_that_has_none(pulumi, capsys):

@@ -12,8 +12,7 @@ from nodepools.run.kind import REPORT_DIR
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
-from tests.command.conftest import STACK
-from tests.command.previews import BUDGET, NO_ROOM, REPLACEMENT, SHRINK, cluster, pool, report
+from tests.command.previews import BUDGET, NO_ROOM, REPLACEMENT, SHRINK, STACK, cluster, pool, report
 from tests.support.mocks import run_program
 
 pytestmark = pytest.mark.slow
