@@ -64,9 +64,10 @@ class Cluster:
         kubeconfig.write_text(project.stack("dev").kubeconfig())
         program = project.sandbox.ensure_kubectl()
         self._kubectl = [str(program), f"--kubeconfig={kubeconfig}", f"--cache-dir={scratch / 'cache'}"]
+        self._env = project.sandbox.env
 
     def kubectl(self, *arguments: str) -> str:
-        return subprocess.check_output([*self._kubectl, *arguments], text=True)
+        return subprocess.check_output([*self._kubectl, *arguments], env=self._env, text=True)
 
     def items(self, *query: str) -> Any:
         return json.loads(self.kubectl("get", *query, "--output=json"))["items"]
@@ -86,7 +87,9 @@ class Cluster:
     def budget_kept(self) -> Iterator[None]:
         """Watches the number of ready replicas for as long as the block runs."""
         query = ["get", "deployment/web", "--watch", '-o=jsonpath={.status.readyReplicas}{"\\n"}']
-        with subprocess.Popen([*self._kubectl, *query], stdout=subprocess.PIPE, text=True) as watch:
+        with subprocess.Popen(
+            [*self._kubectl, *query], env=self._env, stdout=subprocess.PIPE, text=True
+        ) as watch:
             assert watch.stdout
             try:
                 first = watch.stdout.readline()

@@ -64,7 +64,7 @@ class _Witness:
         self._process.communicate()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        return subprocess.Popen(["cat"], env=_only_path(), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
 
 
 def _end_with_parent() -> Callable[[], object] | None:
@@ -79,7 +79,9 @@ def _signal_family(root: int, number: int) -> None:
     """Signal a process and its descendants in our group, as a terminal would. A shell passes nothing on."""
     table = []
     with suppress(OSError):  # without `ps`, the process alone
-        listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,pgid="], capture_output=True, check=False)
+        listing = subprocess.run(
+            ["ps", "-A", "-o", "pid=,ppid=,pgid="], env=_only_path(), capture_output=True, check=False
+        )
         table = [tuple(map(int, line.split())) for line in listing.stdout.splitlines()]
     family = [root]
     for member in family:
@@ -87,3 +89,8 @@ def _signal_family(root: int, number: int) -> None:
     for member in family:
         with suppress(ProcessLookupError, PermissionError):
             os.kill(member, number)
+
+
+def _only_path() -> dict[str, str]:
+    """An environment for our own helpers, with none of the user's credentials."""
+    return {"PATH": os.environ.get("PATH", os.defpath)}

@@ -14,8 +14,6 @@ PULUMI_VERSION = "3.125.0"  # the newest that conda-forge has
 PULUMI = (f"pulumi-core=={PULUMI_VERSION}", f"pulumi-sdk-python=={PULUMI_VERSION}")
 KUBECTL = ("kubernetes-client",)
 _COMPLETE = ".complete"
-# An install needs the user's proxy and certificates, even after os.environ has become the sandbox's.
-_USERS_ENVIRONMENT = dict(os.environ)
 
 
 def cache_dir() -> Path:
@@ -38,7 +36,7 @@ def ensure(*specs: str) -> Path:
         return target
     print(f"Installing {', '.join(specs)} for the sandbox (once) ...", file=sys.stderr)
     command = [sys.executable, "-P", __file__, str(cache_dir()), str(target), *specs]
-    result = subprocess.run(command, env=_USERS_ENVIRONMENT, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if not (target / _COMPLETE).exists():
         raise SandboxError(
             f"Cannot install {', '.join(specs)} from conda-forge into {target}: {result.stderr.strip()}\n"

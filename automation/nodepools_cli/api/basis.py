@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,7 @@ class Basis:
     """Of the clusters that the engine gave the program."""
 
 
-def of_files(config: StackFile, *, sandbox: bool) -> str:
+def of_files(config: StackFile, environment: Mapping[str, str], *, sandbox: bool) -> str:
     """A digest of values, not of text: a comment, or the engine's rewriting of a stack file, is no change."""
     folder = stackfile.project_dir(config.path).resolve()
     own = _values(config.path)
@@ -35,7 +36,7 @@ def of_files(config: StackFile, *, sandbox: bool) -> str:
             [_values(folder / name) for name in catalog.PROJECT_FILES],
             config.policy_config.policies if config.policy_config else None,
             [_source(path) for path in files_below(folder) if path.suffix == ".py"],
-            {name: value for name, value in os.environ.items() if name.startswith("PULUMI_OPTION_")},
+            {name: value for name, value in environment.items() if name.startswith("PULUMI_OPTION_")},
         ]
     )
 

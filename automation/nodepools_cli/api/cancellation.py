@@ -31,6 +31,17 @@ class EngineKilledError(automation.CommandError):
     """A signal that we did not send has ended the engine."""
 
 
+class Pulumi:
+    """A Pulumi CLI that is new enough, and the whole environment of all that runs for its stacks.
+
+    The Automation API would add this process's own, which under the sandbox has the real credentials.
+    """
+
+    def __init__(self, program: str, environment: Mapping[str, str]) -> None:
+        self.program, self.environment = program, environment
+        self.version = engine.cli_version(program, environment)
+
+
 class CancellableCommand(automation.PulumiCommand):
     """One stack's Pulumi CLI.
 
@@ -39,11 +50,9 @@ class CancellableCommand(automation.PulumiCommand):
     killed, a guardian sends it.
     """
 
-    def __init__(
-        self, command: automation.PulumiCommand, say: Callable[[str], None], lock: Callable[[], StackLock]
-    ) -> None:
-        self.command, self.version = command.command, command.version
-        self._plain, self._say, self._lock = command, say, lock
+    def __init__(self, pulumi: Pulumi, say: Callable[[str], None], lock: Callable[[], StackLock]) -> None:
+        self.command, self.version, self._environment = pulumi.program, pulumi.version, pulumi.environment
+        self._say, self._lock = say, lock
         self.handles_sigint = False
         """Set this at the engine's first event: by then it has installed its handler."""
 
@@ -55,13 +64,12 @@ class CancellableCommand(automation.PulumiCommand):
         on_output: Callable[[str], object] | None = None,
         on_error: Callable[[str], object] | None = None,
     ) -> automation.CommandResult:
-        has_own_run = type(self._plain).run is not automation.PulumiCommand.run
+        if os.name != "posix":  # Neither these signals nor the sandbox exist there.
+            return super().run(args, cwd, additional_env, on_output, on_error)
         # Other commands, such as `stack export`, are short and are left to finish.
         event_log = args[args.index("--event-log") + 1] if "--event-log" in args else None
         request = signals.stop_request()
-        if has_own_run or os.name != "posix" or not (request or event_log):
-            return self._plain.run(args, cwd, additional_env, on_output, on_error)
-        env = {**os.environ, **additional_env, "PULUMI_AUTOMATION_API": "true"}
+        env = {**self._environment, **additional_env, "PULUMI_AUTOMATION_API": "true"}
         if (program := Path(self.command)).is_absolute():  # Its language plugins lie beside it.
             env["PATH"] = f"{program.parent}{os.pathsep}{env.get('PATH', os.defpath)}"
         line = [self.command, "--non-interactive", *args]
@@ -77,14 +85,16 @@ class CancellableCommand(automation.PulumiCommand):
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,
+                start_new_session=bool(request or event_log),
             ) as process:
                 if event_log:
                     self._attend(process, event_log, request or signals.StopRequest())
-                else:
+                elif request:
                     while not _has_ended(process):
-                        if request and request.forced:
+                        if request.forced:
                             process.terminate()
+                else:
+                    process.wait()
             result = automation.CommandResult(_text(stdout), _text(stderr), process.returncode)
         if result.code < 0 and event_log:
             raise EngineKilledError(result)
@@ -95,7 +105,7 @@ class CancellableCommand(automation.PulumiCommand):
     def _attend(self, process: subprocess.Popen[bytes], event_log: str, request: signals.StopRequest) -> None:
         """Wait for an engine that runs steps, and pass on a request to stop."""
         cancelled = forced = False
-        with closing(Guardian(process.pid, self._lock())) as guardian:
+        with closing(Guardian(process.pid, self._lock(), self._environment)) as guardian:
             guardian.cancel_engine(event_log)
             while not _has_ended(process):
                 if request.forced and not forced:

@@ -6,11 +6,14 @@ from nodepools.discovery import names
 from nodepools.handover import cordons, nodes
 from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
-from nodepools_cli.api.state import State
+from nodepools_cli.api.state import ExportedState
 
 
 def release(
-    report: ClusterReport, state: Callable[[], State], deleting: Iterable[str], say: Callable[[str], None]
+    report: ClusterReport,
+    state: Callable[[], ExportedState],
+    deleting: Iterable[str],
+    say: Callable[[str], None],
 ) -> str:
     """Lift this cluster's cordons and its other marks on nodes, and return what to tell the user.
 

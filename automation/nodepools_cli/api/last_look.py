@@ -14,10 +14,12 @@ from nodepools.kube.deadline import Deadline
 from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 from nodepools_cli import signals
-from nodepools_cli.api.state import State
+from nodepools_cli.api.state import ExportedState
 
 
-def check(reports: list[ClusterReport], export: Callable[[], State], say: Callable[[str], None]) -> None:
+def check(
+    reports: list[ClusterReport], export: Callable[[], ExportedState], say: Callable[[str], None]
+) -> None:
     """Raises UserError unless each workload has as many available pods as before the update."""
     if not (due := [report for report in reports if report.last_look]):
         return
@@ -33,7 +35,7 @@ def check(reports: list[ClusterReport], export: Callable[[], State], say: Callab
         raise UserError("\n".join(filter(None, problems)))
 
 
-async def _problem(report: ClusterReport, state: State, say: Callable[[str], None]) -> str | None:
+async def _problem(report: ClusterReport, state: ExportedState, say: Callable[[str], None]) -> str | None:
     assert report.last_look
     settings, said = report.last_look.drain, set[str]()
     expected = {key: Health(*pods) for key, pods in report.last_look.expected.items()}

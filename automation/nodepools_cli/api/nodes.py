@@ -18,7 +18,7 @@ from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE
 from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, UserError
 from nodepools_cli.api.serialize import camel_case, to_json
-from nodepools_cli.api.state import State
+from nodepools_cli.api.state import ExportedState
 
 if TYPE_CHECKING:
     from nodepools_cli.fit import Workloads
@@ -86,13 +86,13 @@ class ClusterNodes:
         return to_json(self)
 
 
-def read_nodes(state: State, keys: list[str]) -> list[ClusterNodes]:
+def read_nodes(state: ExportedState, keys: list[str]) -> list[ClusterNodes]:
     """The clusters side by side, in a thread of their own, since the caller's may have an event loop."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(lambda: asyncio.run(tasks.gather(_read(state, key) for key in keys))).result()
 
 
-async def _read(state: State, key: str) -> ClusterNodes:
+async def _read(state: ExportedState, key: str) -> ClusterNodes:
     cluster = state.clusters()[key]
     cloud = cluster["spec"]["cloud"]
     try:
@@ -103,7 +103,7 @@ async def _read(state: State, key: str) -> ClusterNodes:
     return ClusterNodes(key, cloud, describe(cloud, _pools(state, cluster["owner"]), nodes, pods))
 
 
-def read_live_workloads(state: State, cluster: Cluster) -> "Workloads":
+def read_live_workloads(state: ExportedState, cluster: Cluster) -> "Workloads":
     """The pods that run on the cluster's pools. Raises UserError if they cannot be read."""
     from nodepools_cli.fit import zones
     from nodepools_cli.rightsize.live import RESOURCES, live_workloads
@@ -114,7 +114,7 @@ def read_live_workloads(state: State, cluster: Cluster) -> "Workloads":
     )
 
 
-def read_live_zones(state: State, cluster: Cluster) -> Mapping[str, Sequence[str]]:
+def read_live_zones(state: ExportedState, cluster: Cluster) -> Mapping[str, Sequence[str]]:
     """By pool, the zones that its nodes show. Raises UserError if they cannot be read."""
     from nodepools_cli.rightsize.live import node_zones
 
@@ -122,7 +122,7 @@ def read_live_zones(state: State, cluster: Cluster) -> Mapping[str, Sequence[str
     return node_zones(cluster, nodes, _pool_finder(state, cluster))
 
 
-def _read_kinds(state: State, cluster: Cluster, paths: Mapping[str, str]) -> dict[str, list[Object]]:
+def _read_kinds(state: ExportedState, cluster: Cluster, paths: Mapping[str, str]) -> dict[str, list[Object]]:
     """Page by page, keeping only what bears on scheduling, and no more of that than `fit` would."""
     from nodepools_cli.fit.limits import Budget
     from nodepools_cli.fit.trimming import trimmed
@@ -148,7 +148,7 @@ def _read_kinds(state: State, cluster: Cluster, paths: Mapping[str, str]) -> dic
         raise UserError(f"the pods of cluster {cluster.key} cannot be read: {error}") from error
 
 
-def _pool_finder(state: State, cluster: Cluster) -> Callable[[Object], str | None]:
+def _pool_finder(state: ExportedState, cluster: Cluster) -> Callable[[Object], str | None]:
     builtin = [(pool.key, pool.node_selector) for pool in node_model(cluster).builtin_pools(cluster)]
     pools = [*_pools(state, state.clusters()[cluster.key]["owner"]), *builtin]
     return lambda node: _pool_of(pools, objects.labels(node))
@@ -158,7 +158,7 @@ def _pool_of(pools: list[tuple[str, dict[str, str]]], labels: Mapping[str, str])
     return next((key for key, selector in pools if selector.items() <= labels.items()), None)
 
 
-def _pools(state: State, owner: str) -> list[tuple[str, dict[str, str]]]:
+def _pools(state: ExportedState, owner: str) -> list[tuple[str, dict[str, str]]]:
     """The key of each pool in state, and the labels of its nodes. A key can have two generations."""
     found = []
     for name, pool in state.pools().items():

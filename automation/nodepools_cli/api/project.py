@@ -14,6 +14,7 @@ from pulumi import automation
 from nodepools.run.progress import Progress
 from nodepools.spec import UserError, catalog, policy_config, stackfile
 from nodepools.spec.stackfile import StackFile
+from nodepools_cli.api.cancellation import Pulumi
 from nodepools_cli.api.stack import Stack
 from nodepools_cli.project_files import stack_file, stack_files
 
@@ -44,21 +45,8 @@ def _as_user_error() -> Iterator[None]:
         raise UserError(str(error)) from None
 
 
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """Replace this process's environment. The Automation API would pass real credentials on from it."""
-    before = dict(os.environ)
-    os.environ.clear()
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
-
-
 class Project:
-    """A context manager. With `sandbox`, this process's environment is the sandbox's while it is open.
+    """A context manager. With `sandbox`, what its stacks start has `sandbox.env` for its environment.
 
     `progress` gets a stack's name and a line, from any thread.
     """
@@ -75,13 +63,12 @@ class Project:
         self.directory = Path(directory).resolve()
         self.sandbox: Sandbox | None = None
         self._wants_sandbox, self._progress = sandbox, progress
-        self._files = stack_files(self.directory)
+        stack_files(self.directory)  # Raises if the folder is no project.
         self._exit = ExitStack()
 
     def __enter__(self) -> Self:
         if self._wants_sandbox:
             self.sandbox = self._exit.enter_context(open_sandbox(self.directory))
-            self._exit.enter_context(_environment(self.sandbox.env))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -89,29 +76,29 @@ class Project:
 
     def stacks(self) -> list[str]:
         """The names of the stacks that have a file."""
-        return list(self._files)
+        return list(stack_files(self.directory))
 
     def stack(self, name: str) -> Stack:
         """`name` may have an organisation in front, as in `acme/prod`."""
         short = name.rpartition("/")[2]
-        self._files[short] = stack_file(self.directory, name)
-        command = self._command
+        load = partial(self._load, short, stack_file(self.directory, name))
+        pulumi = self._pulumi
         if self.sandbox:
             name = short
         progress = self._progress or (lambda stack, line: None)
         return Stack(
             name,
-            *self._load(short),
-            command,
+            *load(),
+            pulumi,
             lambda line: progress(name, line),
             sandbox=self.sandbox is not None,
             _tell=partial(self._on_progress, name) if self._on_progress else None,
-            _reload=partial(self._load, short),
+            _reload=load,
         )
 
-    def _load(self, stack: str) -> tuple[Path, StackFile]:
+    def _load(self, stack: str, file: Path) -> tuple[Path, StackFile]:
         """The folder that the engine runs in, and the stack's config, as both are now."""
-        config = stackfile.load(Path(os.path.relpath(self._files[stack])))
+        config = stackfile.load(Path(os.path.relpath(file)))
         if not self.sandbox:
             return self.directory, config
         # Pulumi could not read such a file either, and would say so less clearly.
@@ -121,18 +108,17 @@ class Project:
             return self.sandbox.workspace(self.directory, stack), config
 
     @cached_property
-    def _command(self) -> automation.PulumiCommand:
-        if not (self.sandbox or shutil.which("pulumi")):
-            raise UserError(
-                "pulumi is not on PATH; install it (https://www.pulumi.com/docs/install/), or try "
-                "--sandbox, which brings its own"
-            )
-        root = None
-        if self.sandbox:
-            with _as_user_error():
-                root = str(self.sandbox.pulumi_root)
+    def _pulumi(self) -> Pulumi:
         try:
-            return automation.PulumiCommand(root=root)
+            if self.sandbox:
+                with _as_user_error():
+                    return Pulumi(str(self.sandbox.pulumi_root / "bin" / "pulumi"), self.sandbox.env)
+            if shutil.which("pulumi"):
+                return Pulumi("pulumi", os.environ)
         except (automation.InvalidVersionError, subprocess.CalledProcessError, OSError) as error:
             which = "the sandbox's pulumi" if self.sandbox else "the pulumi on PATH"
             raise UserError(f"{which} cannot be used: {error}") from None
+        raise UserError(
+            "pulumi is not on PATH; install it (https://www.pulumi.com/docs/install/), or try "
+            "--sandbox, which brings its own"
+        )

@@ -1,28 +1,24 @@
-"""The operations on one stack."""
+"""The operations on one stack: what each checks, and which runs of the engine it takes."""
 
 import copy
 import json
-import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from pulumi import automation
+from typing import TYPE_CHECKING, Any
 
 from nodepools.handover.node_replace.targets import PENDING_EDITS
-from nodepools.run import approval, engine
+from nodepools.run import approval
 from nodepools.run.kind import Request
 from nodepools.run.progress import Progress
 from nodepools.run.report import (
     ClusterReport,
-    load_reports,
 )
-from nodepools.run.stack_lock import Holder, StackLock
+from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, policy_config, stackfile
 from nodepools.spec.catalog import SizeCatalog
@@ -31,42 +27,19 @@ from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli import signals
 from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, recovery, survey
-from nodepools_cli.api.cancellation import CancellableCommand
+from nodepools_cli.api.cancellation import Pulumi
+from nodepools_cli.api.driver import CLEAN_UP_SECONDS, Driver, RunResult
 from nodepools_cli.api.events import Events
 from nodepools_cli.api.live import ClusterStatus, Drift
 from nodepools_cli.api.nodes import ClusterNodes, read_live_workloads, read_live_zones, read_nodes
 from nodepools_cli.api.plan import Plan
 from nodepools_cli.api.progress import StepProgress
 from nodepools_cli.api.replacement import Replacement, other_changes
-from nodepools_cli.api.state import State
+from nodepools_cli.api.state import ExportedState
 from nodepools_cli.api.survey import Survey
 
 if TYPE_CHECKING:
     from nodepools_cli.fit import Workloads
-
-T = TypeVar("T")
-_CLEAN_UP_SECONDS = 600
-"""A cancelled engine first finishes its operations in flight."""
-# The engine's default depends on the number of CPUs, but these operations only wait for a cloud.
-_PARALLEL = 64
-# With either of these in the caller's environment, a refresh or a destroy would run the program, which would
-# take it for an update and drain pools.
-_ENVIRONMENT = {"PULUMI_RUN_PROGRAM": "false", "PULUMI_OPTION_RUN_PROGRAM": "false"}
-
-
-@dataclass
-class _Run:
-    """What one preview, update, refresh or destroy produced."""
-
-    events: Events
-    reports: list[ClusterReport] = field(default_factory=list)
-    error: str | None = None
-    config_digest: str = ""
-
-    def check(self) -> "_Run":
-        if self.error:
-            raise UserError(self.error)
-        return self
 
 
 class Stack:
@@ -77,7 +50,7 @@ class Stack:
         name: str,
         folder: Path,
         config: StackFile,
-        command: automation.PulumiCommand,
+        command: Pulumi,
         say: Callable[[str], None],
         *,
         sandbox: bool,
@@ -89,10 +62,9 @@ class Stack:
         self.name, self.folder, self.config = name, folder, config
         self._say, self._tell = say, _tell
         self._previewed = Events()
-        self._flags = f"--stack {name}" + (" --sandbox" if sandbox else "")
-        self._command = CancellableCommand(command, self._warn, self._lock)
-        self._workspace = engine.local_workspace(str(folder), self._command)
-        self._stack = automation.Stack.select(name, self._workspace)
+        self._environment = command.environment
+        self._flags = f"--stack {name} --sandbox" if sandbox else f"--stack {name}"
+        self._driver = Driver(name, folder, command, self._flags, say, self._warn, self._lock)
 
     def plan(
         self,
@@ -151,18 +123,10 @@ class Stack:
         state = self._settled_state()
         # Run even if the plan has no changes: an earlier run may have left a handover unfinished.
         with signals.deferred(), self._policies() as policies:
-            run = self._run(
-                self._stack.up,
-                self._following(plan, state.retained()),
-                request=Request(allow_disruption=allow_disruption, approved_config=plan._basis.given),
-                parallel=_PARALLEL,
-                show_secrets=False,
-                refresh=plan.refresh or None,
-                **policies,
-            )
-            if run.error:
-                raise UserError("\n".join([run.error, *self._release_nodes(run)]))
-            last_look.check(run.reports, self._export, self._say)
+            request = Request(allow_disruption=allow_disruption, approved_config=plan._basis.given)
+            events = self._following(plan, state.retained())
+            run = self._update(events, request, refresh=plan.refresh or None, **policies)
+            last_look.check(run.reports, self._driver.export, self._say)
         return replace(plan, allow_disruption=allow_disruption)
 
     def plan_destroy(self) -> Plan:
@@ -172,7 +136,7 @@ class Stack:
                 f"nothing was deleted, as {', '.join(protected)} is protected; set `protect: false` and run "
                 "`up` first"
             )
-        run = self._run(self._stack.preview_destroy).check()
+        run = self._driver.preview_destroy().check()
         self._previewed = run.events
         plan = plan_builder.build(
             self.name, run.events, [], state.retained, SizeCatalog(self.folder), destroying=True
@@ -185,14 +149,14 @@ class Stack:
         plan = plan or self.plan_destroy()
         self._check_own(plan)
         self._settled_state()
-        self._run(self._stack.destroy, self._following(plan), parallel=_PARALLEL, show_secrets=False).check()
+        self._driver.destroy(self._following(plan)).check()
         return plan
 
     def status(self) -> Survey[ClusterStatus]:
         """The live pools of the clusters in config. Raises IncompleteError if a cluster cannot be listed."""
         run = self._look()
         found = Survey((ClusterStatus.from_report(item) for item in run.reports if item.id), run.reports)
-        missing = list(survey.missing_clusters(run.reports, self._export(secrets=False).clusters()))
+        missing = list(survey.missing_clusters(run.reports, self._driver.export(secrets=False).clusters()))
         failure = [run.error] if run.error and (missing or not self._saw_all(run)) else []
         return found.unless([*failure, *missing])
 
@@ -204,14 +168,14 @@ class Stack:
 
     def nodes(self, cluster: str | None = None) -> list[ClusterNodes]:
         """The nodes of one deployed cluster, or of all. One that cannot be reached has an `error`."""
-        state = self._export()
+        state = self._driver.export()
         keys = sorted(state.clusters())
         return read_nodes(state, keys if keys and not cluster else [self._one_of(keys, cluster)])
 
     def workloads(self, cluster: str | None = None) -> "Workloads":
         """The live pods on a deployed cluster's pools, for `fit` and `rightsize`."""
         self._check()
-        state = self._export()
+        state = self._driver.export()
         key = self._one_of(state.clusters().keys() & self.config.clusters.keys(), cluster)
         return read_live_workloads(state, self.config.clusters[key])
 
@@ -219,10 +183,10 @@ class Stack:
         """By pool, the zones that the cloud has chosen where config names none. Empty before `up`."""
         from nodepools_cli.fit import zones
 
-        state, wanted = self._export(secrets=False), self.config.clusters[cluster]
+        state, wanted = self._driver.export(secrets=False), self.config.clusters[cluster]
         if cluster not in state.clusters():
             return {}
-        return zones.of_network(wanted, state.inputs()) or read_live_zones(self._export(), wanted)
+        return zones.of_network(wanted, state.inputs()) or read_live_zones(self._driver.export(), wanted)
 
     def plan_replace_nodes(self, nodes: Iterable[str], cluster: str | None = None) -> Replacement:
         """Check that these nodes can be replaced, and change nothing. The result may have `blockers`."""
@@ -252,16 +216,9 @@ class Stack:
         self._settled_state()
         if refusal := replacement.refusal():
             raise UserError(refusal)
+        request = Request(replace_nodes={replacement.cluster: replacement.nodes})
         with signals.deferred():
-            run = self._run(
-                self._stack.up,
-                self._following(replacement),
-                request=Request(replace_nodes={replacement.cluster: replacement.nodes}),
-                parallel=_PARALLEL,
-                show_secrets=False,
-            )
-            if run.error:
-                raise UserError("\n".join([run.error, *self._release_nodes(run)]))
+            run = self._update(self._following(replacement), request)
         for report in run.reports:
             if (result := report.replacement) and result.done:
                 if result.degraded:
@@ -283,100 +240,75 @@ class Stack:
 
     def kubeconfig(self, cluster: str | None = None) -> str:
         """A cluster's credentials, which are secret. A stack with one cluster needs no key."""
-        found = self._export().kubeconfigs()
+        found = self._driver.export().kubeconfigs()
         return found[self._one_of(found, cluster)]
 
     def cluster_keys(self) -> list[str]:
         """The keys of the clusters that have been deployed."""
-        return sorted(self._export().kubeconfigs())
+        return sorted(self._driver.export().kubeconfigs())
 
     def check_settled(self) -> None:
         """Raise UserError if a run has left operations pending. It mends nothing."""
-        if pending := self._export(secrets=False).pending():
+        if pending := self._driver.export(secrets=False).pending():
             raise UserError(
                 f"stack {self.name} has unfinished operations ({'; '.join(pending)}). "
-                f"{self._how_to_recover()}"
+                f"{self._driver.how_to_recover}"
             )
 
     def recover(self) -> list[str]:
         """Remove the lock, settle pending operations and refresh. Call it only once no run is alive."""
         with signals.deferred():
-            self._wait_for_clean_up()
-            # Pulumi Cloud answers with an error when there is nothing to cancel.
-            with suppress(automation.CommandError):
-                self._stack.cancel()
+            self._driver.unlock()
             return self._mend_state()
 
     def _mend_state(self) -> list[str]:
         """Settle pending operations and refresh. It changes no cloud."""
-        killed, messages = self._export(), []
+        killed, messages = self._driver.export(), []
         if killed.pending():
             messages = recovery.settle(settled := copy.deepcopy(killed.deployment), self._reports())
             # A run that is alive has operations pending too, and not every backend shows us its lock.
-            if self._export().deployment != killed.deployment:
-                raise errors.LockedError(self.name, [], self._how_to_recover())
-            self._import(killed.version, settled)
-        refresh = self._run(self._stack.refresh, show_secrets=False)
+            if self._driver.export().deployment != killed.deployment:
+                raise errors.LockedError(self.name, [], self._driver.how_to_recover)
+            self._driver.import_(killed.version, settled)
+        refresh = self._driver.refresh()
         # Also after a refresh that failed part-way: the next `recover` finds nothing pending.
-        if messages and recovery.restore_inputs(refreshed := self._export().deployment, killed.deployment):
-            self._import(killed.version, refreshed)
+        if messages and recovery.restore_inputs(
+            refreshed := self._driver.export().deployment, killed.deployment
+        ):
+            self._driver.import_(killed.version, refreshed)
         refresh.check()
         return messages
 
-    def _settle(self) -> tuple[State, list[str]]:
+    def _settle(self) -> tuple[ExportedState, list[str]]:
         """Mend what a dead run left. Returns the state, less its secrets, and what became of that run's work.
 
         Raises UserError if a run that may be alive holds the stack.
         """
-        self._wait_for_clean_up()
-        lock = self._lock()
-        lock.remove_dead()
-        if (holders := lock.holders()) or (lock.is_in_service and self._update_in_progress()):
-            raise errors.LockedError(self.name, holders, self._how_to_recover())
-        state = self._export(secrets=False)
+        self._driver.wait_until_free()
+        state = self._driver.export(secrets=False)
         if not state.pending():
             return state, []
         self._say("recovering from a run that was killed")
         with signals.deferred():
             messages = self._mend_state()
-        return self._export(secrets=False), [f"left by a run that was killed: {line}" for line in messages]
+        return self._driver.export(secrets=False), [
+            f"left by a run that was killed: {line}" for line in messages
+        ]
 
-    def _settled_state(self) -> State:
+    def _settled_state(self) -> ExportedState:
         state, recovered = self._settle()
         for message in recovered:
             self._warn(message)
         return state
 
     def _lock(self) -> StackLock:
-        return StackLock.find(self.folder, self.config.project, self.name, os.environ)
-
-    def _wait_for_clean_up(self) -> None:
-        lock = self._lock()
-        if lock.is_being_cleaned_up():
-            self._say("waiting until a run that was stopped has been cleaned up")
-            lock.wait_for_clean_up(_CLEAN_UP_SECONDS, signals.stopping)
-
-    def _update_in_progress(self) -> bool:
-        with self._explained():
-            listed = self._workspace.list_stacks()
-        return any(item.name == self.name and item.update_in_progress for item in listed)
-
-    def _past_dead_lock(self, operation: Callable[[], T]) -> T:
-        """For a backend in a bucket, whose locks show only in the engine's refusal."""
-        try:
-            return operation()
-        except automation.ConcurrentUpdateError as error:
-            holders = Holder.named_in(str(error))
-            if not (holders and all(holder.is_dead for holder in holders)):
-                raise
-        self._stack.cancel()
-        return operation()
+        return StackLock.find(self.folder, self.config.project, self.name, self._environment)
 
     def _read_files(self) -> str:
         """Take up any edit since the last call, and return the digest of what a plan is made from."""
         self.folder, self.config = self._reload()
-        self._workspace.work_dir = str(self.folder)
-        return basis.of_files(self.config, sandbox=self._sandbox)
+        self._driver.workspace.work_dir = str(self.folder)
+        return basis.of_files(self.config, self._environment, sandbox=self._sandbox)
 
     def _check_own(self, approved: Plan | Replacement) -> None:
         if approved.stack != self.name:
@@ -392,10 +324,17 @@ class Stack:
             raise UserError(f"pass --cluster with one of this stack's clusters: {', '.join(sorted(keys))}")
         return key
 
-    def _release_nodes(self, run: _Run) -> list[str]:
-        """When it is cancelled or a step fails, the engine kills the program before that can uncordon."""
-        state = cache(self._export)
-        self._lock().wait_for_clean_up(_CLEAN_UP_SECONDS, signals.forced)
+    def _update(self, events: Events, request: Request, **options: Any) -> RunResult:
+        """Run `pulumi up`. If it fails, lift our marks from the nodes, and raise UserError."""
+        run = self._driver.up(events, request, **options)
+        if run.error:
+            raise UserError("\n".join([run.error, *self._release_nodes(run)]))
+        return run
+
+    def _release_nodes(self, run: RunResult) -> list[str]:
+        """Lift the marks of a program that the engine killed, as it does when cancelled or a step fails."""
+        state = cache(self._driver.export)
+        self._lock().wait_for_clean_up(CLEAN_UP_SECONDS, signals.forced)
         # Cancelling stops a provider from waiting for a deletion, but the cloud goes on with it.
         deleting = run.events.deleting if signals.stopping() else set()
         return [
@@ -403,12 +342,6 @@ class Stack:
             for report in run.reports
             if report.nodes_marked
         ]
-
-    def _how_to_recover(self) -> str:
-        return (
-            "Nothing was changed. If another run is at work, wait for it. If you know that it is dead, "
-            f"run `nodepools recover {self._flags}`, and then this command again."
-        )
 
     def _check(self, *, policies: bool = False) -> None:
         """Quick checks before the engine starts. The system taint is left to any policy pack."""
@@ -418,7 +351,7 @@ class Stack:
         self.config.raise_errors(*ignored)
         for key, cluster in self.config.clusters.items():
             for program, page in cluster.cloud.required_programs.items():
-                if not shutil.which(program):
+                if not shutil.which(program, path=self._environment.get("PATH")):
                     raise UserError(
                         f"the {program} CLI is not on PATH, and the {cluster.cloud.title} cluster {key} "
                         f"needs it; install it ({page})"
@@ -448,17 +381,14 @@ class Stack:
             ]
         return plan
 
-    def _preview(self, request: Request | None = None, **options: Any) -> _Run:
+    def _preview(self, request: Request, **options: Any) -> RunResult:
         self._say("previewing")
-        # A preview saves no state. On a self-managed backend, a current engine would still serialize the
-        # whole of it after each step, and throw that away.
-        env = {"PULUMI_SKIP_CHECKPOINTS": "true"}
-        run = self._run(self._stack.preview, request=request, env=env, **options)
+        run = self._driver.preview(request, **options)
         self._previewed = run.events
         return run
 
     def _following(self, approved: Plan | Replacement, retained: Iterable[str] = ()) -> Events:
-        """For an update or a destroy, which report as they go."""
+        """A listener that reports the steps of an update or a destroy as they happen."""
         events = Events(self._say, set(retained))
         if self._tell:
             plan = approved if isinstance(approved, Plan) else None
@@ -473,88 +403,21 @@ class Stack:
         if self._tell:
             self._tell(Progress(warning=message))
 
-    def _look(self, *, check_outdated: bool = False) -> _Run:
-        """The program reads the clouds with its providers' credentials, even in a preview that then fails."""
+    def _look(self, *, check_outdated: bool = False) -> RunResult:
+        """Have the program read the clouds. It reports what it saw even if the preview then fails."""
         self._check()
         run = self._preview(Request(look_only=True, check_outdated=check_outdated))
         return run if run.reports else run.check()
 
-    def _saw_all(self, run: _Run) -> bool:
+    def _saw_all(self, run: RunResult) -> bool:
         return {report.key for report in run.reports} >= self.config.clusters.keys()
 
-    def _not_seen(self, run: _Run) -> Iterator[str]:
+    def _not_seen(self, run: RunResult) -> Iterator[str]:
         if run.error:
             yield f"the preview failed: {run.error}"
-        yield from survey.missing_clusters(run.reports, self._export(secrets=False).clusters())
+        yield from survey.missing_clusters(run.reports, self._driver.export(secrets=False).clusters())
         yield from survey.unread(run.reports)
 
     def _reports(self) -> list[ClusterReport]:
         run = self._look()
         return (run if self._saw_all(run) else run.check()).reports
-
-    def _run(
-        self,
-        operation: Callable[..., object],
-        events: Events | None = None,
-        *,
-        request: Request | None = None,
-        env: dict[str, str] | None = None,
-        **options: Any,
-    ) -> _Run:
-        """Run one of the engine's operations. If it fails, the result has an `error`."""
-        run = _Run(events or Events())
-
-        def on_event(event: automation.EngineEvent) -> None:
-            self._command.handles_sigint = True
-            run.events(event)
-
-        with signals.deferred(), tempfile.TemporaryDirectory() as folder:
-            if signals.stopping():
-                run.error = "not started: interrupted"
-                return run
-            request = replace(
-                request or Request(), report_dir=folder, send_progress=bool(run.events.progress)
-            )
-            self._workspace.env_vars = {**_ENVIRONMENT, **request.to_environment(), **(env or {})}
-            try:
-                self._past_dead_lock(lambda: operation(on_event=on_event, color="never", **options))
-            except automation.CommandError as error:
-                run.error = self._interrupted() if signals.stopping() else self._explain(error, run.events)
-            finally:
-                self._workspace.env_vars = {}
-            run.reports = load_reports(Path(folder))
-            run.config_digest = approval.saved_digest(Path(folder))
-        return run
-
-    def _interrupted(self) -> str:
-        if signals.forced():
-            return (
-                "stopped at once, which may leave operations pending. The next run settles them, and so does "
-                f"`nodepools recover {self._flags}`."
-            )
-        return "stopped before it had finished, with the state saved. Run the command again to go on."
-
-    def _export(self, *, secrets: bool = True) -> State:
-        """It is quicker without them, and the Automation API cannot leave them out."""
-        with self._explained():
-            if secrets:
-                return State(self._stack.export_stack(), self.folder)
-            printed = self._command.run(
-                ["stack", "export", "--stack", self.name], str(self.folder), {}
-            ).stdout
-        export = json.loads(printed)
-        return State(automation.Deployment(export.get("version"), export.get("deployment")), self.folder)
-
-    def _import(self, version: int | None, deployment: recovery.Deployment) -> None:
-        with self._explained():
-            self._past_dead_lock(lambda: self._stack.import_stack(automation.Deployment(version, deployment)))
-
-    def _explain(self, error: automation.CommandError, events: Events) -> str:
-        return errors.explain(error, events, self.name, self._how_to_recover())
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except automation.CommandError as error:
-            raise UserError(self._explain(error, Events())) from None

@@ -1,9 +1,12 @@
 """Reading a stack's exported state."""
 
 import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pulumi import automation
 
 from nodepools.discovery import names
@@ -28,11 +31,32 @@ def _in_project(kubeconfig: str, folder: Path) -> str:
     return json.dumps(config)
 
 
-class State:
+def _confined(kubeconfig: str, environment: Mapping[str, str]) -> str:
+    """Make a client in this process behave as if `environment` were the process's.
+
+    It would take our proxy, and hand our variables to a credential plugin. A kubeconfig can overrule both.
+    """
+    config = yaml.safe_load(kubeconfig)
+    for cluster in config["clusters"]:
+        cluster["cluster"].setdefault("proxy-url", "")
+    withheld = sorted(os.environ.keys() - environment.keys())
+    for user in config["users"]:
+        if plugin := user["user"].get("exec"):
+            own = {item["name"]: item["value"] for item in plugin.get("env") or ()}
+            # A kubeconfig can only empty a variable. `env` then removes it.
+            variables = {**dict.fromkeys(withheld, ""), **environment, **own}
+            plugin["env"] = [{"name": name, "value": value} for name, value in variables.items()]
+            unset = [f"-u{name}" for name in withheld if name not in own]
+            plugin["args"] = [*unset, plugin["command"], *(plugin.get("args") or ())]
+            plugin["command"] = "env"
+    return yaml.safe_dump(config)
+
+
+class ExportedState:
     """One export. The kubeconfigs need one that has its secrets in the clear."""
 
-    def __init__(self, export: automation.Deployment, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, export: automation.Deployment, folder: Path, environment: Mapping[str, str]) -> None:
+        self._folder, self._environment = folder, environment
         self.version = export.version
         self.deployment: dict[str, Any] = dict(export.deployment or {})
         self._resources: list[dict[str, Any]] = self.deployment.get("resources") or []
@@ -85,9 +109,12 @@ class State:
         }
 
     def provider_kubeconfig(self, owner: str) -> str:
-        """The credentials that the program itself uses for a cluster."""
+        """The credentials that the program itself uses for a cluster, for a client in this process."""
         name = names.logical("kubernetes", owner)
         for item in self._resources:
             if item["type"] == KUBERNETES_PROVIDER and resource_name(item["urn"]) == name:
-                return _in_project(_revealed(item["inputs"]["kubeconfig"]), self._folder)
+                kubeconfig = _in_project(_revealed(item["inputs"]["kubeconfig"]), self._folder)
+                if self._environment is os.environ:
+                    return kubeconfig
+                return _confined(kubeconfig, self._environment)
         raise UserError("the state holds no credentials for it")

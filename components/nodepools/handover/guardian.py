@@ -15,7 +15,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -40,7 +40,7 @@ _CLOSE_SECONDS = 10
 class Guardian:
     """The starter's side. Where no guardian can run, as on Windows, its methods do nothing."""
 
-    def __init__(self, engine: int, lock: StackLock) -> None:
+    def __init__(self, engine: int, lock: StackLock, environment: Mapping[str, str] | None = None) -> None:
         self._channel: socket.socket | None = None
         if os.name != "posix":
             return
@@ -50,6 +50,7 @@ class Guardian:
         with theirs, suppress(OSError):
             subprocess.run(
                 [*command, *map(str, sys.path)],
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 """A temporary folder for credentials, which is deleted even if this process is killed."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ if pid := sys.stdin.read():
         os.killpg(int(pid), signal.SIGKILL) if os.name == "posix" else os.kill(int(pid), signal.SIGTERM)
 shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
+_TO_START_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "SYSTEMROOT")
 
 
 @contextmanager
@@ -32,6 +34,7 @@ def private_folder() -> Iterator[tuple[Path, Callable[[subprocess.Popen[bytes]],
     try:
         with subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _CLEAN_UP, folder],
+            env={name: os.environ[name] for name in _TO_START_PYTHON if name in os.environ},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

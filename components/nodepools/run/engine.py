@@ -4,8 +4,9 @@ import asyncio
 import json
 import os
 import signal
+import subprocess
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -263,6 +264,17 @@ def local_workspace(work_dir: str, command: "automation.PulumiCommand") -> "auto
             pass
 
     return Workspace(work_dir=work_dir, pulumi_command=command)
+
+
+def cli_version(program: str, environment: Mapping[str, str]) -> Any:
+    """The Automation API's own check of a CLI's version, but in this environment alone."""
+    from pulumi.automation._cmd import _parse_and_validate_pulumi_version
+    from pulumi.automation._minimum_version import _MINIMUM_VERSION
+
+    env = {**environment, "PULUMI_SKIP_UPDATE_CHECK": "true"}
+    printed = subprocess.check_output([program, "version"], env=env, text=True).strip().removeprefix("v")
+    unchecked = "PULUMI_AUTOMATION_API_SKIP_VERSION_CHECK" in environment
+    return _parse_and_validate_pulumi_version(_MINIMUM_VERSION, printed, unchecked)
 
 
 def command_error(result: "automation.CommandResult") -> "automation.CommandError":

@@ -1,7 +1,6 @@
 """The eks package: `eks.Cluster`, as it is when it makes a control plane and no nodes."""
 
 import json
-import os
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
@@ -87,7 +86,10 @@ def _json(value: Any) -> str:
 class _Construction:
     """One `eks.Cluster`, registered with the engine along with its children."""
 
-    def __init__(self, world: World, request: pb.ConstructRequest, channel: grpc.Channel) -> None:
+    def __init__(
+        self, world: World, request: pb.ConstructRequest, channel: grpc.Channel, profile: str | None
+    ) -> None:
+        self.profile = profile
         self.world, self.request, self.monitor = (
             world,
             request,
@@ -185,7 +187,7 @@ class _Construction:
         made = self.child("aws:eks/cluster:Cluster", "eksCluster", self.control_plane(), after)
         cluster, after = props.reveal(decode(made.object)), [made.urn]
         self.poll_health()
-        from_shell = {"profileName": os.environ["AWS_PROFILE"]} if os.environ.get("AWS_PROFILE") else {}
+        from_shell = {"profileName": self.profile} if self.profile else {}
         options = args.get("providerCredentialOpts", from_shell)
         kubernetes = self.child(
             "pulumi:providers:kubernetes",
@@ -260,7 +262,8 @@ class EksProvider(Provider):
             return super().Construct(request, context)
         try:
             with grpc.insecure_channel(request.monitorEndpoint, [("grpc.enable_http_proxy", 0)]) as channel:
-                return _Construction(self.world, request, channel).run()
+                profile = self.process.environment.get("AWS_PROFILE")
+                return _Construction(self.world, request, channel, profile).run()
         except CloudError as error:
             context.abort(grpc.StatusCode.UNKNOWN, error.message)
         except grpc.RpcError as error:
