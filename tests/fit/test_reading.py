@@ -110,7 +110,7 @@ def test_a_live_listing_counts_each_pod_once(tmp_path, with_replica_set):
 def test_the_later_of_two_definitions_counts_and_says_so(tmp_path):
     found = read(tmp_path, [workload("api", 1), workload("api", 2)])
     assert counts(found) == {"Deployment api": 2}
-    assert "all.yaml:1" in found.items[0].notes[0]
+    assert "all.yaml:1" in found.items[0].notes[0].reason
 
 
 @pytest.mark.parametrize(

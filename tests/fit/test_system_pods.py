@@ -5,7 +5,9 @@ import yaml
 
 from nodepools.spec import Cluster, ClusterSpec
 from nodepools_cli.fit import fit
+from nodepools_cli.fit.doubts import in_words
 from nodepools_cli.fit.system import volume_doubts, with_system_pods
+from nodepools_cli.render.fit import fit_text
 from tests.support.manifests import pod_spec, read, thing, with_claim, workload
 
 EKS = "cloud: aws\nregion: us-east-1\npools: {app: {size: t3.small, count: 1}}\n"
@@ -63,7 +65,7 @@ def test_add_ons_bring_their_pods_unless_the_input_has_them(tmp_path):
 )
 def test_a_volume_that_the_cluster_cannot_provide_is_noted(tmp_path, config, objects, note):
     (notes,) = volume_doubts(cluster(config), read(tmp_path, objects)).values()
-    assert [note in f"{each.problem}. Fix: {each.fix}" for each in notes] == ([True] if note else [])
+    assert [note in in_words(each) for each in notes] == ([True] if note else [])
 
 
 @pytest.mark.engine
@@ -83,7 +85,7 @@ def test_system_pods_take_room_and_the_headline_names_what_is_in_doubt(tmp_path)
         "0 of 4 workloads fit on test. "
         "May get no volume: default/a, default/b. Not checked: Kafka default/bus."
     )
-    assert report.to_text().count("default storage class") == 1
+    assert fit_text(report).count("default storage class") == 1
     (pool,) = report.to_json()["pools"]
     assert (pool["requested"]["cpu"], pool["requested"]["pods"], pool["allocatable"]["pods"]) == (
         0.35,
@@ -99,4 +101,4 @@ def test_nothing_fits_where_a_system_pod_has_no_room(tmp_path):
     )
     assert not report.fits
     assert "System pods with no room: " in report.summary
-    assert "give app a larger size or a higher maxPods" in report.to_text()
+    assert "give app a larger size or a higher maxPods" in fit_text(report)

@@ -3,7 +3,6 @@
 import io
 import re
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,8 +10,9 @@ import pytest
 from rich.console import Console
 
 from nodepools.spec.prices import PriceSource
+from nodepools_cli.fit import Workloads
+from nodepools_cli.fit.doubts import Unchecked
 from nodepools_cli.fit.report import PoolUsage
-from nodepools_cli.fit.workloads import Unchecked, Workloads
 from nodepools_cli.main import main
 from nodepools_cli.render.rightsize import markdown, show
 from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing
@@ -20,6 +20,7 @@ from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing
 MANUAL = (Path(__file__).parents[2] / "docs/rightsize.md").read_text()
 STACK, MANIFESTS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 COMMAND, OUTPUT = re.search(r"```console\n\$ nodepools (.*?)\n(.*?)```", MANUAL, re.DOTALL).groups()
+OWN = PriceSource("own")
 
 
 @pytest.fixture(autouse=True)
@@ -56,35 +57,53 @@ def test_a_cluster_without_pods_is_told_from_manifests_without_any(capsys, monke
     assert "cluster shop runs no pods" in capsys.readouterr().err
 
 
+def sizing(nodes, usd, price=OWN):
+    return Sizing(sizes=["a"], nodes=nodes, monthly_usd=usd, price=price)
+
+
+def advice(before, after, *, name="app", reason="", requested=(), allocatable=(), **edit):
+    usage = PoolUsage(name=name, nodes=after.nodes, requested=dict(requested), allocatable=dict(allocatable))
+    return PoolAdvice(
+        name=name,
+        before=before,
+        after=after,
+        limited_by="scheduler",
+        reason=reason,
+        usage=usage,
+        runners_up=[],
+        edit=edit,
+    )
+
+
+def report(*pools, cluster="shop", unchecked=()):
+    return RightsizeReport(cluster=cluster, headroom=10, pods=4, pools=pools, unchecked=unchecked)
+
+
 def test_a_terminal_breaks_sentences_between_words():
-    sizing = Sizing(["a"], 1, 10.0, PriceSource("own"))
     reason = "with one node fewer, the scheduler cannot place shop/a-deployment-with-a-long-name"
-    pool = PoolAdvice("app", sizing, sizing, "scheduler", reason, PoolUsage("app", 1, {}, {}), [], {})
+    pool = advice(sizing(1, 10.0), sizing(1, 10.0), reason=reason)
     screen = io.StringIO()
     out = Console(file=screen, width=70, force_terminal=True, color_system=None)
-    show(out, "dev", RightsizeReport("shop", 10, 4, [pool]))
+    show(out, "dev", report(pool))
     assert max(map(len, screen.getvalue().splitlines())) <= 70
     assert reason in " ".join(screen.getvalue().split())
 
 
 def test_markdown_tells_of_growth_and_what_is_unchecked_and_keeps_text_as_text():
     price = PriceSource("shipped", "us-east-1", "2026-07-20")
-    before, after = Sizing(["a"], 1, 10.0, price), Sizing(["a"], 3, 30.0, price)
-    usage = PoolUsage("app", 3, {"cpu": 1500}, {"cpu": 6000})
-    pool = PoolAdvice("app", before, after, "scheduler", "<b>x</b>", usage, [], {"count": 3})
-    text = markdown("dev", RightsizeReport("```", 10, 4, [pool], [Unchecked("db/main", "Kafka", "x:1")]))
+    before, after = sizing(1, 10.0, price), sizing(3, 30.0, price)
+    pool = advice(
+        before, after, reason="<b>x</b>", requested={"cpu": 1500}, allocatable={"cpu": 6000}, count=3
+    )
+    kafka = Unchecked(name="db/main", kind="Kafka", source="x:1")
+    text = markdown("dev", report(pool, cluster="```", unchecked=[kafka]))
     assert "adds $20.00 (200%)" in text and "Kafka db/main" in text and r"\<b>x\</b>" in text
     assert "us-east-1, 2026-07-20" in text and "requests, not usage" in text
     assert "25%  1.5 of 6" in text and "````yaml\n" in text
 
 
 def test_the_headline_names_the_pools_that_it_has_no_price_for():
-    before, after = (Sizing(["odd"], nodes, None, PriceSource("own")) for nodes in (2, 1))
-    pool = PoolAdvice("app", before, after, "minimum", "", PoolUsage("app", 1, {}, {}), [], {"count": 1})
-    assert "saving is unknown" in markdown("dev", RightsizeReport("c", 10, 1, [pool]))
-    priced = replace(
-        pool, name="web", before=replace(before, monthly_usd=2), after=replace(after, monthly_usd=1)
-    )
-    assert "leaves out app, for which no price" in markdown(
-        "dev", RightsizeReport("c", 10, 1, [pool, priced])
-    )
+    pool = advice(sizing(2, None), sizing(1, None), count=1)
+    assert "saving is unknown" in markdown("dev", report(pool))
+    priced = advice(sizing(2, 2), sizing(1, 1), name="web", count=1)
+    assert "leaves out app, for which no price" in markdown("dev", report(pool, priced))

@@ -64,5 +64,10 @@ def run(args: argparse.Namespace) -> int:
 
     _, cluster = chosen_cluster(args)
     report = fit(cluster, manifests(args, cluster))
-    print(json.dumps(report.to_json(), indent=2) if args.format == "json" else report.to_text())
+    if args.format == "json":
+        print(json.dumps(report.to_json(), indent=2))
+    else:
+        from nodepools_cli.render.fit import fit_text  # JSON output does not need rich.
+
+        print(fit_text(report))
     return 0 if report.fits else 1

@@ -52,8 +52,10 @@ def run(args: argparse.Namespace) -> int:
         report = rightsize(cluster, workloads, headroom=headroom, stack=stack)
     except UserError as error:
         if args.format == "json":
-            unchecked = error.unchecked if isinstance(error, CannotAdvise) else ()
-            empty = RightsizeReport(cluster.key, headroom, 0, [], unchecked).to_json()
+            unchecked = list(error.unchecked) if isinstance(error, CannotAdvise) else []
+            empty = RightsizeReport(
+                cluster=cluster.key, headroom=headroom, pods=0, pools=[], unchecked=unchecked
+            ).to_json()
             print(json.dumps({"stack": stack.stack, **empty, "ok": False, "refusal": str(error)}, indent=2))
         raise
     if args.format == "json":

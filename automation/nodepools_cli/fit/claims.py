@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from nodepools.problem import Problem
 from nodepools.scheduling.pods import REQUIRED
 from nodepools_cli.fit.documents import Document, Object
-from nodepools_cli.fit.doubts import Doubt, Title
+from nodepools_cli.fit.doubts import Doubt
 
 VolumeAffinity = dict[str, list[Object]]
 """By claim, the node selector terms of which a node must meet one."""
@@ -66,7 +67,7 @@ class Claims:
         """Split `count` pods by their volumes' node affinity, which differs once a StatefulSet has claims."""
         return [(self._affinity(claims, pods), pods) for claims, pods in self._claims(owner, spec, count)]
 
-    def doubts(self, owner: Document, spec: Document, count: int) -> Iterator[Doubt]:
+    def doubts(self, owner: Document, spec: Document, count: int) -> Iterator[Problem]:
         """Why a claim may get no volume, whatever drivers the cluster has."""
         for claims, pods in self._claims(owner, spec, count):
             for name, claim in claims.items():
@@ -74,13 +75,13 @@ class Claims:
                 if claim and self._candidates(claim, pods):
                     continue
                 if claim is None or claim.get("spec.volumeName", ""):
-                    problem = f"The claim {name} or its volume is not in the input, so its zone is not known"
-                    yield Doubt(Title.MISSING, problem, "add both to the input", subject)
+                    reason = f"The claim {name} or its volume is not in the input, so its zone is not known"
+                    yield Problem(Doubt.MISSING, subject, reason, "add both to the input")
                 elif self._is_by_hand(claim):
-                    problem = f"The claim {name} waits for a volume made by hand, and the input has too few"
-                    yield Doubt(Title.VOLUME, problem, "add the PersistentVolume, or name a class", subject)
+                    reason = f"The claim {name} waits for a volume made by hand, and the input has too few"
+                    yield Problem(Doubt.VOLUME, subject, reason, "add the PersistentVolume, or name a class")
 
-    def exclusive(self, owner: Document, spec: Document) -> Iterator[Doubt]:
+    def exclusive(self, owner: Document, spec: Document) -> Iterator[Problem]:
         """For each claim that its pods could not share with a pod elsewhere, the doubt in case they must."""
         together = spec.get(f"affinity.podAffinity.{REQUIRED}", list[object]())
         for volume in spec.parts("volumes"):
@@ -90,11 +91,11 @@ class Claims:
             modes = claim.get("spec.accessModes", list[object]())
             one_node = modes == ["ReadWriteOnce"] and not self._is_file_share(claim)
             if modes == ["ReadWriteOncePod"] or (one_node and not together):
-                yield Doubt(
-                    Title.VOLUME,
+                yield Problem(
+                    Doubt.VOLUME,
+                    f"PersistentVolumeClaim/{owner.namespace}/{name}",
                     f"Several pods share the claim {name}, which is {modes[0]}, so not all can mount it",
                     "use ReadWriteMany, or a claim for each pod",
-                    f"PersistentVolumeClaim/{owner.namespace}/{name}",
                 )
 
     def _is_file_share(self, claim: Document) -> bool:

@@ -1,12 +1,12 @@
 """The nodes that a cluster's config can give, with every pool at its largest."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.prediction import DISK, machine_of, node_model, predict_node
-from nodepools.scheduling.resources import UNIT, amounts
+from nodepools.scheduling.resources import UNIT, Amounts, amounts, times, total
 from nodepools.scheduling.system_pods import system_pods
 from nodepools.spec import Cluster, Pool
 
@@ -35,6 +35,11 @@ class NodeGroup:
 
     def nodes(self, count: int) -> list[Node]:
         return [self.sample.named(f"{self.pool.cloud_name}-{number}") for number in self.numbers[:count]]
+
+
+def allocatable(groups: Iterable[NodeGroup]) -> Amounts:
+    """What all of their nodes have together."""
+    return total(times(group.sample.allocatable, group.size) for group in groups)
 
 
 def node_groups(cluster: Cluster) -> list[NodeGroup]:

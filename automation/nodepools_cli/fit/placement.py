@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model
@@ -14,7 +15,7 @@ from nodepools.spec import Cluster, UserError
 from nodepools_cli.fit import advice, limits, pod_spec, verdict
 from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.fake_api_server import FakeApiServer, serving
-from nodepools_cli.fit.nodes import NodeGroup, node_groups
+from nodepools_cli.fit.nodes import NodeGroup, allocatable, node_groups
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
 from nodepools_cli.fit.scheduler import PodToPlace, place
 from nodepools_cli.fit.system import with_system_pods
@@ -28,26 +29,27 @@ def fit(cluster: Cluster, workloads: Workloads) -> FitReport:
     cluster = with_known_zones(cluster, workloads)
     placements: dict[Workload, Placement] = {}
     usage: list[PoolUsage] = []
-    accepted: list[str] = []
+    doubts: verdict.Doubts = {}
     if workloads.items:
         workloads = with_system_pods(cluster, workloads)
         with simulator(cluster, workloads, api_server := FakeApiServer()) as admission:
             simulation = Simulation(cluster, admission, api_server, node_groups(cluster))
-            placements = dict(zip(workloads.items, simulation.run(workloads.items), strict=True))
+            placements = simulation.run(workloads.items)
             usage = simulation.usage()
         doubts = verdict.doubts(cluster, workloads, simulation.outcomes)
-        for workload, own in doubts.items():
-            placements[workload] = verdict.with_doubts(placements[workload], workloads, workload, own)
-        accepted = verdict.accepted_doubts(workloads, doubts)
+    for workload, own in doubts.items():
+        if in_force := verdict.in_force(workloads, workload, own):
+            placements[workload].fits = False
+            placements[workload].remarks += in_force
     return FitReport(
-        cluster.key,
-        [found for workload, found in placements.items() if not workload.system],
-        workloads.skipped,
-        verdict.notes(cluster),
+        cluster=cluster.key,
+        accepted=verdict.accepted(workloads, doubts),
+        workloads=[found for workload, found in placements.items() if not workload.system],
+        skipped=dict(workloads.skipped),
+        notes=verdict.notes(cluster),
         system_pods=[found for workload, found in placements.items() if workload.system and found.pods],
         unchecked=verdict.unchecked(workloads),
         pools=usage,
-        accepted=[*verdict.accepted_objects(workloads), *accepted],
     )
 
 
@@ -64,6 +66,17 @@ def simulator(cluster: Cluster, workloads: Workloads, api_server: FakeApiServer)
         raise UserError(str(error)) from error
     except ModuleNotFoundError as error:
         raise UserError(f"this needs {error.name}; run: pip install 'nodepools[sandbox]'") from error
+
+
+def placing_order(workload: Workload, pod: Pod, allowed: Iterable[NodeGroup]) -> tuple[object, ...]:
+    """Sorts pods by priority, and then those first that have the fewest nodes and need most of one.
+
+    The order of the files must not decide who gets the last room, so ties go by name.
+    """
+    groups = [group for group in allowed if not pod.lacking(group.sample.allocatable)]
+    room = groups[0].sample.allocatable if groups else {}
+    share = max(amount / (room.get(name) or 1) for name, amount in pod.requests.items())
+    return -workload.priority, sum(group.size for group in groups), -share, workload.namespace, workload.name
 
 
 @dataclass(eq=False)
@@ -89,11 +102,7 @@ class _Batch:
 
     def pods_to_try(self, room: advice.Room) -> int:
         """One pod is tried even at zero replicas, and never many more than the nodes could hold."""
-        requests = self.template.requests
-        slots = sum(
-            group.size * min(max(room[group].get(name, 0), 0) // amount for name, amount in requests.items())
-            for group in self.allowed
-        )
+        slots = sum(group.size * self.template.copies_in(room[group]) for group in self.allowed)
         return min(max(self.replicas.count, 1), slots + 1)
 
 
@@ -107,7 +116,7 @@ class Simulation:
         *,
         may_grow: bool = True,
     ) -> None:
-        """`may_grow` says whether more nodes are a fix worth giving."""
+        """One placing of workloads on `groups`. `may_grow` says whether more nodes are a fix to give."""
         self._cluster, self._admission, self._api_server = cluster, admission, api_server
         self._groups, self._may_grow = groups, may_grow
         self.outcomes: dict[Workload, list[verdict.Outcome]] = {}
@@ -119,45 +128,16 @@ class Simulation:
         self._cut_short: set[NodeGroup] = set()
         """The groups of which the limits let the scheduler see fewer nodes than pods might need."""
 
-    def run(self, workloads: Sequence[Workload]) -> list[Placement]:
-        model = node_model(self._cluster)
-        results: dict[Workload, Placement] = {}
-        batches: dict[Workload, list[_Batch]] = defaultdict(list)
-        for workload in workloads:
-            for replicas in workload.replicas:
-                template = self._admission.admit(workload, replicas.spec)
-                allowed = [group for group in self._groups if template.allows(group.sample)]
-                batches[workload].append(_Batch(workload, replicas, template, allowed))
-            if not workload.per_node and (
-                target := model.serverless_target(self._cluster, workload.namespace, workload.labels)
-            ):
-                own = batches.pop(workload)
-                self.outcomes[workload] = [
-                    verdict.Outcome(each.template, each.replicas.count) for each in own
-                ]
-                refusal = model.serverless_refusal(own[0].template)
-                results[workload] = _serverless(workload, target, refusal)
-
-        ordered = sorted((batch for each in batches.values() for batch in each), key=self._order)
-        ordinary = [batch for batch in ordered if not batch.workload.per_node]
-        daemons = [batch for batch in ordered if batch.workload.per_node]
-        self._running = [batch for batch in ordered if batch.replicas.count]
-        self._reserve([batch for batch in daemons if batch.workload.system])
-        self._add_nodes(ordinary, daemons)
-        self._place_daemons(daemons)
-        for batch in ordinary:
-            count = batch.pods_to_try(self._room)
-            batch.pods = [PodToPlace(batch.workload, batch.template.spec) for _ in range(count)]
-        # A workload at zero replicas is tried last, so that its trial pod takes no room from the others.
-        place(self._api_server, [pod for batch in ordinary if batch.replicas.count for pod in batch.pods])
-        place(self._api_server, [pod for batch in ordinary if not batch.replicas.count for pod in batch.pods])
-        for batch in ordinary:
-            if not all(pod.node for pod in batch.pods) and self._cut_short.intersection(
-                self._large_enough(batch)
-            ):
-                raise _too_many(batch)
-        results |= {workload: self._result(workload, each) for workload, each in batches.items()}
-        return [results[workload] for workload in workloads]
+    def run(self, workloads: Sequence[Workload]) -> dict[Workload, Placement]:
+        batches = {workload: self._admit(workload) for workload in workloads}
+        targets = {workload: workload.serverless_target(self._cluster) for workload in workloads}
+        self._place([batch for workload, own in batches.items() if not targets[workload] for batch in own])
+        results = {
+            workload: self._serverless(workload, batches[workload], target)
+            for workload, target in targets.items()
+            if target
+        }
+        return {each: results.get(each) or self._result(each, batches[each]) for each in workloads}
 
     def usage(self) -> list[PoolUsage]:
         """After `run`, how full each pool is with all the nodes that it may have."""
@@ -167,43 +147,56 @@ class Simulation:
             if batch.workload.per_node:
                 pods = Counter({group: group.size for group in self._groups_used(batch)})
             for group, count in pods.items():
-                requested[group.pool.key].append(_times(batch.template.requests, count))
+                requested[group.pool.key].append(resources.times(batch.template.requests, count))
         groups: dict[str, list[NodeGroup]] = defaultdict(list)
         for group in self._groups:
             groups[group.pool.key].append(group)
         return [
             PoolUsage(
-                key,
-                sum(group.size for group in own),
-                resources.total(requested[key]),
-                resources.total(_times(group.sample.allocatable, group.size) for group in own),
+                name=key,
+                nodes=sum(group.size for group in own),
+                requested=resources.total(requested[key]),
+                allocatable=allocatable(own),
             )
             for key, own in groups.items()
         ]
 
+    def _admit(self, workload: Workload) -> list[_Batch]:
+        batches = []
+        for replicas in workload.replicas:
+            template = self._admission.admit(workload, replicas.spec)
+            allowed = [group for group in self._groups if template.allows(group.sample)]
+            batches.append(_Batch(workload, replicas, template, allowed))
+        return batches
+
+    def _place(self, batches: list[_Batch]) -> None:
+        """Give the scheduler the nodes, then the DaemonSets' pods, and then the others."""
+        batches.sort(key=lambda each: placing_order(each.workload, each.template, each.allowed))
+        ordinary = [batch for batch in batches if not batch.workload.per_node]
+        daemons = [batch for batch in batches if batch.workload.per_node]
+        self._running = [batch for batch in batches if batch.replicas.count]
+        self._reserve([batch for batch in daemons if batch.workload.system])
+        self._add_nodes(ordinary, daemons)
+        self._place_daemons(daemons)
+        self._place_ordinary(ordinary)
+
     def _large_enough(self, batch: _Batch) -> list[NodeGroup]:
         return [group for group in batch.allowed if not batch.template.lacking(self._room[group])]
 
-    def _order(self, batch: _Batch) -> tuple[object, ...]:
-        """The order of the files must not decide who gets the last room, so ties go by name."""
-        groups, owner = self._large_enough(batch), batch.workload
-        room = self._room[groups[0]] if groups else {}
-        share = max(amount / (room.get(name) or 1) for name, amount in batch.template.requests.items())
-        nodes = sum(group.size for group in groups)
-        return -owner.priority, nodes, -share, owner.namespace, owner.name
-
     def _reserve(self, batches: Sequence[_Batch]) -> None:
-        """System DaemonSets need only room, so the scheduler is spared several pods for each node."""
+        """Take the system DaemonSets' share off the nodes, which spares the scheduler their many pods."""
         for batch in batches:
             batch.reserved = self._large_enough(batch)
             self._take_room(batch, batch.reserved)
 
     def _take_room(self, daemon: _Batch, groups: Iterable[NodeGroup]) -> None:
         for group in groups:
-            self._room[group] = resources.total([self._room[group], _times(daemon.template.requests, -1)])
+            self._room[group] = resources.total(
+                [self._room[group], resources.times(daemon.template.requests, -1)]
+            )
 
     def _add_nodes(self, batches: Sequence[_Batch], daemons: Sequence[_Batch]) -> None:
-        """A group never needs more nodes than there are pods for it, so a huge maximum costs nothing."""
+        """Publish no more nodes of a group than there are pods for it, so a huge maximum costs nothing."""
         wanted = dict.fromkeys(self._groups, 0)
         pods = {batch: batch.pods_to_try(self._room) for batch in batches}
         for batch in batches:
@@ -240,68 +233,75 @@ class Simulation:
         for batch in batches:
             self._take_room(batch, {self._group_of[pod.node] for pod in batch.pods if pod.node})
 
+    def _place_ordinary(self, batches: Sequence[_Batch]) -> None:
+        for batch in batches:
+            count = batch.pods_to_try(self._room)
+            batch.pods = [PodToPlace(batch.workload, batch.template.spec) for _ in range(count)]
+        # A workload at zero replicas is tried last, so that its trial pod takes no room from the others.
+        place(self._api_server, [pod for batch in batches if batch.replicas.count for pod in batch.pods])
+        place(self._api_server, [pod for batch in batches if not batch.replicas.count for pod in batch.pods])
+        for batch in batches:
+            refused = not all(pod.node for pod in batch.pods)
+            if refused and self._cut_short.intersection(self._large_enough(batch)):
+                raise _too_many(batch)
+
     def _groups_used(self, batch: _Batch) -> list[NodeGroup]:
         scheduled = (self._group_of[pod.node] for pod in batch.pods if pod.node)
         return list(dict.fromkeys([*batch.reserved, *scheduled]))
 
     def _result(self, workload: Workload, batches: Sequence[_Batch]) -> Placement:
-        notes = list(workload.notes)
-        used = [group for batch in batches for group in self._groups_used(batch)]
-        allowed = [group for batch in batches for group in self._large_enough(batch)]
-        pods = sum(batch.replicas.count for batch in batches)
-        placed = sum(bool(pod.node) for batch in batches for pod in batch.pods)
+        name, remarks = workload.full_name, list(workload.notes)
+        refusals = [self._refusal(batch) for batch in batches]
+        outcomes = self.outcomes[workload] = list(map(self._outcome, batches, refusals))
+        refusal = next(filter(None, refusals), None)
+        used = [group for each in outcomes for group in each.used]
+        allowed = [group for each in outcomes for group in each.large_enough]
+        pods, placed = workload.pods, sum(bool(pod.node) for batch in batches for pod in batch.pods)
         if workload.per_node:
-            allowed = used
-            pods = sum(group.size for group in batches[0].allowed)
-            placed = sum(group.size for group in used)
+            pods, placed = outcomes[0].pods, sum(group.size for group in used)
             if not pods:
-                notes.append(
-                    f"It runs on no node. If it should: {advice.fix(batches[0].template, '', self._room)}"
-                )
-        reasons = [self._reason(batch) for batch in batches]
-        self.outcomes[workload] = [
-            verdict.Outcome(
-                batch.template,
-                pods if workload.per_node else batch.replicas.count,
-                batch.allowed,
-                self._groups_used(batch) if workload.per_node else self._large_enough(batch),
-                self._groups_used(batch),
-                refused=bool(reason),
-            )
-            for batch, reason in zip(batches, reasons, strict=True)
-        ]
-        reason = next(filter(None, reasons), None)
-        if not pods and not workload.per_node:
-            notes += [f"It has no replicas now, and one would not fit. {reason}"] if reason else []
-            used, placed, reason = [], 0, None
-        if used and not (workload.system or workload.per_node or any(group.in_config for group in allowed)):
+                fix = advice.fix(batches[0].template, "", self._room)
+                remarks.append(Problem("on-no-node", name, f"It runs on no node. If it should: {fix}"))
+        elif not pods:
+            if refusal:
+                reason = f"It has no replicas now, and one would not fit. {refusal.reason}"
+                remarks.append(replace(refusal, reason=reason))
+            used, placed, refusal = [], 0, None
+        elif used and not (workload.system or any(group.in_config for group in allowed)):
             pool = used[0].pool
-            notes.append(
+            reason = (
                 f"Only the small {pool.key} node takes it, and {pool.cloud.title}'s own pods run there too."
             )
-        name = f"{workload.namespace}/{workload.name}"
+            remarks.append(Problem("only-builtin-pool", name, reason))
         return Placement(
-            name,
-            workload.kind,
-            workload.source,
-            not reason,
-            _names(used),
-            _names(allowed),
-            pods,
-            placed,
-            reason,
-            notes,
+            name=name,
+            kind=workload.kind,
+            source=workload.source,
+            fits=not refusal,
+            pools=_names(used),
+            allowed_pools=_names(allowed),
+            pods=pods,
+            placed=placed,
+            refusal=refusal,
+            remarks=remarks,
         )
 
-    def _reason(self, batch: _Batch) -> str | None:
+    def _outcome(self, batch: _Batch, refusal: Problem | None) -> verdict.Outcome:
+        used = self._groups_used(batch)
+        if batch.workload.per_node:
+            pods, large_enough = sum(group.size for group in batch.allowed), used
+        else:
+            pods, large_enough = batch.replicas.count, self._large_enough(batch)
+        return verdict.Outcome(batch.template, pods, batch.allowed, large_enough, used, bool(refusal))
+
+    def _refusal(self, batch: _Batch) -> Problem | None:
+        workload = batch.workload
         message = next((pod.reason for pod in batch.pods if not pod.node), None)
         if message is None:
             return None
-        if batch.workload.system:
-            fix = advice.system_fix(
-                batch.unreserved, more_nodes=self._may_grow and not batch.workload.per_node
-            )
-        elif batch.workload.per_node:
+        if workload.system:
+            fix = advice.system_fix(batch.unreserved, more_nodes=self._may_grow and not workload.per_node)
+        elif workload.per_node:
             taken = {pod.node for pod in batch.pods}
             refusing = [group for group in batch.unreserved if not taken.issuperset(self._nodes[group])]
             fix = advice.daemon_fix(batch.template, {group: self._room[group] for group in refusing})
@@ -309,7 +309,29 @@ class Simulation:
             fix = advice.fix(
                 batch.template, message, self._room, batch.replicas.volumes, may_grow=self._may_grow
             )
-        return f"The scheduler says: {advice.causes(message)}. Fix: {fix}"
+        return Problem(
+            "unschedulable", workload.full_name, f"The scheduler says: {advice.causes(message)}", fix
+        )
+
+    def _serverless(self, workload: Workload, batches: Sequence[_Batch], target: str) -> Placement:
+        """The result for a workload that `target` runs without a node, so that the scheduler has no say."""
+        self.outcomes[workload] = [verdict.Outcome(each.template, each.replicas.count) for each in batches]
+        refusal, pools, placed = None, [target], workload.pods
+        if workload.pods and (reason := node_model(self._cluster).serverless_refusal(batches[0].template)):
+            fix = f"change the pod, or the selectors of {target} so that a pool runs it"
+            refusal, pools, placed = Problem("not-serverless", workload.full_name, reason, fix), [], 0
+        return Placement(
+            name=workload.full_name,
+            kind=workload.kind,
+            source=workload.source,
+            fits=not refusal,
+            pools=pools,
+            allowed_pools=pools,
+            pods=workload.pods,
+            placed=placed,
+            refusal=refusal,
+            remarks=list(workload.notes),
+        )
 
 
 def _too_many(batch: _Batch) -> UserError:
@@ -320,20 +342,5 @@ def _too_many(batch: _Batch) -> UserError:
     )
 
 
-def _times(amounts: resources.Amounts, count: int) -> resources.Amounts:
-    return {name: amount * count for name, amount in amounts.items()}
-
-
 def _names(groups: Iterable[NodeGroup]) -> list[str]:
     return sorted({group.pool.key for group in groups})
-
-
-def _serverless(workload: Workload, target: str, refusal: str | None) -> Placement:
-    pods, pools = sum(replicas.count for replicas in workload.replicas), [target]
-    name = f"{workload.namespace}/{workload.name}"
-    if refusal and pods:
-        reason = f"{refusal}. Fix: change the pod, or the selectors of {target} so that a pool runs it"
-        return Placement(name, workload.kind, workload.source, False, [], [], pods, 0, reason, workload.notes)
-    return Placement(
-        name, workload.kind, workload.source, True, pools, pools, pods, pods, None, workload.notes
-    )

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
 from nodepools_cli.fit.documents import Document, Object
-from nodepools_cli.fit.doubts import Doubt, Title
+from nodepools_cli.fit.doubts import Doubt
 from nodepools_cli.fit.workloads import Workload
 
 _COMPUTE = ("cpu", "memory")
@@ -14,7 +15,7 @@ _COMPUTE = ("cpu", "memory")
 
 def doubts(
     context: Iterable[Document], pods: Mapping[Workload, Sequence[tuple[Pod, int]]]
-) -> Iterator[tuple[Workload, Doubt]]:
+) -> Iterator[tuple[Workload, Problem]]:
     """`pods` has each workload's admitted pods, with their number."""
     by_namespace: dict[str, list[tuple[Workload, Pod, int]]] = defaultdict(list)
     for workload, own in pods.items():
@@ -32,14 +33,14 @@ def doubts(
             over = sum(amounts) > _quantity(quota, key, value)
             for (workload, pod, _), amount in zip(tenants, amounts, strict=True):
                 if name in _COMPUTE and not _states(pod, side, name):
-                    problem = f"The ResourceQuota {quota.name} refuses a container without {side}.{name}"
-                    yield workload, Doubt(Title.QUOTA, problem, "set that, or add a LimitRange", subject)
+                    reason = f"The ResourceQuota {quota.name} refuses a container without {side}.{name}"
+                    yield workload, Problem(Doubt.QUOTA, subject, reason, "set that, or add a LimitRange")
                 elif over and amount:
                     asked = resources.describe(name, sum(amounts))
-                    problem = (
+                    reason = (
                         f"The namespace's pods take {asked}, and the quota {quota.name} has {key}: {value}"
                     )
-                    yield workload, Doubt(Title.QUOTA, problem, "raise the quota, or ask for less", subject)
+                    yield workload, Problem(Doubt.QUOTA, subject, reason, "raise the quota, or ask for less")
 
 
 def _covers(quota: Document, workload: Workload, pod: Pod) -> bool:

@@ -1,17 +1,18 @@
-"""What `fit` found, as data, JSON and text."""
+"""What `fit` found."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from pydantic import Field, computed_field, field_serializer
+
+from nodepools.problem import Problem
+from nodepools.record import Record
 from nodepools.scheduling.resources import UNIT, Amounts
-from nodepools_cli.fit.doubts import Unchecked
+from nodepools_cli.fit.doubts import Doubt, Unchecked, in_words
 from nodepools_cli.fit.nodes import DISKS
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Record):
     """One workload's result."""
 
     name: str
@@ -20,39 +21,45 @@ class Placement:
     source: str
     fits: bool
     """All of its pods were placed, and there are no `doubts`."""
-    pools: Sequence[str]
+    pools: list[str]
     """Where the scheduler put its pods: pool keys, `bootstrap` on DOKS, or `fargate/PROFILE`."""
-    allowed_pools: Sequence[str]
+    allowed_pools: list[str]
     """Every pool that its selectors and tolerations admit and whose nodes are large enough."""
     pods: int
     placed: int
-    reason: str | None = None
-    """The scheduler's reason and a fix, when it does not fit."""
-    notes: Sequence[str] = ()
-    lacks_storage: bool = False
-    """A volume needs a driver or class that the cluster is not known to have. A note says which."""
-    doubts: Sequence[str] = ()
-    """Why its pods may not start even if they were placed, as titles. `notes` has the details."""
+    refusal: Problem | None = Field(None, exclude=True)
+    remarks: list[Problem] = Field(default_factory=list, exclude=True)
+    """Its warnings, and then its doubts."""
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "kind": self.kind,
-            "source": self.source,
-            "fits": None if self.doubts and not self.reason else self.fits,
-            "pools": list(self.pools),
-            "allowedPools": list(self.allowed_pools),
-            "pods": self.pods,
-            "placed": self.placed,
-            "reason": self.reason,
-            "notes": list(self.notes),
-            "lacksStorage": self.lacks_storage,
-            "doubts": list(self.doubts),
-        }
+    @field_serializer("fits")
+    def _null_for_maybe(self, fits: bool) -> bool | None:
+        return None if self.doubts and not self.refusal else fits
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reason(self) -> str | None:
+        """The scheduler's reason and a fix, when it does not fit."""
+        return in_words(self.refusal) if self.refusal else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def notes(self) -> list[str]:
+        return [in_words(each) for each in self.remarks]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def lacks_storage(self) -> bool:
+        """A volume needs a driver or class that the cluster is not known to have. A note says which."""
+        return any(each.code == Doubt.VOLUME for each in self.remarks)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def doubts(self) -> list[str]:
+        """Why its pods may not start even if they were placed, as titles. `notes` has the details."""
+        return list(dict.fromkeys(each.code.value for each in self.remarks if isinstance(each.code, Doubt)))
 
 
-@dataclass(frozen=True)
-class PoolUsage:
+class PoolUsage(Record):
     """How full a pool is with all the nodes that it may have. System pods are included."""
 
     name: str
@@ -60,37 +67,28 @@ class PoolUsage:
     requested: Amounts
     allocatable: Amounts
 
-    def to_json(self) -> dict[str, Any]:
-        """In cores, bytes and counts."""
+    @field_serializer("requested", "allocatable")
+    def _in_plain_units(self, amounts: Amounts) -> dict[str, int | float]:
+        """In cores, bytes and counts, of the resources that the pool offers."""
         offered = [name for name, amount in self.allocatable.items() if amount]
-        offered = [name for name in offered if name != DISKS or self.requested.get(name)]
-
-        def plain(amounts: Amounts) -> dict[str, float]:
-            return {
-                name: amounts.get(name, 0) / UNIT if name == "cpu" else amounts.get(name, 0) // UNIT
-                for name in offered
-            }
-
         return {
-            "name": self.name,
-            "nodes": self.nodes,
-            "requested": plain(self.requested),
-            "allocatable": plain(self.allocatable),
+            name: amounts.get(name, 0) / UNIT if name == "cpu" else amounts.get(name, 0) // UNIT
+            for name in offered
+            if name != DISKS or self.requested.get(name)
         }
 
 
-@dataclass(frozen=True)
-class FitReport:
+class FitReport(Record):
     cluster: str
-    workloads: Sequence[Placement]
-    skipped: Mapping[str, int]
-    notes: Sequence[str] = ()
-    system_pods: Sequence[Placement] = ()
-    """The workloads of the cloud and the add-ons that the input lacked."""
-    unchecked: Sequence[Unchecked] = ()
-    pools: Sequence[PoolUsage] = ()
-    accepted: Sequence[str] = ()
+    accepted: list[str] = Field(default_factory=list)
     """What would be among the `caveats` if the user had not accepted it."""
+    workloads: list[Placement]
+    skipped: dict[str, int]
+    notes: list[str] = Field(default_factory=list)
+    system_pods: list[Placement] = Field(default_factory=list)
+    """The workloads of the cloud and the add-ons that the input lacked."""
+    unchecked: list[Unchecked] = Field(default_factory=list)
+    pools: list[PoolUsage] = Field(default_factory=list)
 
     @property
     def fits(self) -> bool:
@@ -100,7 +98,7 @@ class FitReport:
     @property
     def refused(self) -> list[Placement]:
         """The workloads and system pods that have no room."""
-        return [each for each in (*self.workloads, *self.system_pods) if each.reason]
+        return [each for each in (*self.workloads, *self.system_pods) if each.refusal]
 
     @property
     def caveats(self) -> list[str]:
@@ -122,22 +120,11 @@ class FitReport:
         return " ".join([*sentences, *self.caveats])
 
     def to_json(self) -> dict[str, Any]:
+        """The verdict comes first, for whoever reads the top of a long report."""
+        fits = None if self.caveats and not self.refused else self.fits
         return {
             "cluster": self.cluster,
             "ok": self.fits,
-            "fits": None if self.caveats and not self.refused else self.fits,
+            "fits": fits,
             "caveats": self.caveats,
-            "accepted": list(self.accepted),
-            "workloads": [workload.to_json() for workload in self.workloads],
-            "skipped": dict(self.skipped),
-            "notes": list(self.notes),
-            "systemPods": [workload.to_json() for workload in self.system_pods],
-            "unchecked": [each.to_json() for each in self.unchecked],
-            "pools": [pool.to_json() for pool in self.pools],
-        }
-
-    def to_text(self) -> str:
-        """Plain text: the workloads, the pools, reasons and notes, then the summary."""
-        from nodepools_cli.render.fit import fit_text  # JSON output does not need rich.
-
-        return fit_text(self)
+        } | super().to_json()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nodepools.problem import Problem
 from nodepools.scheduling import selectors
 from nodepools.scheduling.nodes import OS
 from nodepools.scheduling.prediction import node_model
@@ -13,7 +14,7 @@ from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_cli.fit import pod_spec
 from nodepools_cli.fit.claims import Volume
 from nodepools_cli.fit.documents import Object
-from nodepools_cli.fit.doubts import ADDON, Doubt, Title, Unchecked, is_accepted
+from nodepools_cli.fit.doubts import ADDON, Doubt, Unchecked, is_accepted
 from nodepools_cli.fit.nodes import DISKS
 from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workload, Workloads
 
@@ -36,7 +37,11 @@ def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
         and (each.os == "linux" or any(pool.is_windows for pool in cluster.pools.values()))
     ]
     unknown = [] if workloads.live_on == cluster.owner else system.unknown_addons
-    addons = [Unchecked(name, ADDON, "config") for name in unknown if not _lists(workloads.items, name)]
+    addons = [
+        Unchecked(name=name, kind=ADDON, source="config")
+        for name in unknown
+        if not _lists(workloads.items, name)
+    ]
     unchecked = list(dict.fromkeys([*workloads.unchecked, *addons]))
     items = [_with_disks(cluster, system.storage, each, workloads.accepted) for each in workloads.items]
     return replace(workloads, items=[*items, *added], unchecked=unchecked)
@@ -105,29 +110,31 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> Workload:
     )
 
 
-def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[Workload, list[Doubt]]:
+def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[Workload, list[Problem]]:
     """For each workload, why the cluster could not provide its volumes."""
-    storage, model = system_pods(cluster).storage, node_model(cluster)
+    storage = system_pods(cluster).storage
     brought = {document.name for document in workloads.context if document.kind == "CSIDriver"}
     storage = replace(storage, drivers={*storage.drivers, *brought})
     doubts = {}
     for each in workloads.items:
-        target = None if each.per_node else model.serverless_target(cluster, each.namespace, each.labels)
+        target = each.serverless_target(cluster)
         found = [doubt for volume in each.volumes for doubt in _lacking(cluster, storage, volume, target)]
         doubts[each] = list(dict.fromkeys(found))
     return doubts
 
 
-def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str | None) -> Iterator[Doubt]:
+def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str | None) -> Iterator[Problem]:
     name = volume.storage_class or storage.default_class
     driver = _driver(storage, volume)
     if driver and serverless:
         if driver not in storage.serverless_drivers:
-            yield Doubt(Title.VOLUME, f"{serverless} cannot mount its volume of {driver}", "run it on a pool")
+            yield Problem(
+                Doubt.VOLUME, "", f"{serverless} cannot mount its volume of {driver}", "run it on a pool"
+            )
         return
     if volume.shared and driver == storage.disk_driver:
-        problem = f"Its claim is ReadWriteMany, and {driver} makes disks, which one node mounts"
-        yield Doubt(Title.VOLUME, problem, "name a class of file shares, or use ReadWriteOnce")
+        reason = f"Its claim is ReadWriteMany, and {driver} makes disks, which one node mounts"
+        yield Problem(Doubt.VOLUME, "", reason, "name a class of file shares, or use ReadWriteOnce")
     if driver in storage.drivers:
         return
     if driver:
@@ -140,8 +147,8 @@ def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str
     subject = f"{kind}/{driver or name or 'default'}"
     if cluster.spec.existing:
         fix = f"if the cluster has that, add the {kind} to the input"
-        yield Doubt(Title.VOLUME, f"Its volume needs {what}", fix, subject)
+        yield Problem(Doubt.VOLUME, subject, f"Its volume needs {what}", fix)
         return
     fix = f"install it, and add the {kind} to the input"
-    problem = f"Its pods cannot start until the cluster has {what}, which its volume needs"
-    yield Doubt(Title.VOLUME, problem, f"set {setting}; or {fix}" if setting else fix, subject)
+    reason = f"Its pods cannot start until the cluster has {what}, which its volume needs"
+    yield Problem(Doubt.VOLUME, subject, reason, f"set {setting}; or {fix}" if setting else fix)

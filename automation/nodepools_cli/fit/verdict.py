@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from nodepools.problem import Problem
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model, predict_node, unknown_sizes
 from nodepools.spec import Cluster, Pool, catalog
 from nodepools_cli.fit import quotas, zones
-from nodepools_cli.fit.doubts import Doubt, Title, Unchecked, is_accepted
+from nodepools_cli.fit.doubts import Doubt, Unchecked, is_accepted
 from nodepools_cli.fit.nodes import NodeGroup
-from nodepools_cli.fit.report import Placement
 from nodepools_cli.fit.system import volume_doubts
 from nodepools_cli.fit.workloads import Workload, Workloads
 
-Doubts = Mapping[Workload, Sequence[Doubt]]
+Doubts = Mapping[Workload, Sequence[Problem]]
 
 
 class Outcome(NamedTuple):
@@ -30,12 +30,12 @@ class Outcome(NamedTuple):
 
 
 def doubts(cluster: Cluster, workloads: Workloads, outcomes: Mapping[Workload, Sequence[Outcome]]) -> Doubts:
-    """Those of the user's workloads, accepted or not. One that wants no pods has none."""
+    """The doubts about each of the user's workloads, accepted or not. One that wants no pods has none."""
     own = {workload: each for workload, each in outcomes.items() if not workload.system}
     volumes, guessed = volume_doubts(cluster, workloads), _guessed_sizes(cluster)
     pods = {workload: [(each.pod, each.pods) for each in own[workload]] for workload in own}
     open_zones = [pool for pool in cluster.pools.values() if zones.are_open(pool)]
-    found: dict[Workload, list[Doubt]] = defaultdict(list)
+    found: dict[Workload, list[Problem]] = defaultdict(list)
     for workload, doubt in quotas.doubts(workloads.context, pods):
         found[workload].append(doubt)
     for workload in own:
@@ -50,45 +50,47 @@ def doubts(cluster: Cluster, workloads: Workloads, outcomes: Mapping[Workload, S
     return {workload: list(dict.fromkeys(each)) for workload, each in found.items() if each}
 
 
-def _of_nodes(workload: Workload, outcome: Outcome, guessed: Mapping[str, Sequence[str]]) -> Iterator[Doubt]:
+def _of_nodes(
+    workload: Workload, outcome: Outcome, guessed: Mapping[str, Sequence[str]]
+) -> Iterator[Problem]:
     for size, pools in guessed.items():
         if any(group.pool.key in pools for group in outcome.used) and not workload.per_node:
-            problem = f"The catalog lacks figures for {size}"
-            yield Doubt(Title.GUESSED_SIZE, problem, f"add them to {catalog.OWN_FILE}", f"size/{size}")
+            reason = f"The catalog lacks figures for {size}"
+            yield Problem(Doubt.GUESSED_SIZE, f"size/{size}", reason, f"add them to {catalog.OWN_FILE}")
     windows = next((group.pool for group in outcome.large_enough if group.pool.is_windows), None)
     if windows and not workload.running and not all(group.pool.is_windows for group in outcome.allowed):
-        problem = f"Nothing keeps it off the Windows pool {windows.key}, and an image runs on one system"
-        yield Doubt(Title.WINDOWS, problem, "select on kubernetes.io/os, or taint that pool")
+        reason = f"Nothing keeps it off the Windows pool {windows.key}, and an image runs on one system"
+        yield Problem(Doubt.WINDOWS, "", reason, "select on kubernetes.io/os, or taint that pool")
     if outcome.refused and not (outcome.pods or workload.per_node):
-        yield Doubt(
-            Title.SCALE_UP, "It is scaled from zero, and its first pod has no room", "make room for one"
+        yield Problem(
+            Doubt.SCALE_UP, "", "It is scaled from zero, and its first pod has no room", "make room for one"
         )
 
 
-def _of_zones(outcome: Outcome, open_zones: Sequence[Pool]) -> Iterator[Doubt]:
-    """Whether each pool that takes the pod does so only if the cloud happens to pick its zone."""
+def _of_zones(outcome: Outcome, open_zones: Sequence[Pool]) -> Iterator[Problem]:
+    """Doubts a pod that each pool takes only if the cloud happens to pick the pod's zone."""
     pod = outcome.pod
     if not (pod.spec.get("nodeSelector") or pod.spec.get("affinity")):
         return
     pools = list({group.pool.key: group.pool for group in outcome.large_enough}.values())
-    if not all(_needs_luck(pod, pool) for pool in pools):
+    if not all(_may_miss_its_zones(pod, pool) for pool in pools):
         return
-    for pool in pools if outcome.used else ():
-        if pool.max < len(node_model(pool.cluster).likely_zones(pool)):
-            problem = f"It needs a certain zone, and {pool.key} has fewer nodes than zones"
-            yield Doubt(
-                Title.ZONE_BY_CHANCE, problem, "give the pool a node for each zone, or narrow its zones"
+    for pool in pools:
+        if outcome.used and pool.max < len(node_model(pool.cluster).likely_zones(pool)):
+            reason = f"It needs a certain zone, and {pool.key} has fewer nodes than zones"
+            yield Problem(
+                Doubt.ZONE_BY_CHANCE, "", reason, "give the pool a node for each zone, or narrow its zones"
             )
     for pool in open_zones:
         model = node_model(pool.cluster)
         if len(model.likely_zones(pool)) <= _zones_refused(pod, pool) < len(model.possible_zones(pool)):
-            problem = f"It needs a certain zone, and only the cloud knows which zones {pool.key} gets"
-            yield Doubt(
-                Title.GUESSED_ZONES, problem, "write the zones of the network, or the pool, in config"
+            reason = f"It needs a certain zone, and only the cloud knows which zones {pool.key} gets"
+            yield Problem(
+                Doubt.GUESSED_ZONES, "", reason, "write the zones of the network, or the pool, in config"
             )
 
 
-def _needs_luck(pod: Pod, pool: Pool) -> bool:
+def _may_miss_its_zones(pod: Pod, pool: Pool) -> bool:
     """Whether all of the pool's nodes could be in zones that the pod does not allow."""
     return 0 < min(pool.max, len(node_model(pool.cluster).likely_zones(pool))) <= _zones_refused(pod, pool)
 
@@ -118,40 +120,26 @@ def notes(cluster: Cluster) -> list[str]:
     return found
 
 
-def in_force(workloads: Workloads, workload: Workload, own: Sequence[Doubt]) -> list[Doubt]:
-    return [each for each in own if not is_accepted(workloads.accepted, workload.id, each.subject)]
-
-
-def sentence(workload: Workload, doubt: Doubt) -> str:
-    return f"{doubt.problem}. Fix: {doubt.fix}; or --accept {doubt.subject or workload.id}"
-
-
-def with_doubts(
-    found: Placement, workloads: Workloads, workload: Workload, own: Sequence[Doubt]
-) -> Placement:
-    own = in_force(workloads, workload, own)
-    return replace(
-        found,
-        fits=found.fits and not own,
-        notes=[*found.notes, *(sentence(workload, each) for each in own)],
-        lacks_storage=any(each.title == Title.VOLUME for each in own),
-        doubts=list(dict.fromkeys(each.title.value for each in own)),
-    )
+def in_force(workloads: Workloads, workload: Workload, own: Sequence[Problem]) -> list[Problem]:
+    """The doubts that the user has not accepted. Each one's fix says how to."""
+    return [
+        replace(each, fix=f"{each.fix}; or --accept {each.subject or workload.id}")
+        for each in own
+        if not is_accepted(workloads.accepted, workload.id, each.subject)
+    ]
 
 
 def unchecked(workloads: Workloads) -> list[Unchecked]:
     return [each for each in workloads.unchecked if not is_accepted(workloads.accepted, *each.names)]
 
 
-def accepted_objects(workloads: Workloads) -> list[str]:
-    return [each.names[0] for each in workloads.unchecked if is_accepted(workloads.accepted, *each.names)]
-
-
-def accepted_doubts(workloads: Workloads, found: Doubts) -> list[str]:
-    accepted = (
+def accepted(workloads: Workloads, found: Doubts) -> list[str]:
+    """The unchecked objects, and then the subjects of doubts, that the user has accepted."""
+    objects = [each.names[0] for each in workloads.unchecked if is_accepted(workloads.accepted, *each.names)]
+    subjects = (
         each.subject or workload.id
         for workload, own in found.items()
         for each in own
-        if not in_force(workloads, workload, [each])
+        if is_accepted(workloads.accepted, workload.id, each.subject)
     )
-    return list(dict.fromkeys(accepted))
+    return [*objects, *dict.fromkeys(subjects)]

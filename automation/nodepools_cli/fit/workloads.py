@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from nodepools.problem import Problem
 from nodepools.scheduling import selectors
 from nodepools.scheduling.nodes import OS
+from nodepools.scheduling.prediction import node_model
+from nodepools.spec import Cluster
 from nodepools_cli.fit import kinds, limits, operators, pod_spec, quantities
 from nodepools_cli.fit.claims import Claims, Volume
 from nodepools_cli.fit.documents import TEMPLATE, Document, Object, read_documents
-from nodepools_cli.fit.doubts import Doubt, Title, Unchecked
+from nodepools_cli.fit.doubts import Doubt, Unchecked
 from nodepools_cli.fit.trimming import trimmed
 
 _TEMPLATES = {
@@ -67,32 +70,46 @@ class Workload:
     labels: Object
     priority: int
     replicas: Sequence[Replicas]
-    notes: Sequence[str]
+    notes: Sequence[Problem]
     volumes: Sequence[Volume] = ()
     system: bool = False
     """The cloud or an add-on runs it, and it is not in the input."""
-    doubts: Sequence[Doubt] = ()
+    doubts: Sequence[Problem] = ()
     scales_from_zero: bool = False
     most_pods: int = 0
     """For a kind that scales itself, how far."""
     priority_class: str = ""
     has_deadline: bool = False
-    if_shared: Sequence[Doubt] = ()
+    if_shared: Sequence[Problem] = ()
     """One for each of its claims that no other workload could mount too. A live workload has none."""
     running: bool = False
     """Its pods were seen to run on this very cluster, which therefore has all that they need."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
 
     @property
     def id(self) -> str:
         return f"{self.kind}/{self.namespace}/{self.name}"
 
     @property
+    def pods(self) -> int:
+        return sum(each.count for each in self.replicas)
+
+    @property
     def wants_pods(self) -> bool:
-        return self.scales_from_zero or any(each.count for each in self.replicas)
+        return self.scales_from_zero or self.pods > 0
 
     @property
     def per_node(self) -> bool:
         return self.kind == "DaemonSet"
+
+    def serverless_target(self, cluster: Cluster) -> str | None:
+        """What runs its pods without a node of any pool, if anything does."""
+        if self.per_node:
+            return None
+        return node_model(cluster).serverless_target(cluster, self.namespace, self.labels)
 
 
 @dataclass(frozen=True)
@@ -150,11 +167,15 @@ def workloads_in(documents: Iterable[Document]) -> Workloads:
 
     def cannot_count(key: _Key, source: str, group: str = "") -> None:
         kind, namespace, name, group = budget.keep([*key, group], source)
-        unknown[kind, namespace, name] = Unchecked(f"{namespace}/{name}".lstrip("/"), kind, source, group)
+        unknown[kind, namespace, name] = Unchecked(
+            name=f"{namespace}/{name}".lstrip("/"), kind=kind, source=source, group=group
+        )
 
     for number, document in enumerate(documents):
         if document.kind == TEMPLATE:
-            unknown[TEMPLATE, "", document.source] = Unchecked(document.source, TEMPLATE, document.source)
+            unknown[TEMPLATE, "", document.source] = Unchecked(
+                name=document.source, kind=TEMPLATE, source=document.source
+            )
             continue
         if (kind := _SPELLINGS.get(document.kind.lower(), document.kind)) != document.kind:
             raise document.error(f"Kubernetes has no kind {document.kind}; write {kind}")
@@ -231,7 +252,7 @@ def _with_shared_claims(workloads: list[Workload]) -> list[Workload]:
     users = Counter(doubt for each in workloads for doubt in set(each.if_shared))
     held = {doubt for each in workloads if not each.kind.endswith("Job") for doubt in each.if_shared}
 
-    def doubts(workload: Workload) -> list[Doubt]:
+    def doubts(workload: Workload) -> list[Problem]:
         shared = (doubt for doubt in workload.if_shared if users[doubt] > 1 and doubt in held)
         return list(dict.fromkeys([*workload.doubts, *shared]))
 
@@ -368,10 +389,12 @@ class _Reader:
     def workload(self, document: Document, kind: str, name: str, replaced: Document | None) -> Workload:
         notes, doubts = [], []
         if replaced and replaced.given == document.given and replaced.file != document.file:
-            problem = f"It is also defined at {replaced.source}, and only the later one counts"
-            doubts.append(Doubt(Title.DEFINED_TWICE, problem, "give one of them"))
+            reason = f"It is also defined at {replaced.source}, and only the later one counts"
+            doubts.append(Problem(Doubt.DEFINED_TWICE, "", reason, "give one of them"))
         elif replaced:
-            notes.append(f"Also defined at {replaced.source}; the later one counts.")
+            notes.append(
+                Problem("redefined", name, f"Also defined at {replaced.source}; the later one counts.")
+            )
         scales_from_zero = (document.kind, document.namespace, document.name) in self._from_zero
         if operators.is_prometheus_kind(document):
             key = (document.kind, document.namespace, document.name)
@@ -436,24 +459,24 @@ class _Reader:
             has_deadline=template.data.get("activeDeadlineSeconds") is not None,
         )
 
-    def _missing(self, document: Document, template: Document) -> Iterator[Doubt]:
+    def _missing(self, document: Document, template: Document) -> Iterator[Problem]:
         """What the pods name, and cannot start without."""
         runtime = template.get("runtimeClassName", "")
         if runtime and ("RuntimeClass", "", runtime) not in self._context:
-            problem = f"RuntimeClass {runtime} is not in the input, so its rules and overhead are not known"
-            yield Doubt(Title.MISSING, problem, "add it", f"RuntimeClass/{runtime}")
+            reason = f"RuntimeClass {runtime} is not in the input, so its rules and overhead are not known"
+            yield Problem(Doubt.MISSING, f"RuntimeClass/{runtime}", reason, "add it")
         priority = template.get("priorityClassName", "")
         if priority and priority not in self._priorities and not document.get("metadata.uid", ""):
-            problem = f"PriorityClass {priority} is not in the input, and without it no pod is made"
-            yield Doubt(Title.MISSING, problem, "add it", f"PriorityClass/{priority}")
+            reason = f"PriorityClass {priority} is not in the input, and without it no pod is made"
+            yield Problem(Doubt.MISSING, f"PriorityClass/{priority}", reason, "add it")
         if (scheduler := template.get("schedulerName", "")) not in _SCHEDULERS:
-            problem = f"It names the scheduler {scheduler}, and only the default one was asked"
-            yield Doubt(Title.MISSING, problem, "make sure that it runs", f"scheduler/{scheduler}")
+            reason = f"It names the scheduler {scheduler}, and only the default one was asked"
+            yield Problem(Doubt.MISSING, f"scheduler/{scheduler}", reason, "make sure that it runs")
         if template.parts("schedulingGates") and not document.get("metadata.uid", ""):
-            problem = "It has schedulingGates, and waits until they are removed"
-            yield Doubt(Title.MISSING, problem, "make sure that a controller removes them")
+            reason = "It has schedulingGates, and waits until they are removed"
+            yield Problem(Doubt.MISSING, "", reason, "make sure that a controller removes them")
         if template.parts("resourceClaims"):
-            yield Doubt(Title.MISSING, "Its resourceClaims are not checked", "make sure of the devices")
+            yield Problem(Doubt.MISSING, "", "Its resourceClaims are not checked", "make sure of the devices")
 
     def _count(self, document: Document, path: str) -> int:
         """How many pods run at once."""

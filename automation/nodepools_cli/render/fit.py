@@ -9,6 +9,7 @@ from rich.table import Table
 
 from nodepools.scheduling.prediction import GPU_RESOURCES
 from nodepools.spec.hints import printable
+from nodepools_cli.fit.doubts import in_lines
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
 from nodepools_cli.render.bars import bar
 
@@ -55,29 +56,31 @@ def _pools(pools: Sequence[PoolUsage]) -> list[str]:
 
 def _details(workloads: Sequence[Placement]) -> Iterator[list[str]]:
     """Each workload's reason and notes. A note that several share comes once, under all their names."""
-    sharing: dict[str, list[Placement]] = defaultdict(list)
+    sharing: dict[tuple[str, ...], list[Placement]] = defaultdict(list)
     for each in workloads:
-        for note in each.notes:
-            sharing[note].append(each)
+        for note in each.remarks:
+            sharing[in_lines(note)].append(each)
     for each in workloads:
-        if lines := [*filter(None, [each.reason]), *(note for note in each.notes if len(sharing[note]) == 1)]:
+        lines = list(in_lines(each.refusal)) if each.refusal else []
+        lines += (line for note in map(in_lines, each.remarks) if len(sharing[note]) == 1 for line in note)
+        if lines:
             yield _block(f"{each.name} ({each.source})", lines)
-    shared = defaultdict(list)
-    for note, owners in sharing.items():
+    shared: dict[str, list[str]] = defaultdict(list)
+    for text, owners in sharing.items():
         if len(owners) > 1:
-            shared[", ".join(each.name for each in owners)].append(note)
+            shared[", ".join(each.name for each in owners)] += text
     yield from (_block(f"Each of {names}", notes) for names, notes in shared.items())
 
 
 def _unchecked(report: FitReport) -> Iterator[list[str]]:
     alike = defaultdict(list)
     for each in report.unchecked:
-        alike[each.advice].append(f"{each.kind} {each.name} ({each.source})")
-    yield from (_block(", ".join(names), [advice]) for advice, names in alike.items())
+        alike[in_lines(each.problem)].append(f"{each.kind} {each.name} ({each.source})")
+    yield from (_block(", ".join(names), advice) for advice, names in alike.items())
 
 
 def _block(title: str, lines: Iterable[str]) -> list[str]:
-    return [title, *(f"  {part}" for line in lines for part in line.replace(" Fix: ", "\nFix: ").split("\n"))]
+    return [title, *(f"  {part}" for line in lines for part in line.split("\n"))]
 
 
 def _ending(report: FitReport) -> Iterator[str]:

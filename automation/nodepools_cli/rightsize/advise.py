@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nodepools.scheduling import resources
 from nodepools.scheduling.resources import Amounts
-from nodepools.spec import Cluster, UserError
+from nodepools.spec import Cluster, PoolSpec, UserError
 from nodepools.spec.prices import REFRESH
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.fit import verdict
-from nodepools_cli.fit.doubts import Title
+from nodepools_cli.fit.doubts import Doubt, in_words
 from nodepools_cli.fit.limits import PODS
-from nodepools_cli.fit.nodes import node_groups
+from nodepools_cli.fit.nodes import allocatable, node_groups
 from nodepools_cli.fit.report import PoolUsage
 from nodepools_cli.fit.system import with_system_pods
 from nodepools_cli.fit.workloads import Workloads
@@ -76,7 +75,7 @@ class _Advisor:
         self._choices = {key: Choice(current, current.pool.max) for key, current in self._current.items()}
         today = prover.sample(node_groups(cluster), workloads.items)
         # An edit can give a pool a node in each zone, or a larger size. No other doubt depends on it.
-        self._refuse_doubts(cluster, today, Title.ZONE_BY_CHANCE, Title.SCALE_UP)
+        self._refuse_doubts(cluster, today, Doubt.ZONE_BY_CHANCE, Doubt.SCALE_UP)
         self._scale_up = scale_up(cluster, workloads, today, prover)
         self._workloads = workloads = self._scale_up.workloads
         builtin = [less_headroom(group, headroom) for group in node_groups(cluster) if not group.in_config]
@@ -106,12 +105,12 @@ class _Advisor:
         context = Context(candidates, builtin, self._daemons, limits, prover, kept)
         self._searches = [Search(part, context, self._choices) for part in partition(self._pods, groups)]
 
-    def _refuse_doubts(self, cluster: Cluster, outcomes: Outcomes, *mendable: Title) -> None:
+    def _refuse_doubts(self, cluster: Cluster, outcomes: Outcomes, *mendable: Doubt) -> None:
         reasons = [
-            f"{workload.namespace}/{workload.name} ({workload.source}): {verdict.sentence(workload, doubt)}"
+            f"{workload.full_name} ({workload.source}): {in_words(doubt)}"
             for workload, own in verdict.doubts(cluster, self._workloads, outcomes).items()
             for doubt in verdict.in_force(self._workloads, workload, own)
-            if doubt.title not in mendable
+            if doubt.code not in mendable
         ]
         if reasons:
             raise CannotAdvise(reasons)
@@ -133,25 +132,22 @@ class _Advisor:
         self._confirm()
         advice = {key: self._advice(search, key) for search in self._searches for key in search.keys}
         return RightsizeReport(
-            self._cluster.key,
-            self._headroom,
-            sum(each.count for each in self._pods if not each.workload.per_node),
-            [advice[key] for key in self._cluster.pools],
-            self._workloads.unchecked,
-            verdict.notes(self._cluster),
-            self._without_requests(),
+            cluster=self._cluster.key,
+            headroom=self._headroom,
+            pods=sum(each.count for each in self._pods if not each.workload.per_node),
+            pools=[advice[key] for key in self._cluster.pools],
+            unchecked=list(self._workloads.unchecked),
+            notes=verdict.notes(self._cluster),
+            without_requests=self._without_requests(),
         )
 
     def _without_requests(self) -> list[WithoutRequests]:
         found = {}
         for each, missing in self._unsized.items():
             owner = each.workload
-            pools = [
-                key for key, own in self._current.items() if any(each.allows(g.sample) for g in own.groups)
-            ]
-            if pools:
+            if pools := [key for key, own in self._current.items() if each.allows_any(own.groups)]:
                 found[owner.id] = WithoutRequests(
-                    f"{owner.namespace}/{owner.name}", owner.kind, missing, pools
+                    name=owner.full_name, kind=owner.kind, missing=missing, pools=pools
                 )
         return list(found.values())
 
@@ -164,7 +160,7 @@ class _Advisor:
             edited = with_pools(self._cluster, specs)
             trial = self._prover.run(node_groups(edited), self._workloads.items)
             if trial.passed:
-                self._refuse_doubts(edited, trial.outcomes, Title.QUOTA)  # A quota may cap an autoscaler.
+                self._refuse_doubts(edited, trial.outcomes, Doubt.QUOTA)  # A quota may cap an autoscaler.
                 return
             for search in self._searches:
                 search.refute(trial)
@@ -172,40 +168,33 @@ class _Advisor:
 
     def _advice(self, search: Search, key: str) -> PoolAdvice:
         choice, current = self._choices[key], self._current[key]
-        pool, groups = current.pool, choice.groups(usable=False)
-        usage = search.trial(self._choices).usage.get(key, PoolUsage(key, 0, {}, {}))
-        allocatable = resources.total(
-            {name: amount * group.size for name, amount in group.sample.allocatable.items()}
-            for group in groups
-        )
+        pool, room = current.pool, allocatable(choice.groups(usable=False))
+        seen = search.trial(self._choices).usage.get(key)
+        requested = seen.requested if seen else {}
         nodes = search.nodes_at_current_size(key) if pool.spec.autoscale else pool.count
         runners_up = search.runners_up(key)
-        notes = [*self._notes(key, search.keys), *self._risks(key, usage.requested, allocatable)]
-        if any(each.nodes == 1 < choice.nodes and each.cost <= choice.cost * 1.05 for each in runners_up):
+        notes = [*self._notes(key, search.keys), *self._risks(key, requested, room)]
+        if choice.nodes > 1 and any(
+            each.nodes == 1 and each.cost <= choice.cost * 1.05 for each in runners_up
+        ):
             notes.append("One node would cost about the same, but all its pods would go down with it.")
+        limited_by, reason = search.limit(key)
         return PoolAdvice(
-            key,
-            replace(
-                self._sizing(Choice(current, nodes)), max_nodes=pool.max if pool.spec.autoscale else None
-            ),
-            self._sizing(choice),
-            *search.limit(key),
-            replace(usage, allocatable=allocatable),
-            [self._sizing(each) for each in runners_up],
-            choice.changes(current),
-            notes,
+            name=key,
+            before=_sizing(Choice(current, nodes), pool.spec),
+            after=_sizing(choice, choice.spec(current)),
+            limited_by=limited_by,
+            reason=reason,
+            usage=PoolUsage(name=key, nodes=seen.nodes if seen else 0, requested=requested, allocatable=room),
+            runners_up=[_sizing(each, each.spec(current)) for each in runners_up],
+            edit=choice.changes(current),
+            notes=notes,
         )
-
-    def _sizing(self, choice: Choice) -> Sizing:
-        offer = choice.candidate.offer
-        autoscale = choice.spec(self._current[choice.candidate.pool.key]).autoscale
-        usd = None if offer.true_usd is None else round(offer.true_usd * choice.nodes, 2)
-        return Sizing(offer.sizes, choice.nodes, usd, offer.source, autoscale.max if autoscale else None)
 
     def _tenants(self, key: str) -> set[Replicas]:
         """The pods that the pool allows, but for DaemonSets' and the cloud's own."""
         own = (each for each in self._pods if not (each.workload.per_node or each.workload.system))
-        return {each for each in own if any(each.allows(group.sample) for group in self._current[key].groups)}
+        return {each for each in own if each.allows_any(self._current[key].groups)}
 
     def _notes(self, key: str, partition: Sequence[str]) -> Iterator[str]:
         choice, current, tenants = self._choices[key], self._current[key], self._tenants(key)
@@ -234,14 +223,19 @@ class _Advisor:
                 f"ranked by the shipped Linux prices; for its own, run `{REFRESH}`."
             )
 
-    def _risks(self, key: str, requested: Amounts, allocatable: Amounts) -> Iterator[str]:
+    def _risks(self, key: str, requested: Amounts, room: Amounts) -> Iterator[str]:
         """What the edit gives up that the scheduler's verdict does not show."""
         choice, current, tenants = self._choices[key], self._current[key], self._tenants(key)
-        if not (tenants and choice.changes(current)):
+        if current.pool.spec.autoscale or not (tenants and choice.changes(current)):
             return
-        if current.pool.spec.autoscale:
-            return
-        if choice.nodes == 1 < current.pool.count:
+        if choice.nodes == 1 and current.pool.count > 1:
             yield "With one node, its pods are all down whenever that node is."
-        if requested.get("pods", 0) >= allocatable.get("pods", math.inf):
+        if requested.get("pods", 0) >= room.get("pods", math.inf):
             yield "Its nodes are at their pod limit, so a rolling update has no room for an extra pod."
+
+
+def _sizing(choice: Choice, spec: PoolSpec) -> Sizing:
+    offer = choice.candidate.offer
+    usd = None if offer.true_usd is None else round(offer.true_usd * choice.nodes, 2)
+    most = spec.autoscale.max if spec.autoscale else None
+    return Sizing(sizes=offer.sizes, nodes=choice.nodes, monthly_usd=usd, max_nodes=most, price=offer.source)

@@ -14,6 +14,7 @@ from nodepools.scheduling.pods import Pod, PodTerm
 from nodepools.scheduling.resources import MIB, Amounts
 from nodepools.scheduling.scheduler import Refusal, Scheduler
 from nodepools_cli.fit.nodes import NodeGroup
+from nodepools_cli.fit.placement import placing_order
 from nodepools_cli.fit.workloads import Workload
 
 # When it scores nodes, the scheduler assumes these for a container that requests nothing.
@@ -35,6 +36,9 @@ class Replicas:
         if node not in self._allows:
             self._allows[node] = self.pod.allows(node)
         return self._allows[node]
+
+    def allows_any(self, groups: Iterable[NodeGroup]) -> bool:
+        return any(self.allows(group.sample) for group in groups)
 
     @cached_property
     def terms(self) -> list[PodTerm]:
@@ -61,12 +65,12 @@ class Replicas:
 
     def per_node(self, room: Amounts) -> int:
         """How many of them an empty node holds."""
-        most = min(max(room.get(name, 0), 0) // amount for name, amount in self.pod.requests.items())
+        most = self.pod.copies_in(room)
         return min(most, 1) if self.one_per_node else most
 
 
 def demand(pods: Iterable[Replicas]) -> Amounts:
-    return resources.total({name: n * each.count for name, n in each.pod.requests.items()} for each in pods)
+    return resources.total(resources.times(each.pod.requests, each.count) for each in pods)
 
 
 class Daemons:
@@ -174,12 +178,9 @@ def first_unplaced(
     """Pods that the scheduler would probably leave Pending on these nodes."""
 
     def order(each: Replicas) -> tuple[object, ...]:
-        """As `fit` submits them."""
-        able = [g for g in groups if each.allows(g.sample) and not each.pod.lacking(g.sample.allocatable)]
-        room = able[0].sample.allocatable if able else {}
-        share = max(amount / (room.get(name) or 1) for name, amount in each.pod.requests.items())
-        owner = each.workload
-        return -owner.priority, sum(group.size for group in able), -share, owner.namespace, owner.name
+        return placing_order(
+            each.workload, each.pod, (group for group in groups if each.allows(group.sample))
+        )
 
     run = _Run(groups, daemons, seed, entangled=any(each.entangled for each in pods))
     pending = {each: each.count for each in sorted(pods, key=order) if each.count}

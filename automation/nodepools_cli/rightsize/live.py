@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nodepools.handover.preflight.snapshot import volume_zones
+from nodepools.kube import objects as kube_objects
 from nodepools.scheduling.nodes import OS, ZONE, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model
@@ -36,10 +37,6 @@ RESOURCES = {
 }
 _CONTROLLERS = ("CronJob", "Job", "Deployment", "StatefulSet")
 _PLATFORM = (OS, "kubernetes.io/arch")
-_STUCK = (
-    "It is Pending, and no node or pool has the labels and taints that it needs. "
-    "Fix: correct or delete it; or --accept KIND/NAMESPACE/NAME"
-)
 _PER_POD_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "apps.kubernetes.io/pod-index",
@@ -78,7 +75,7 @@ def live_workloads(
                 running.add((kind, pod.namespace, name))
         elif kind != "DaemonSet" and places.is_stuck(pod):
             stuck[kind, pod.namespace, name] = Unchecked(
-                f"{pod.namespace}/{name}", kind, "live", problem=_STUCK
+                name=f"{pod.namespace}/{name}", kind=kind, source="live", stuck=True
             )
     found = workloads_in([*context, *pods])
     items = [
@@ -100,7 +97,7 @@ def node_zones(
 ) -> zones.Zones:
     by_pool = defaultdict(list)
     for node in nodes:
-        if zone := (node["metadata"].get("labels") or {}).get(ZONE):
+        if zone := kube_objects.labels(node).get(ZONE):
             by_pool[pool_of(node) or ""].append(zone)
     others = [zone for own in (*by_pool.values(), *map(volume_zones, volumes)) for zone in own]
     return zones.of_nodes(cluster, by_pool, others)
@@ -193,14 +190,13 @@ class _Places:
 
 
 def _owner(pod: Object) -> tuple[str, str]:
-    metadata = pod["metadata"]
-    for owner in metadata.get("ownerReferences") or ():
-        if owner.get("controller"):
-            suffix = f"-{(metadata.get('labels') or {}).get('pod-template-hash')}"
-            if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
-                return "Deployment", owner["name"].removesuffix(suffix)
-            return owner["kind"], owner["name"]
-    return "Pod", metadata["name"]
+    """The kind and name of what makes the pod. For a Deployment's ReplicaSet, that is the Deployment."""
+    if not (owner := kube_objects.controller(pod)):
+        return "Pod", pod["metadata"]["name"]
+    suffix = f"-{kube_objects.labels(pod).get('pod-template-hash')}"
+    if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
+        return "Deployment", owner["name"].removesuffix(suffix)
+    return owner["kind"], owner["name"]
 
 
 def _merged(pods: Sequence[Workload], owners: Mapping[tuple[str, str], tuple[str, str]]) -> list[Workload]:

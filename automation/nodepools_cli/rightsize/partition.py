@@ -18,12 +18,9 @@ class Partition:
 
 
 def partition(pods: Sequence[Replicas], groups: Mapping[str, Sequence[NodeGroup]]) -> list[Partition]:
-    """`pods` are those that some pool allows. It marks the pods that another's terms select."""
+    """Splits the pools, given the pods that some pool allows. It marks those that another's terms select."""
     parts = {key: Partition({key}) for key in groups}
-    reach = {
-        each: {key for key, own in groups.items() if any(each.allows(group.sample) for group in own)}
-        for each in pods
-    }
+    reach = {each: {key for key, own in groups.items() if each.allows_any(own)} for each in pods}
     ordinary = [each for each in pods if not each.workload.per_node]
     links: dict[object, set[str]] = defaultdict(set)
     indexed: dict[IndexKey, list[Replicas]] = defaultdict(list)
@@ -36,7 +33,8 @@ def partition(pods: Sequence[Replicas], groups: Mapping[str, Sequence[NodeGroup]
     for term in (link for link in links if isinstance(link, PodTerm)):
         for other in filter(lambda other: term.selects(other.pod), indexed[term.index_key]):
             other.selected = True
-            links[term] |= set() if other.workload.per_node else reach[other]
+            if not other.workload.per_node:
+                links[term] |= reach[other]
     for linked in links.values():
         joined = Partition({key for pool in linked for key in parts[pool].pools})
         parts |= dict.fromkeys(joined.pools, joined)

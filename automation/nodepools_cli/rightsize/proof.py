@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, UserError
 from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.nodes import NodeGroup
@@ -40,11 +39,10 @@ class Prover:
 
     def pods(self, workloads: Sequence[Workload]) -> list[Replicas]:
         """The pods that need a node, as the API server would complete them."""
-        model = node_model(self._cluster)
         namespaces = {each["metadata"]["name"]: each["metadata"] for each in self._admission.namespaces()}
         found = []
         for owner in workloads:
-            if owner.per_node or not model.serverless_target(self._cluster, owner.namespace, owner.labels):
+            if not owner.serverless_target(self._cluster):
                 for each in owner.replicas:
                     pod = replace(
                         self._admission.admit(owner, each.spec),
@@ -57,8 +55,7 @@ class Prover:
 
     def run(self, groups: Sequence[NodeGroup], workloads: Sequence[Workload]) -> Trial:
         simulation = Simulation(self._cluster, self._admission, self._api_server, groups, may_grow=False)
-        results = zip(workloads, simulation.run(workloads), strict=True)
-        refused = {workload: placement for workload, placement in results if not placement.fits}
+        refused = {workload: found for workload, found in simulation.run(workloads).items() if not found.fits}
         return Trial(refused, {pool.name: pool for pool in simulation.usage()}, simulation.outcomes)
 
     def sample(self, groups: Sequence[NodeGroup], workloads: Sequence[Workload]) -> Outcomes:

@@ -1,43 +1,38 @@
 """What `rightsize` advises, as data and JSON."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
 from typing import Any
 
+from pydantic import Field, field_serializer
+
+from nodepools.record import Record
 from nodepools.spec import UserError
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.fit.doubts import Unchecked
 from nodepools_cli.fit.report import PoolUsage
 
 
-@dataclass(frozen=True)
-class Sizing:
+class Sizing(Record):
     """A size and a number of nodes. A pool on EKS may have several sizes, and is priced at the dearest."""
 
-    sizes: Sequence[str]
+    sizes: tuple[str, ...] = Field(serialization_alias="size")
     nodes: int
     monthly_usd: float | None
     """At that many nodes. None if the size has no known price."""
-    price: PriceSource
     max_nodes: int | None = None
     """`autoscale.max`, if the pool is autoscaled."""
+    price: PriceSource
 
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "size": ",".join(self.sizes),
-            "nodes": self.nodes,
-            "monthlyUsd": self.monthly_usd,
-            "maxNodes": self.max_nodes,
-            "price": asdict(self.price),
-        }
+    @field_serializer("sizes")
+    def _joined(self, sizes: tuple[str, ...]) -> str:
+        return ",".join(sizes)
 
 
 def _total(sizings: Sequence[Sizing]) -> float | None:
     return round(sum(each.monthly_usd or 0 for each in sizings), 2) if sizings else None
 
 
-@dataclass(frozen=True)
-class PoolAdvice:
+class PoolAdvice(Record):
     name: str
     before: Sizing
     """For an autoscaled pool, with the nodes that its present size would need."""
@@ -46,12 +41,13 @@ class PoolAdvice:
     """What forbids one node fewer, such as `scheduler` or `zones`."""
     reason: str
     usage: PoolUsage
-    runners_up: Sequence[Sizing]
-    edit: Mapping[str, Any]
+    runners_up: list[Sizing]
+    edit: dict[str, Any]
     """The pool's settings to change, as a stack file has them. Empty if it is right as it is."""
-    notes: Sequence[str] = ()
+    notes: list[str] = Field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
+        """One flat row: the advice, the same keys with `Before`, and the usage."""
         usage = self.usage.to_json()
         return {
             "name": self.name,
@@ -67,15 +63,14 @@ class PoolAdvice:
         }
 
 
-@dataclass(frozen=True)
-class WithoutRequests:
+class WithoutRequests(Record):
     """A workload that the advice cannot size for, so that its pools keep what they have."""
 
     name: str
     kind: str
-    missing: Sequence[str]
+    missing: list[str]
     """`cpu`, `memory` or both."""
-    pools: Sequence[str]
+    pools: list[str]
 
 
 class CannotAdvise(UserError):
@@ -87,17 +82,16 @@ class CannotAdvise(UserError):
         self.unchecked = unchecked
 
 
-@dataclass(frozen=True)
-class RightsizeReport:
+class RightsizeReport(Record):
     cluster: str
-    headroom: float
+    headroom: int | float
     pods: int
     """How many were placed, without DaemonSets'."""
-    pools: Sequence[PoolAdvice]
-    unchecked: Sequence[Unchecked] = ()
+    pools: list[PoolAdvice]
+    unchecked: list[Unchecked] = Field(default_factory=list)
     """What may run pods that the advice has no room for. The user has accepted each."""
-    notes: Sequence[str] = ()
-    without_requests: Sequence[WithoutRequests] = ()
+    notes: list[str] = Field(default_factory=list)
+    without_requests: list[WithoutRequests] = Field(default_factory=list)
 
     @property
     def priced_pools(self) -> list[PoolAdvice]:
@@ -119,6 +113,7 @@ class RightsizeReport:
         return None if before is None or after is None else round(before - after, 2)
 
     def to_json(self) -> dict[str, Any]:
+        """The verdict and the totals come first, and each pool is a flat row."""
         return {
             "cluster": self.cluster,
             "ok": True,
@@ -130,6 +125,6 @@ class RightsizeReport:
             "monthlySavingUsd": self.monthly_saving_usd,
             "pools": [pool.to_json() for pool in self.pools],
             "unchecked": [each.to_json() for each in self.unchecked],
-            "withoutRequests": [asdict(each) for each in self.without_requests],
+            "withoutRequests": [each.to_json() for each in self.without_requests],
             "notes": list(self.notes),
         }

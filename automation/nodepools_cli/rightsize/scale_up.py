@@ -33,7 +33,7 @@ def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Pr
         return [_with_more(each, chosen[each]) if each in chosen else each for each in workloads.items]
 
     def names(chosen: Sequence[Workload]) -> dict[str, list[str]]:
-        return {key: [f"{w.namespace}/{w.name}" for w in chosen if key in pools(w)] for key in cluster.pools}
+        return {key: [each.full_name for each in chosen if key in pools(each)] for key in cluster.pools}
 
     extra = {
         each: pods
@@ -41,7 +41,7 @@ def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Pr
         if pods > 0 and pools(each) and not any(cluster.pools[key].spec.autoscale for key in pools(each))
     }
     full = {key for each in extra for key in pools(each)}
-    if extra and sum(_pods(each) for each in at_maximum(extra)) <= limits.PODS // 2:
+    if extra and sum(each.pods for each in at_maximum(extra)) <= limits.PODS // 2:
         refused = {each.id for each in prover.run(node_groups(cluster), at_maximum(extra)).refused}
         full = {key for each in workloads.items if each.id in refused for key in pools(each)}
     grown = {each: pods for each, pods in extra.items() if not pools(each) & full}
@@ -54,13 +54,9 @@ def _extra_pods(workloads: Workloads) -> dict[Workload, int]:
     maximum, now, last = workloads.maximum_replicas, Counter[str](), {}
     for each in workloads.items:
         if each.id in maximum and each.wants_pods and not is_accepted(workloads.accepted, each.id):
-            now[each.id] += _pods(each)
+            now[each.id] += each.pods
             last[each.id] = each
     return {each: maximum[name] - now[name] for name, each in last.items()}
-
-
-def _pods(workload: Workload) -> int:
-    return sum(each.count for each in workload.replicas)
 
 
 def _with_more(workload: Workload, pods: int) -> Workload:

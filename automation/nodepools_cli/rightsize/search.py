@@ -101,7 +101,7 @@ class Search:
     def _start_large(self) -> None:
         for key in self.keys:
             current = self._current[key]
-            wanted = [each for each in self._part.pods if any(each.allows(g.sample) for g in current.groups)]
+            wanted = [each for each in self._part.pods if each.allows_any(current.groups)]
             offers = [candidate.offer for candidate in self._context.candidates[key]]
             most = {name: max(offer.capacity.get(name, 0) for offer in offers) for name in ("cpu", "memory")}
             room = current.groups[0].sample.allocatable

@@ -51,20 +51,16 @@ def unsized(cluster: Cluster, workloads: Workloads, pods: Iterable[Replicas]) ->
 
 
 def hold(current: Candidate, pods: dict[Replicas, list[str]]) -> Hold:
-    """More nodes give a DaemonSet's pod nothing, and an autoscaler goes by requests anyway."""
-    own = {
-        each: missing for each, missing in pods.items() if any(each.allows(g.sample) for g in current.groups)
-    }
+    """What the pool keeps. Not its count for a DaemonSet, or if an autoscaler sets that by requests."""
+    own = {each: missing for each, missing in pods.items() if each.allows_any(current.groups)}
     keeps_count = not current.pool.spec.autoscale and any(not each.workload.per_node for each in own)
     missing = frozenset(name for names in own.values() for name in names)
     return Hold(current, missing, current.pool.count if keeps_count else 0)
 
 
 def _missing(pod: Pod) -> list[str]:
-    """A sidecar's request says nothing of the container beside it, so each must have its own."""
+    """What it does not request. Each container needs its own request, as it says nothing of the others."""
     whole = resources.amounts((pod.spec.get("resources") or {}).get("requests"))
-    sidecars = [
-        each for each in pod.spec.get("initContainers") or () if each.get("restartPolicy") == "Always"
-    ]
+    sidecars = filter(resources.is_sidecar, pod.spec.get("initContainers") or ())
     containers = [resources.requests({"containers": [each]}) for each in (*pod.spec["containers"], *sidecars)]
     return [name for name in _SIZED if not (whole.get(name) or all(name in each for each in containers))]

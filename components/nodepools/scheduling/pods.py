@@ -98,6 +98,10 @@ class Pod:
         """The resources of which it requests more than `room` has."""
         return [name for name, amount in self.requests.items() if amount > room.get(name, 0)]
 
+    def copies_in(self, room: Mapping[str, int]) -> int:
+        """How many such pods `room` holds."""
+        return min(max(room.get(name, 0), 0) // amount for name, amount in self.requests.items())
+
     @cached_property
     def _node_terms(self) -> list[list[Object]]:
         selector = selectors.equalities(self.spec.get("nodeSelector"))

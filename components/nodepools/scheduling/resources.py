@@ -20,7 +20,7 @@ _LONG_EXPONENT = re.compile(r"[eE][+-]?0*[1-9]\d\d")
 
 
 def refuse_extreme(value: object) -> None:
-    """Parsers work out every digit of a quantity, which for `1e99999999` takes hours."""
+    """Refuse a quantity such as `1e99999999`, of which a parser would work out every digit for hours."""
     if isinstance(value, str):
         extreme = len(value) > _MAX_DIGITS or bool(_LONG_EXPONENT.search(value.replace("_", "")))
     else:
@@ -62,6 +62,10 @@ def total(parts: Iterable[Amounts]) -> Amounts:
     return result
 
 
+def times(part: Amounts, count: int) -> Amounts:
+    return {name: amount * count for name, amount in part.items()}
+
+
 def is_sidecar(init_container: Object) -> bool:
     return init_container.get("restartPolicy") == "Always"
 
@@ -87,7 +91,7 @@ def requests(pod_spec: Object) -> Amounts:
 
 
 def _of_container(container: Object) -> Amounts:
-    """A missing request defaults to the limit. The API server fills that in for pods, but not templates."""
+    """Its requests, which default to its limits. The API server fills those in for pods, not templates."""
     resources = container.get("resources") or {}
     return amounts(resources.get("limits")) | amounts(resources.get("requests"))
 
