@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodepools.problem import Problem
 from nodepools.scheduling.pods import REQUIRED
-from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.documents import Document, Key, Object
 from nodepools_cli.fit.doubts import Doubt
 
 VolumeAffinity = dict[str, list[Object]]
@@ -35,7 +35,7 @@ class Volume:
 
 
 class Claims:
-    def __init__(self, context: Mapping[tuple[str, str, str], Document]) -> None:
+    def __init__(self, context: Mapping[Key, Document]) -> None:
         self._context = context
         self._default_class = ""
         self._free: dict[str, list[Document]] = defaultdict(list)
@@ -99,7 +99,7 @@ class Claims:
                 )
 
     def _is_file_share(self, claim: Document) -> bool:
-        """Kubernetes holds a volume to one node only by attaching it, and these are never attached."""
+        """Whether many nodes can mount it anyway, as only a volume that is attached is held to one."""
         return any(
             each.driver in _FILE_SHARES or each.storage_class.startswith("azurefile")
             for each in self._of_claim(claim, 1)
@@ -112,9 +112,12 @@ class Claims:
     def _class_of(self, claim: Document) -> str:
         return claim.get("spec.storageClassName", self._default_class)
 
+    def _storage_class(self, claim: Document) -> Document | None:
+        return self._context.get(("StorageClass", "", self._class_of(claim)))
+
     def _is_by_hand(self, claim: Document) -> bool:
         """Whether its class makes no volumes. The class "" asks for one that someone has made."""
-        if storage := self._context.get(("StorageClass", "", self._class_of(claim))):
+        if storage := self._storage_class(claim):
             return storage.get("provisioner", "") in _NO_PROVISIONER
         return claim.get("spec", Object()).get("storageClassName") == ""
 
@@ -124,7 +127,7 @@ class Claims:
             volume = self._context.get(("PersistentVolume", "", bound))
             return [volume] if volume else []
         name = self._class_of(claim)
-        if not (self._is_by_hand(claim) or (name and ("StorageClass", "", name) not in self._context)):
+        if not (self._is_by_hand(claim) or (name and not self._storage_class(claim))):
             return []
         is_template = bool(claim.path)  # It makes a claim for each pod.
         wanted = self._unbound[name] + (pods if is_template else 0)
@@ -148,7 +151,7 @@ class Claims:
             yield from _of_source(candidates[0].part("spec"))
         elif self._is_by_hand(claim):
             return
-        elif storage := self._context.get(("StorageClass", "", name)):
+        elif storage := self._storage_class(claim):
             driver = storage.get("provisioner", "")
             yield Volume(_MIGRATED.get(driver, driver), shared=shared)
         elif name or not bound:
@@ -190,23 +193,26 @@ class Claims:
             return _terms_of_any(candidates)
         if candidates:
             return self._free_terms[self._class_of(claim)]
-        storage = self._context.get(("StorageClass", "", self._class_of(claim)))
+        if not (storage := self._storage_class(claim)):
+            return []
         return [
             {
                 "matchExpressions": [
                     {**each.data, "operator": "In"} for each in term.parts("matchLabelExpressions")
                 ]
             }
-            for term in (storage.parts("allowedTopologies") if storage else ())
+            for term in storage.parts("allowedTopologies")
         ]
 
 
 def _terms_of_any(volumes: list[Document]) -> list[Object]:
     """Where one or another of these can be mounted. It is empty if that is anywhere."""
     own = [each.parts("spec.nodeAffinity.required.nodeSelectorTerms") for each in volumes]
+    if not all(own):
+        return []
     return [
         {key: [each.data for each in term.parts(key)] for key in ("matchExpressions", "matchFields")}
-        for terms in (own if all(own) else ())
+        for terms in own
         for term in terms
     ]
 

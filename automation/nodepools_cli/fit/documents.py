@@ -12,6 +12,8 @@ from nodepools_cli.fit.parsing import Parser
 from nodepools_cli.fit.sources import Sources
 
 Object = dict[str, Any]
+Key = tuple[str, str, str]
+"""An object's kind, namespace and name."""
 T = TypeVar("T")
 
 TEMPLATE = "template"
@@ -52,6 +54,11 @@ class Document:
             raise self.error(f"each item of {self.path}{path} must be a map")
         return [Document(item, self.source, f"{self.path}{path}[{n}].") for n, item in enumerate(items)]
 
+    def reference(self, path: str) -> Key:
+        """The workload that the reference at this path names."""
+        target = self.part(path)
+        return target.get("kind", "Deployment"), self.namespace, target.get("name", "")
+
     def neighbour(self, named: Sequence["Document"]) -> "Document | None":
         """The only object of some name, if it or this one names no namespace.
 
@@ -82,6 +89,10 @@ class Document:
     def namespace(self) -> str:
         return self.get("metadata.namespace", "") or "default"
 
+    @property
+    def key(self) -> Key:
+        return self.kind, self.namespace, self.name
+
 
 def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
     """Every object, with lists unpacked. `-` is standard input."""
@@ -104,7 +115,7 @@ def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
 
 
 def _is_for_ytt(content: bytes) -> bool:
-    """Its expressions are comments, so it would parse, with their values missing."""
+    """Whether it is a ytt template. Its expressions are comments, so it would parse without their values."""
     return any(not each.start() or content[each.start() - 1] == ord("\n") for each in _YTT.finditer(content))
 
 

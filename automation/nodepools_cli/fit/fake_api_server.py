@@ -52,7 +52,7 @@ class FakeApiServer:
             self._loop.call_soon_threadsafe(changes.put_nowait, "\n".join([*lines, ""]).encode())
 
     def serve(self) -> None:
-        """Until `close` is called."""
+        """Answer requests until `close` is called."""
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._listen())
 
@@ -98,7 +98,7 @@ class FakeApiServer:
             writer.write(_answer(200, {"metadata": {"resourceVersion": "1"}, "items": items}))
 
     def _note(self, path: str, body: bytes) -> None:
-        """Any other write is an Event, which is dropped."""
+        """Pass on a binding or a refusal. Any other write is an Event, which is dropped."""
         *_, pod, action = path.split("/")
         if action == "binding":
             self.decisions.put(Decision(pod, node=json.loads(body)["target"]["name"]))

@@ -169,7 +169,7 @@ class _Advisor:
     def _advice(self, search: Search, key: str) -> PoolAdvice:
         choice, current = self._choices[key], self._current[key]
         pool, room = current.pool, allocatable(choice.groups(usable=False))
-        seen = search.trial(self._choices).usage.get(key)
+        seen = search.trials.run(self._choices).usage.get(key)
         requested = seen.requested if seen else {}
         nodes = search.nodes_at_current_size(key) if pool.spec.autoscale else pool.count
         runners_up = search.runners_up(key)

@@ -51,9 +51,8 @@ class ReusableApiServer(FakeApiServer):
         self._catch_up([])
 
     def send_event(self, change: str, items: Sequence[Object], kind: str = "Pod") -> None:
-        for metadata in (item["metadata"] for item in items if kind == "Pod"):
-            if change == "ADDED":
-                self._namespaces[metadata["name"]] = metadata["namespace"]
+        if (change, kind) == ("ADDED", "Pod"):
+            self._namespaces |= {item["metadata"]["name"]: item["metadata"]["namespace"] for item in items}
         super().send_event(change, items, kind)
 
     def _catch_up(self, pods: list[str]) -> None:

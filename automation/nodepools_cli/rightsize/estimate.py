@@ -45,7 +45,7 @@ class Replicas:
         return [*self.pod.affinity, *self.pod.anti_affinity, *(spread.term for spread in self.pod.spreads)]
 
     @cached_property
-    def entangled(self) -> bool:
+    def minds_neighbours(self) -> bool:
         """Whether more than room decides which pods it can run beside."""
         return bool(self.selected or self.terms or self.pod.host_ports)
 
@@ -92,6 +92,22 @@ class Daemons:
             }
         return self._rooms[node]
 
+    def fewest_nodes(
+        self, groups: Sequence[NodeGroup], pods: Sequence[Replicas], total: Amounts
+    ) -> int | None:
+        """A lower bound on the nodes that hold `total` and each of `pods`. None if no number of them can."""
+        samples = [group.sample for group in groups]
+        rooms = [self.room(sample) for sample in samples]
+        if any(amount < 0 for room in rooms for amount in room.values()):
+            return None
+        shares = [(n, max(room.get(name, 0) for room in rooms)) for name, n in total.items() if n > 0]
+        for each in pods:
+            fitting = (each.per_node(room) for s, room in zip(samples, rooms, strict=True) if each.allows(s))
+            shares.append((each.count, max(fitting, default=0)))
+        if not all(room for _, room in shares):
+            return None
+        return max((-(-amount // room) for amount, room in shares), default=0)
+
     def leave_room(self, pods: Replicas, groups: Iterable[NodeGroup]) -> bool:
         """Whether an otherwise empty node of some group would take one of these pods."""
         return any(pods.allows(group.sample) and pods.per_node(self.room(group.sample)) for group in groups)
@@ -133,27 +149,33 @@ class _Node:
 
 
 class _Run:
-    def __init__(self, groups: Sequence[NodeGroup], daemons: Daemons, seed: int, *, entangled: bool) -> None:
+    def __init__(
+        self, groups: Sequence[NodeGroup], daemons: Daemons, seed: int, *, minds_neighbours: bool
+    ) -> None:
         self._tie = random.Random(seed).random  # The scheduler breaks ties at random.
         self._scheduler = Scheduler()
         self._nodes: dict[NodeGroup, list[_Node]] = {}
         for group in groups:
             room, own = daemons.room(group.sample), daemons.on(group.sample)
-            nodes = group.nodes(group.size) if entangled else [group.sample] * group.size
-            self._nodes[group] = list(map(_Node(group.sample, room, own).copy, nodes))
-            for node in nodes if entangled else ():
+            empty = _Node(group.sample, room, own)
+            if not minds_neighbours:  # Then no node needs a name of its own.
+                self._nodes[group] = [empty.copy(group.sample) for _ in range(group.size)]
+                continue
+            nodes = group.nodes(group.size)
+            self._nodes[group] = list(map(empty.copy, nodes))
+            for node in nodes:
                 self._scheduler.add(node)
-                for daemon in (each for each in own if each.entangled):
+                for daemon in (each for each in own if each.minds_neighbours):
                     self._scheduler.bind(daemon.pod, node)
 
     def place(self, pods: Replicas, count: int) -> int:
-        """Returns how many are left."""
+        """Put each pod on the node that scores best. Returns how many are left."""
         nodes = [node for group, own in self._nodes.items() if pods.allows(group.sample) for node in own]
         best = [(-score, self._tie(), n) for n, node in enumerate(nodes) if (score := node.score(pods)) >= 0]
         heapq.heapify(best)
         for left in range(count, 0, -1):
             refused = []
-            if pods.entangled:
+            if pods.minds_neighbours:
                 tests = [
                     test for why, test in self._scheduler.filters(pods.pod).items() if why != Refusal.ROOM
                 ]
@@ -163,12 +185,13 @@ class _Run:
                 return left
             node = nodes[number := heapq.heappop(best)[2]]
             node.bind(pods)
-            if pods.entangled:
+            if pods.minds_neighbours:
                 self._scheduler.bind(pods.pod, node.node)
             if (score := node.score(pods)) >= 0:
                 heapq.heappush(best, (-score, self._tie(), number))
-            for entry in refused if pods.pod.affinity or pods.pod.spreads else ():
-                heapq.heappush(best, entry)
+            if pods.pod.affinity or pods.pod.spreads:  # This pod may have opened a node that was refused.
+                for entry in refused:
+                    heapq.heappush(best, entry)
         return 0
 
 
@@ -182,10 +205,10 @@ def first_unplaced(
             each.workload, each.pod, (group for group in groups if each.allows(group.sample))
         )
 
-    run = _Run(groups, daemons, seed, entangled=any(each.entangled for each in pods))
+    run = _Run(groups, daemons, seed, minds_neighbours=any(each.minds_neighbours for each in pods))
     pending = {each: each.count for each in sorted(pods, key=order) if each.count}
     before = math.inf
-    while 0 < sum(pending.values()) < before:
+    while pending and sum(pending.values()) < before:
         before = sum(pending.values())
         for each, count in pending.items():
             pending[each] = run.place(each, count)

@@ -12,10 +12,12 @@ from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster
 from nodepools_cli.fit import pod_spec, zones
-from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.documents import Document, Key, Object
 from nodepools_cli.fit.doubts import Unchecked
+from nodepools_cli.fit.inventory import workloads_in
 from nodepools_cli.fit.nodes import node_groups
-from nodepools_cli.fit.workloads import Workload, Workloads, is_finished, workloads_in
+from nodepools_cli.fit.owners import is_finished
+from nodepools_cli.fit.workloads import Workload, Workloads
 from nodepools_cli.rightsize.candidates import with_pools
 
 RESOURCES = {
@@ -43,6 +45,8 @@ _PER_POD_LABELS = (
     "batch.kubernetes.io/job-completion-index",
 )
 
+Owners = Mapping[tuple[str, str], Key]
+"""Each pod's owner, by the pod's namespace and name."""
 PoolOf = Callable[[Object], str | None]
 """Gives the key of a node's pool, or None for a node that is not the stack's."""
 
@@ -68,20 +72,15 @@ def live_workloads(
     owners = {(pod["metadata"]["namespace"], pod["metadata"]["name"]): _owner(pod) for pod in objects["Pod"]}
     pods, running, stuck = [], set(), {}
     for pod in _documents(objects, "Pod"):
-        kind, name = owners[pod.namespace, pod.name]
+        kind, _, name = owner = owners[pod.namespace, pod.name]
         if spec := places.spec_of(pod.data):
             pods.append(replace(pod, data=pod.data | {"spec": spec}))
             if pod.get("status.phase", "") == "Running":
-                running.add((kind, pod.namespace, name))
+                running.add(owner)
         elif kind != "DaemonSet" and places.is_stuck(pod):
-            stuck[kind, pod.namespace, name] = Unchecked(
-                name=f"{pod.namespace}/{name}", kind=kind, source="live", stuck=True
-            )
+            stuck[owner] = Unchecked(name=f"{pod.namespace}/{name}", kind=kind, source="live", stuck=True)
     found = workloads_in([*context, *pods])
-    items = [
-        replace(each, running=(each.kind, each.namespace, each.name) in running)
-        for each in _merged(found.items, owners)
-    ]
+    items = [replace(each, running=each.key in running) for each in _merged(found.items, owners)]
     idle = workloads_in([*context, *_idle(objects, owners)]).items
     found = replace(
         found,
@@ -107,23 +106,15 @@ def _documents(objects: Mapping[str, Sequence[Object]], kind: str) -> Iterator[D
     return (Document({**item, "kind": kind}, "live") for item in objects[kind])
 
 
-def _idle(
-    objects: Mapping[str, Sequence[Object]], owners: Mapping[tuple[str, str], tuple[str, str]]
-) -> Iterator[Document]:
+def _idle(objects: Mapping[str, Sequence[Object]], owners: Owners) -> Iterator[Document]:
     """The controllers that have no pod to go by just now, such as a CronJob between runs."""
-    busy = {
-        (pod.namespace, *owners[pod.namespace, pod.name])
-        for pod in _documents(objects, "Pod")
-        if not is_finished(pod)
-    }
+    busy = {owners[pod.namespace, pod.name] for pod in _documents(objects, "Pod") if not is_finished(pod)}
     for job in _documents(objects, "Job"):
-        if (job.namespace, "Job", job.name) in busy:
-            busy.add((job.namespace, *_owner(job.data)))
+        if job.key in busy:
+            busy.add(_owner(job.data))
     for kind in _CONTROLLERS:
         for each in _documents(objects, kind):
-            if (each.namespace, kind, each.name) not in busy and not each.get(
-                "metadata.deletionTimestamp", ""
-            ):
+            if each.key not in busy and not each.get("metadata.deletionTimestamp", ""):
                 yield each
 
 
@@ -189,21 +180,22 @@ class _Places:
         return allowed and (fits(self._all) or not fits(self._others))
 
 
-def _owner(pod: Object) -> tuple[str, str]:
-    """The kind and name of what makes the pod. For a Deployment's ReplicaSet, that is the Deployment."""
+def _owner(pod: Object) -> Key:
+    """What makes the pod. For a Deployment's ReplicaSet, that is the Deployment."""
+    namespace = pod["metadata"]["namespace"]
     if not (owner := kube_objects.controller(pod)):
-        return "Pod", pod["metadata"]["name"]
+        return "Pod", namespace, pod["metadata"]["name"]
     suffix = f"-{kube_objects.labels(pod).get('pod-template-hash')}"
     if owner["kind"] == "ReplicaSet" and owner["name"].endswith(suffix):
-        return "Deployment", owner["name"].removesuffix(suffix)
-    return owner["kind"], owner["name"]
+        return "Deployment", namespace, owner["name"].removesuffix(suffix)
+    return owner["kind"], namespace, owner["name"]
 
 
-def _merged(pods: Sequence[Workload], owners: Mapping[tuple[str, str], tuple[str, str]]) -> list[Workload]:
+def _merged(pods: Sequence[Workload], owners: Owners) -> list[Workload]:
     """One workload for the pods of each owner that are alike."""
     merged: dict[object, Workload] = {}
     for pod in pods:
-        kind, name = (pod.kind, pod.name) if pod.per_node else owners[pod.namespace, pod.name]
+        kind, _, name = pod.key if pod.per_node else owners[pod.namespace, pod.name]
         labels = {key: value for key, value in pod.labels.items() if key not in _PER_POD_LABELS}
         (one,) = pod.replicas
         key = (pod.namespace, kind, name, pod.priority, json.dumps([labels, one.spec], sort_keys=True))

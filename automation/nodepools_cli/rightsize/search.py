@@ -18,18 +18,15 @@ from nodepools.scheduling.resources import Amounts
 from nodepools.spec import UserError
 from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.rightsize.candidates import Candidate, Choice, dearer_at_maximum
-from nodepools_cli.rightsize.estimate import Daemons, Replicas, demand, first_unplaced
+from nodepools_cli.rightsize.estimate import Daemons, Replicas, demand
 from nodepools_cli.rightsize.limits import Limits, Minimum
 from nodepools_cli.rightsize.partition import Partition
 from nodepools_cli.rightsize.proof import Prover, Trial
-
-Choices = Mapping[str, Choice]
-"""By pool."""
+from nodepools_cli.rightsize.trials import Choices, Trials
 
 _MOST_NODES = 5000  # Kubernetes' own limit
 _RUNNERS_UP = 2
 _DEAREST_RUNNER_UP = 4  # times the answer's cost
-_REPEATS = 3
 _PLENTY = 10**30
 
 
@@ -60,19 +57,15 @@ class _Need(NamedTuple):
 
 class Search:
     def __init__(self, part: Partition, context: Context, choices: dict[str, Choice]) -> None:
-        """It keeps its pools' entries of `choices` up to date."""
+        """Searches for the pools of `part`, and keeps their entries of `choices` up to date."""
         self._part, self._context, self._daemons, self.choices = part, context, context.daemons, choices
         self._current = {key: context.candidates[key][0] for key in part.pools if key in choices}
         self.keys = sorted(self._current, key=self._order)
-        self._visible = sorted((part.pools | part.counted) & choices.keys())
         self._builtin = [group for group in context.builtin if group.pool.key in part.pools | part.counted]
-        self._workloads = list(dict.fromkeys(each.workload for each in (*self._daemons.pods, *part.pods)))
         self._count = sum(each.count for each in part.pods)
-        self._estimates: dict[object, Replicas | None] = {}
-        self._trials: dict[object, Trial] = {}
-        self._kinds: dict[Candidate, object] = {}
+        pools = sorted((part.pools | part.counted) & choices.keys())
+        self.trials = Trials(part, pools, self._builtin, context.daemons, context.prover)
         self._proved: object = None
-        self._interned: dict[object, int] = {}
         self._capped: set[str] = set()
         """The autoscaled pools whose size will do, so that no other may cost much more at the maximum."""
         self._zonal = {key for key, current in self._current.items() if _has_zonal_pods(current, part.pods)}
@@ -89,16 +82,17 @@ class Search:
         self.prove()
 
     def prove(self) -> None:
-        """Afterwards the choices pass the real scheduler, and no pool can do with one node fewer."""
-        if self._proved == self._identity(self.choices):
+        """Adjust the choices until they pass the real scheduler, and no pool can do with one node fewer."""
+        if self._proved == self.trials.identity(self.choices):
             return
-        while not (trial := self.trial(self.choices)).passed:
+        while not (trial := self.trials.run(self.choices)).passed:
             if not self._grow([each for each in self._part.pods if each.workload in trial.refused], 0.03):
                 raise trial.error()
         self._descend(prove=True)
-        self._proved = self._identity(self.choices)
+        self._proved = self.trials.identity(self.choices)
 
     def _start_large(self) -> None:
+        """Begin with pools that hold all the pods, so that each step down starts from a valid choice."""
         for key in self.keys:
             current = self._current[key]
             wanted = [each for each in self._part.pods if each.allows_any(current.groups)]
@@ -114,17 +108,17 @@ class Search:
                 candidate
                 for candidate in self._context.candidates[key]
                 if all(candidate.offer.capacity.get(name, math.inf) >= n for name, n in largest.items())
-                and self._bound(candidate, wanted, {}) is not None
+                and self._daemons.fewest_nodes(candidate.usable_groups, wanted, {}) is not None
             )
             start = next(holding, current)
             if current.pool.spec.autoscale and start is current:
                 self._capped.add(key)
             held = [each for each in wanted if self._daemons.leave_room(each, start.usable_groups)]
-            nodes = self._bound(start, held, demand(held)) or 0
+            nodes = self._daemons.fewest_nodes(start.usable_groups, held, demand(held)) or 0
             self.choices[key] = Choice(start, min(2 * nodes + len(start.groups), _MOST_NODES))
-        while (stuck := self._estimate(self.choices)) and self._grow([stuck], 1):
+        while (stuck := self.trials.estimate(self.choices)) and self._grow([stuck], 1):
             pass
-        if stuck and not (trial := self.trial(self.choices)).passed:
+        if stuck and not (trial := self.trials.run(self.choices)).passed:
             raise trial.error()
 
     def _grow(self, pods: Sequence[Replicas], share: float) -> bool:
@@ -164,10 +158,10 @@ class Search:
             settled = settled + 1 if self.choices[key] == before else 1
 
     def _trimmed(self, key: str, choice: Choice) -> Choice:
-        """The estimate can be too careful, so the real scheduler has the last word on one node fewer."""
+        """Take nodes away for as long as the real scheduler agrees, since the estimate can be too careful."""
         need = self._need(key)
         while not self._objection(key, fewer := choice.plus(-1), need):
-            if not self.trial({**self.choices, key: fewer}).passed:
+            if not self.trials.run({**self.choices, key: fewer}).passed:
                 break
             choice = fewer
         return choice
@@ -177,7 +171,7 @@ class Search:
         fewer = self.choices[key].plus(-1)
         if objection := self._objection(key, fewer, self._need(key)):
             return objection
-        names = sorted(each.name for each in self.trial({**self.choices, key: fewer}).refused.values())
+        names = sorted(each.name for each in self.trials.run({**self.choices, key: fewer}).refused.values())
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         return "scheduler", f"with one node fewer, the scheduler cannot place {', '.join(names[:3])}{more}"
 
@@ -192,11 +186,11 @@ class Search:
         if self.choices[key].candidate is current:
             return min(self.choices[key].nodes, current.pool.max)
         total = {name: max(n, need.system.get(name, 0)) for name, n in need.total.items()}
-        bound = self._bound(current, need.pods, total)
+        bound = self._daemons.fewest_nodes(current.usable_groups, need.pods, total)
         counts = range(
             max(need.minimum.nodes, current.pool.max if bound is None else bound), current.pool.max
         )
-        enough = (n for n in counts if not self._estimate({**self.choices, key: Choice(current, n)}))
+        enough = (n for n in counts if not self.trials.estimate({**self.choices, key: Choice(current, n)}))
         return next(enough, current.pool.max)
 
     def _cheapest(
@@ -215,31 +209,34 @@ class Search:
         heapq.heapify(queue)
         while queue:
             _, bounded, choice = heapq.heappop(queue)
-            candidate, nodes = choice
             if not bounded:
-                if key in self._capped and dearer_at_maximum(self._current[key], candidate):
-                    continue
-                bound = self._bound(candidate, need.pods, need.total) if nodes or need.pods else 0
-                if bound is None or bound > _MOST_NODES:
-                    continue
-                choice = Choice(candidate, max(nodes, bound))
+                following = self._at_lower_bound(key, choice, need)
             elif self._objection(key, choice, need):
                 # Some rules, such as on the pods that a pool must have room for, yield to a few more nodes.
                 tried = (choice.plus(more) for more in (1, 2, 4))
-                if not (allowed := next((c for c in tried if not self._objection(key, c, need)), None)):
-                    continue
-                choice = allowed
-            elif not self._estimate(state := {**self.choices, key: choice}) and (
-                not prove or self.trial(state).passed
-            ):
+                following = next((each for each in tried if not self._objection(key, each, need)), None)
+            elif self._passes({**self.choices, key: choice}, prove=prove):
                 yield choice
                 continue
-            elif nodes >= self._enough(candidate):
-                continue
+            elif choice.nodes < self._enough(choice.candidate):
+                following = choice.plus(max(choice.nodes // 40, 1))
             else:
-                choice = choice.plus(max(nodes // 40, 1))
-            if choice.cost <= ceiling:
-                heapq.heappush(queue, (_rank(choice), True, choice))
+                continue
+            if following and following.cost <= ceiling:
+                heapq.heappush(queue, (_rank(following), True, following))
+
+    def _at_lower_bound(self, key: str, choice: Choice, need: _Need) -> Choice | None:
+        """The choice with no fewer nodes than their predicted room calls for. None if its size is out."""
+        candidate, nodes = choice
+        if key in self._capped and dearer_at_maximum(self._current[key], candidate):
+            return None
+        if not (nodes or need.pods):
+            return choice
+        bound = self._daemons.fewest_nodes(candidate.usable_groups, need.pods, need.total)
+        return None if bound is None or bound > _MOST_NODES else Choice(candidate, max(nodes, bound))
+
+    def _passes(self, choices: Choices, *, prove: bool) -> bool:
+        return not self.trials.estimate(choices) and (not prove or self.trials.run(choices).passed)
 
     def _need(self, key: str) -> _Need:
         current, pods = self._current[key], self._part.pods
@@ -277,20 +274,6 @@ class Search:
         minimum = max(floors, key=lambda each: each.nodes)
         return _Need(only_here, total, demand(system) if minimum.nodes else {}, minimum)
 
-    def _bound(self, candidate: Candidate, pods: Sequence[Replicas], total: Amounts) -> int | None:
-        """No fewer nodes can hold `total` and each of `pods`. None if no number can."""
-        samples = [group.sample for group in candidate.usable_groups]
-        rooms = [self._daemons.room(sample) for sample in samples]
-        if any(amount < 0 for room in rooms for amount in room.values()):
-            return None
-        shares = [(n, max(room.get(name, 0) for room in rooms)) for name, n in total.items() if n > 0]
-        for each in pods:
-            fitting = (each.per_node(room) for s, room in zip(samples, rooms, strict=True) if each.allows(s))
-            shares.append((each.count, max(fitting, default=0)))
-        if not all(room for _, room in shares):
-            return None
-        return max((-(-amount // room) for amount, room in shares), default=0)
-
     def _objection(self, key: str, choice: Choice, need: _Need) -> tuple[str, str] | None:
         """What speaks against the choice, whatever the scheduler says."""
         current, limits = self._current[key], self._context.limits
@@ -298,48 +281,18 @@ class Search:
             return need.minimum.kind, need.minimum.reason
         if not limits.allows_sizes(current.pool, choice.candidate.offer.sizes):
             return "policy", "the policy allowed-sizes does not allow its size"
-        if need.system and choice.nodes < (self._bound(choice.candidate, [], need.system) or math.inf):
-            return "system", "a system pool keeps room for the cluster's own pods"
+        if need.system:
+            fewest = self._daemons.fewest_nodes(choice.candidate.usable_groups, [], need.system)
+            if choice.nodes < (fewest or math.inf):
+                return "system", "a system pool keeps room for the cluster's own pods"
         problem = limits.problem(key, choice.spec(current))
         return ("rule", problem) if problem else None
-
-    def _groups(self, choices: Choices) -> list[NodeGroup]:
-        return [*(group for key in self._visible for group in choices[key].groups()), *self._builtin]
-
-    def _identity(self, choices: Choices) -> object:
-        """Equal for choices whose nodes no pod can tell apart, such as two sizes with the same figures."""
-        for candidate in (choices[key].candidate for key in self._visible):
-            if candidate not in self._kinds:
-                pods = (*self._daemons.pods, *self._part.pods)
-                kind = tuple(
-                    (*group.sample.allocatable.items(), *(each.allows(group.sample) for each in pods))
-                    for group in candidate.usable_groups
-                )
-                self._kinds[candidate] = self._interned.setdefault(kind, len(self._interned))
-        return tuple((self._kinds[choices[key].candidate], choices[key].nodes) for key in self._visible)
-
-    def _estimate(self, choices: Choices) -> Replicas | None:
-        """The scheduler breaks ties at random, and among few pods that can decide, so try several ways."""
-        if (identity := self._identity(choices)) not in self._estimates:
-            groups, seeds = self._groups(choices), range(_REPEATS if self._count <= 200 else 1)
-            runs = (first_unplaced(self._part.pods, groups, self._daemons, seed) for seed in seeds)
-            self._estimates[identity] = next(filter(None, runs), None)
-        return self._estimates[identity]
-
-    def trial(self, choices: Choices) -> Trial:
-        """The real scheduler's verdict. A pass that the estimate doubts may be luck, so it is repeated."""
-        if (identity := self._identity(choices)) not in self._trials:
-            for _ in range(_REPEATS):
-                trial = self._context.prover.run(self._groups(choices), self._workloads)
-                if not (trial.passed and self._estimate(choices)):
-                    break
-            self._trials[identity] = trial
-        return self._trials[identity]
 
     def refute(self, trial: Trial) -> None:
         """Record that the present choices failed in the whole cluster, if these pods were refused."""
         if any(each.workload in trial.refused for each in self._part.pods):
-            self._trials[self._identity(self.choices)], self._proved = trial, None
+            self.trials.record(self.choices, trial)
+            self._proved = None
 
 
 def _has_zonal_pods(candidate: Candidate, pods: Sequence[Replicas]) -> bool:
@@ -352,5 +305,5 @@ def _has_zonal_pods(candidate: Candidate, pods: Sequence[Replicas]) -> bool:
 
 
 def _rank(choice: Choice) -> tuple[object, ...]:
-    """At the same cost, keep the size, since another one replaces the pool."""
+    """Sorts the cheapest first. At the same cost it keeps the size, since another one replaces the pool."""
     return choice.cost, not choice.candidate.is_current, choice.nodes, choice.candidate.offer.sizes
