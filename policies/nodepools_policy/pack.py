@@ -28,8 +28,8 @@ from nodepools_policy import server
 from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
-from nodepools_policy.rules import NO_ROOM, RULES, Context, Rule
-from nodepools_policy.subjects import ControlPlane, Machines, NodePool, Subject, SystemPools
+from nodepools_policy.rules import NO_ROOM, RULES, Rule, RuleContext
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, SystemPools
 from nodepools_policy.unknown import any_of
 
 _IN_STACK = "untainted-pool-in-stack"
@@ -64,7 +64,7 @@ def _unknown(error: UnknownValueError) -> str:
     )
 
 
-class _Run:
+class _PackRun:
     """What the pack has seen of one preview or update. A parent always comes before its children."""
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class _Run:
         for subject in subjects:
             if not isinstance(subject, rule.about) or (_is_ours(urn) and self._known_fault(rule, subject)):
                 continue
-            fault = self._check(rule, subject, Context(config, self._system, self._nodes))
+            fault = self._check(rule, subject, RuleContext(config, self._system, self._nodes))
             if fault and not is_exempt(config, subject.name, urn):
                 title = str(subject)
                 yield f"{title[0].upper()}{title[1:]} {fault}"
@@ -124,7 +124,7 @@ class _Run:
         nested = any(parent.startswith(pulumi_eks.PREFIX) for parent in _ancestors(args.urn))
         return nested and not self._eks_groups.isdisjoint({args.name, args.name.rpartition("-")[0]})
 
-    def _check(self, rule: Rule, subject: Subject, context: Context) -> str | None:
+    def _check(self, rule: Rule, subject: Subject, context: RuleContext) -> str | None:
         try:
             fault = rule.check(subject, context)
         except UnknownValueError as error:
@@ -152,7 +152,7 @@ class _Run:
                 members[urn].append(resource)
         for resource in theirs:
             for cluster in self._subjects.get(resource.urn, ()):
-                if not isinstance(cluster, ControlPlane):
+                if not isinstance(cluster, ClusterSubject):
                     continue
                 # A pool that names its cluster in plain text does not depend on it.
                 named = [other for other in theirs if cluster.is_named_in(other.props)]
@@ -164,7 +164,7 @@ class _Run:
                 if fault and not is_exempt(args.get_config(), cluster.name, resource.urn):
                     report(f'Cluster "{cluster.name}" {fault}', resource.urn)
 
-    def _has_room(self, cluster: ControlPlane, peers: list[PolicyResource]) -> bool:
+    def _has_room(self, cluster: ClusterSubject, peers: list[PolicyResource]) -> bool:
         subjects = [subject for peer in peers for subject in self._subjects.get(peer.urn, ())]
         return any_of(
             cluster.has_other_compute,
@@ -188,7 +188,7 @@ class Judge:
     """The same rules without the engine, for the program's own clusters. Make one for each run."""
 
     def __init__(self, config: PolicyConfig) -> None:
-        self._config, self._run = config, _Run()
+        self._config, self._run = config, _PackRun()
 
     def violations(self, cluster: Cluster, urn: str) -> Iterator[tuple[str, str, str]]:
         """The policy, level and message of each."""
@@ -209,7 +209,7 @@ def policies() -> list[Policy]:
 
     The `PolicyPack` that is made next starts from the stack's policy file, for these and for any others.
     """
-    run = _Run()
+    run = _PackRun()
     server.install(run.recognise_system_pools)
     return [
         *(

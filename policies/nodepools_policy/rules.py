@@ -15,7 +15,7 @@ from nodepools.spec.policy_options import matches
 from nodepools.spec.rules.system import keeps_off_system_pods
 from nodepools.spec.taints import SYSTEM_KEY, isolates_system_pods
 from nodepools_policy.readers.component import ConfiguredCluster
-from nodepools_policy.subjects import ControlPlane, Machines, NodePool, Subject, SystemPools
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, SystemPools
 from nodepools_policy.unknown import all_of
 
 NO_ROOM = "has no pool for pods that tolerate no taint. Add a Linux pool without taints."
@@ -23,7 +23,7 @@ S = TypeVar("S", bound=Subject)
 
 
 @dataclass(frozen=True)
-class Context:
+class RuleContext:
     """What a rule knows besides its subject."""
 
     config: Mapping[str, Any]
@@ -37,7 +37,7 @@ class Rule:
     name: str
     description: str
     about: type[Subject]
-    check: Callable[[Any, Context], str | None]
+    check: Callable[[Any, RuleContext], str | None]
     core: bool = False
     """Also held against the resources beneath our components, which a transformation may have changed."""
 
@@ -45,8 +45,8 @@ class Rule:
 RULES: list[Rule] = []
 
 
-def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, Context], str | None]], Rule]:
-    def register(check: Callable[[S, Context], str | None]) -> Rule:
+def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, RuleContext], str | None]], Rule]:
+    def register(check: Callable[[S, RuleContext], str | None]) -> Rule:
         name = check.__name__.replace("_", "-")
         RULES.append(Rule(name, check.__doc__ or name, about, check, core))
         return RULES[-1]
@@ -54,12 +54,12 @@ def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, Context]
     return register
 
 
-def _system_pool_with(fault: Callable[[], object], pool: NodePool, context: Context) -> bool:
+def _system_pool_with(fault: Callable[[], object], pool: NodePool, context: RuleContext) -> bool:
     return all_of(lambda: pool.is_system(context.system), fault)
 
 
 @_rule(NodePool, core=True)
-def system_pool_taint(pool: NodePool, context: Context) -> str | None:
+def system_pool_taint(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool lacks the CriticalAddonsOnly taint."""
     if _system_pool_with(lambda: not isolates_system_pods(pool.taints()), pool, context):
         return f"is a system pool with no {SYSTEM_KEY} taint that keeps other pods off. {pool.fix('taint')}"
@@ -67,7 +67,7 @@ def system_pool_taint(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(NodePool, core=True)
-def system_pool_not_spot(pool: NodePool, context: Context) -> str | None:
+def system_pool_not_spot(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool runs on machines that the cloud can take back."""
     if _system_pool_with(pool.spot, pool, context):
         return f"is a system pool on spot machines. {pool.fix('spot')}"
@@ -75,7 +75,7 @@ def system_pool_not_spot(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(NodePool, core=True)
-def system_pool_linux(pool: NodePool, context: Context) -> str | None:
+def system_pool_linux(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool does not run Linux, which the cluster's own pods need."""
     if _system_pool_with(pool.windows, pool, context):
         return f"is a system pool on Windows. {pool.fix('windows')}"
@@ -83,7 +83,7 @@ def system_pool_linux(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(NodePool)
-def system_pool_other_taints(pool: NodePool, context: Context) -> str | None:
+def system_pool_other_taints(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool has a second taint that keeps the cluster's own pods off."""
 
     def has_second() -> bool:
@@ -95,7 +95,7 @@ def system_pool_other_taints(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(NodePool)
-def system_pool_size(pool: NodePool, context: Context) -> str | None:
+def system_pool_size(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool has too few nodes, or too small ones."""
     least = context.config["minNodes"]
     if _system_pool_with(lambda: pool.min_nodes() < least, pool, context):
@@ -114,7 +114,7 @@ def system_pool_size(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(NodePool)
-def system_pool_zones(pool: NodePool, context: Context) -> str | None:
+def system_pool_zones(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool is in too few zones."""
     least = context.config["minZones"]
     if _system_pool_with(lambda: (zones := pool.zone_count()) is not None and zones < least, pool, context):
@@ -123,14 +123,14 @@ def system_pool_zones(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(ConfiguredCluster)
-def untainted_pool(cluster: ConfiguredCluster, context: Context) -> str | None:
+def untainted_pool(cluster: ConfiguredCluster, context: RuleContext) -> str | None:
     """Pods without tolerations have nowhere to run."""
     has_room = cluster.has_other_compute() or any(pool.takes_any_pod() for pool in cluster.pools)
     return None if has_room else NO_ROOM
 
 
 @_rule(NodePool)
-def gpu_pool_taint(pool: NodePool, context: Context) -> str | None:
+def gpu_pool_taint(pool: NodePool, context: RuleContext) -> str | None:
     """A GPU pool is untainted, so other pods can keep it running."""
     if all_of(pool.gpu, lambda: not any(taint.hard for taint in pool.taints())):
         return f"has GPUs and no taint that keeps other pods off. {pool.fix('gpu')}"
@@ -138,21 +138,21 @@ def gpu_pool_taint(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(NodePool)
-def required_labels(pool: NodePool, context: Context) -> str | None:
+def required_labels(pool: NodePool, context: RuleContext) -> str | None:
     """A pool lacks a required Kubernetes label."""
     missing = [key for key in context.config["keys"] if key not in set(pool.labels())]
     return f"lacks the labels {', '.join(missing)}. {pool.fix('labels')}" if missing else None
 
 
 @_rule(NodePool)
-def required_tags(pool: NodePool, context: Context) -> str | None:
+def required_tags(pool: NodePool, context: RuleContext) -> str | None:
     """A pool lacks a required cloud tag."""
     missing = [key for key in context.config["keys"] if key not in pool.tag_keys()]
     return f"lacks the tags {', '.join(missing)}. {pool.fix('tags')}" if missing else None
 
 
 @_rule(Machines)
-def allowed_sizes(machines: Machines, context: Context) -> str | None:
+def allowed_sizes(machines: Machines, context: RuleContext) -> str | None:
     """Nodes are of a size that is not allowed."""
     allowed = context.config["sizes"]
     if allowed and not all(matches(size, allowed) for size in machines.sizes() or ()):
@@ -160,8 +160,8 @@ def allowed_sizes(machines: Machines, context: Context) -> str | None:
     return None
 
 
-@_rule(ControlPlane)
-def allowed_regions(cluster: ControlPlane, context: Context) -> str | None:
+@_rule(ClusterSubject)
+def allowed_regions(cluster: ClusterSubject, context: RuleContext) -> str | None:
     """A cluster is outside the allowed regions."""
     allowed = context.config["regions"]
     if allowed and not matches(cluster.region() or "", allowed):
@@ -170,7 +170,7 @@ def allowed_regions(cluster: ControlPlane, context: Context) -> str | None:
 
 
 @_rule(NodePool)
-def node_ceiling(pool: NodePool, context: Context) -> str | None:
+def node_ceiling(pool: NodePool, context: RuleContext) -> str | None:
     """A pool can grow past the node ceiling."""
     each, total = context.config["maxNodesPerPool"], context.config["maxNodes"]
     if each is not None and pool.max_nodes() > each:
@@ -184,13 +184,13 @@ def node_ceiling(pool: NodePool, context: Context) -> str | None:
 
 
 @_rule(Machines)
-def imdsv2(machines: Machines, context: Context) -> str | None:
+def imdsv2(machines: Machines, context: RuleContext) -> str | None:
     """AWS nodes do not require IMDSv2."""
     return f"allows IMDSv1. {machines.fix('imds')}" if machines.imdsv1() else None
 
 
 @_rule(Machines)
-def encrypted_disks(machines: Machines, context: Context) -> str | None:
+def encrypted_disks(machines: Machines, context: RuleContext) -> str | None:
     """Node disks may be unencrypted."""
     if machines.unencrypted(on_host=context.config["azureHostEncryption"]):
         return f"does not ask for encrypted disks. {machines.fix('encryption')}"
@@ -198,19 +198,19 @@ def encrypted_disks(machines: Machines, context: Context) -> str | None:
 
 
 @_rule(Machines)
-def no_public_node_ips(machines: Machines, context: Context) -> str | None:
+def no_public_node_ips(machines: Machines, context: RuleContext) -> str | None:
     """Nodes have public addresses."""
     return f"gives its nodes public addresses. {machines.fix('public-ip')}" if machines.public_ip() else None
 
 
 @_rule(Subject)
-def no_open_ssh(subject: Subject, context: Context) -> str | None:
+def no_open_ssh(subject: Subject, context: RuleContext) -> str | None:
     """SSH or RDP is open to the internet."""
     return f"opens SSH or RDP to every address. {subject.fix('ssh')}" if subject.open_ssh() else None
 
 
-@_rule(ControlPlane)
-def restricted_api_endpoint(cluster: ControlPlane, context: Context) -> str | None:
+@_rule(ClusterSubject)
+def restricted_api_endpoint(cluster: ClusterSubject, context: RuleContext) -> str | None:
     """The API server is open to the internet."""
     if cluster.open_endpoint():
         return f"has an API server that every address can reach. {cluster.fix('endpoint')}"

@@ -151,7 +151,7 @@ class NodePool(Machines):
         return not (any(taint.hard for taint in self.taints()) or self.windows() or self.max_nodes() == 0)
 
 
-class ControlPlane(Subject):
+class ClusterSubject(Subject):
     noun = "cluster"
     name_key: ClassVar[str] = "name"
     member_key: ClassVar[str] = "clusterName"

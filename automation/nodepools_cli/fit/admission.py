@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from nodepools.scheduling.pods import Pod
 from nodepools.spec import UserError
 from nodepools_cli.fit.documents import Object
-from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 from nodepools_sandbox.control_plane import Api, ApiError, ignoring
 
 
@@ -35,7 +35,7 @@ class Admission:
     def namespaces(self) -> list[Object]:
         return self._api.items("/api/v1/namespaces")
 
-    def admit(self, owner: Workload, spec: Object) -> Pod:
+    def admit(self, owner: WorkloadSpec, spec: Object) -> Pod:
         """The spec with its defaults, and what limit ranges, runtime classes and admission plugins add."""
         # Labels change the spec only through matchLabelKeys. Leaving them out lets pods share an answer.
         labels = owner.labels if "LabelKeys" in json.dumps(spec) else {}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nodepools_cli.fit import limits
-from nodepools_cli.fit.documents import Document, Key, Object
+from nodepools_cli.fit.documents import Key, Manifest, Object
 
 KINDS = ("HorizontalPodAutoscaler", "ScaledObject")
 _KEDA_MAXIMUM = 100
@@ -14,11 +14,11 @@ _KNATIVE_MINIMUM = ("autoscaling.knative.dev/min-scale", "autoscaling.knative.de
 _KNATIVE_MAXIMUM = ("autoscaling.knative.dev/max-scale", "autoscaling.knative.dev/maxScale")
 
 
-def target(autoscaler: Document) -> Key:
+def target(autoscaler: Manifest) -> Key:
     return autoscaler.reference("spec.scaleTargetRef")
 
 
-def join_targets(index: dict[Key, Document]) -> None:
+def join_targets(index: dict[Key, Manifest]) -> None:
     """Moves each autoscaler to its target's namespace, where one of the two names none."""
     by_name = defaultdict(list)
     for (kind, _, name), each in index.items():
@@ -34,7 +34,7 @@ def join_targets(index: dict[Key, Document]) -> None:
 class Minimums:
     """What the autoscalers among some objects keep running."""
 
-    def __init__(self, context: Iterable[Document]) -> None:
+    def __init__(self, context: Iterable[Manifest]) -> None:
         self._hpa, self._keda = Counter[Key](), Counter[Key]()
         for each in context:
             if each.kind == "HorizontalPodAutoscaler":
@@ -45,25 +45,25 @@ class Minimums:
                 key = target(each)
                 self._keda[key] = max(self._keda[key], each.get("spec.minReplicaCount", 0), paused)
 
-    def scales_from_zero(self, workload: Document) -> bool:
+    def scales_from_zero(self, workload: Manifest) -> bool:
         return workload.key in self._keda
 
-    def of(self, workload: Document, *, at_zero: bool = False) -> int:
+    def of(self, workload: Manifest, *, at_zero: bool = False) -> int:
         """Its fewest pods. A HorizontalPodAutoscaler leaves a workload at zero alone, and KEDA does not."""
         return max(0 if at_zero else self._hpa[workload.key], self._keda[workload.key])
 
 
-def knative_minimum(template: Document) -> int:
+def knative_minimum(template: Manifest) -> int:
     return _annotated_count(template, *_KNATIVE_MINIMUM)
 
 
-def maximum(autoscaler: Document) -> int:
+def maximum(autoscaler: Manifest) -> int:
     if autoscaler.kind == "ScaledObject":
         return autoscaler.get("spec.maxReplicaCount", _KEDA_MAXIMUM)
     return autoscaler.get("spec.maxReplicas", 0)
 
 
-def own_maximum(document: Document) -> int:
+def own_maximum(document: Manifest) -> int:
     """For a kind that scales itself, how far."""
     if document.kind == "ScaledJob":
         jobs = document.get("spec.maxReplicaCount", _KEDA_MAXIMUM)
@@ -73,7 +73,7 @@ def own_maximum(document: Document) -> int:
     return 0
 
 
-def _annotated_count(document: Document, *keys: str) -> int:
+def _annotated_count(document: Manifest, *keys: str) -> int:
     """The number of pods in whichever of these annotations it has, or 0."""
     annotations = document.get("metadata.annotations", Object())
     for key in filter(annotations.__contains__, keys):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nodepools.problem import Problem
 from nodepools.scheduling.pods import REQUIRED
-from nodepools_cli.fit.documents import Document, Key, Object
+from nodepools_cli.fit.documents import Key, Manifest, Object
 from nodepools_cli.fit.doubts import Doubt
 
 VolumeAffinity = dict[str, list[Object]]
@@ -25,7 +25,7 @@ _MIGRATED = {
 
 
 @dataclass(frozen=True)
-class Volume:
+class VolumeNeed:
     """What a volume needs of the cluster: a driver, a class that the input lacks, or else the default one."""
 
     driver: str = ""
@@ -35,17 +35,17 @@ class Volume:
 
 
 class Claims:
-    def __init__(self, context: Mapping[Key, Document]) -> None:
+    def __init__(self, context: Mapping[Key, Manifest]) -> None:
         self._context = context
         self._default_class = ""
-        self._free: dict[str, list[Document]] = defaultdict(list)
+        self._free: dict[str, list[Manifest]] = defaultdict(list)
         """By class, the volumes that are bound to no claim."""
         claims = [each for each in context.values() if each.kind == "PersistentVolumeClaim"]
-        self._by_name: dict[str, list[Document]] = defaultdict(list)
+        self._by_name: dict[str, list[Manifest]] = defaultdict(list)
         for each in claims:
             self._by_name[each.name].append(each)
         bound = {each.get("spec.volumeName", "") for each in claims}
-        self._numbered: dict[tuple[str, str], dict[int, Document]] = defaultdict(dict)
+        self._numbered: dict[tuple[str, str], dict[int, Manifest]] = defaultdict(dict)
         """The claims that may be a StatefulSet's, by namespace and stem, and then by ordinal."""
         for (kind, namespace, name), each in context.items():
             stem, _, ordinal = name.rpartition("-")
@@ -63,11 +63,11 @@ class Claims:
             self._class_of(each) for each in claims if not each.get("spec.volumeName", "")
         )
 
-    def groups(self, owner: Document, spec: Document, count: int) -> list[tuple[VolumeAffinity, int]]:
+    def groups(self, owner: Manifest, spec: Manifest, count: int) -> list[tuple[VolumeAffinity, int]]:
         """Split `count` pods by their volumes' node affinity, which differs once a StatefulSet has claims."""
         return [(self._affinity(claims, pods), pods) for claims, pods in self._claims(owner, spec, count)]
 
-    def doubts(self, owner: Document, spec: Document, count: int) -> Iterator[Problem]:
+    def doubts(self, owner: Manifest, spec: Manifest, count: int) -> Iterator[Problem]:
         """Why a claim may get no volume, whatever drivers the cluster has."""
         for claims, pods in self._claims(owner, spec, count):
             for name, claim in claims.items():
@@ -81,7 +81,7 @@ class Claims:
                     reason = f"The claim {name} waits for a volume made by hand, and the input has too few"
                     yield Problem(Doubt.VOLUME, subject, reason, "add the PersistentVolume, or name a class")
 
-    def exclusive(self, owner: Document, spec: Document) -> Iterator[Problem]:
+    def exclusive(self, owner: Manifest, spec: Manifest) -> Iterator[Problem]:
         """For each claim that its pods could not share with a pod elsewhere, the doubt in case they must."""
         together = spec.get(f"affinity.podAffinity.{REQUIRED}", list[object]())
         for volume in spec.parts("volumes"):
@@ -98,30 +98,30 @@ class Claims:
                     "use ReadWriteMany, or a claim for each pod",
                 )
 
-    def _is_file_share(self, claim: Document) -> bool:
+    def _is_file_share(self, claim: Manifest) -> bool:
         """Whether many nodes can mount it anyway, as only a volume that is attached is held to one."""
         return any(
             each.driver in _FILE_SHARES or each.storage_class.startswith("azurefile")
             for each in self._of_claim(claim, 1)
         )
 
-    def _claim(self, owner: Document, name: str) -> Document | None:
+    def _claim(self, owner: Manifest, name: str) -> Manifest | None:
         own = self._context.get(("PersistentVolumeClaim", owner.namespace, name))
         return own or owner.neighbour(self._by_name[name])
 
-    def _class_of(self, claim: Document) -> str:
+    def _class_of(self, claim: Manifest) -> str:
         return claim.get("spec.storageClassName", self._default_class)
 
-    def _storage_class(self, claim: Document) -> Document | None:
+    def _storage_class(self, claim: Manifest) -> Manifest | None:
         return self._context.get(("StorageClass", "", self._class_of(claim)))
 
-    def _is_by_hand(self, claim: Document) -> bool:
+    def _is_by_hand(self, claim: Manifest) -> bool:
         """Whether its class makes no volumes. The class "" asks for one that someone has made."""
         if storage := self._storage_class(claim):
             return storage.get("provisioner", "") in _NO_PROVISIONER
         return claim.get("spec", Object()).get("storageClassName") == ""
 
-    def _candidates(self, claim: Document, pods: int) -> list[Document]:
+    def _candidates(self, claim: Manifest, pods: int) -> list[Manifest]:
         """The volumes in the input of which it gets one. An unbound claim has none if there are too few."""
         if bound := claim.get("spec.volumeName", ""):
             volume = self._context.get(("PersistentVolume", "", bound))
@@ -133,17 +133,17 @@ class Claims:
         wanted = self._unbound[name] + (pods if is_template else 0)
         return self._free[name] if len(self._free[name]) >= wanted else []
 
-    def volumes(self, owner: Document, spec: Document, count: int) -> list[Volume]:
+    def volumes(self, owner: Manifest, spec: Manifest, count: int) -> list[VolumeNeed]:
         """What its pods need. A need is listed as often as any one pod has it."""
         own = [volume for each in spec.parts("volumes") for volume in _of_source(each)]
-        most = Counter[Volume]()
+        most = Counter[VolumeNeed]()
         for claims, pods in self._claims(owner, spec, count):
             most |= Counter(
                 each for claim in claims.values() if claim for each in self._of_claim(claim, pods)
             )
         return [*own, *most.elements()]
 
-    def _of_claim(self, claim: Document, pods: int) -> Iterator[Volume]:
+    def _of_claim(self, claim: Manifest, pods: int) -> Iterator[VolumeNeed]:
         name, bound = self._class_of(claim), claim.get("spec.volumeName", "")
         modes = claim.get("spec.accessModes", list[object]())
         shared = "ReadWriteMany" in modes and claim.get("spec.volumeMode", "") != "Block"
@@ -153,16 +153,16 @@ class Claims:
             return
         elif storage := self._storage_class(claim):
             driver = storage.get("provisioner", "")
-            yield Volume(_MIGRATED.get(driver, driver), shared=shared)
+            yield VolumeNeed(_MIGRATED.get(driver, driver), shared=shared)
         elif name or not bound:
-            yield Volume(storage_class=name, shared=shared)
+            yield VolumeNeed(storage_class=name, shared=shared)
 
     def _claims(
-        self, owner: Document, spec: Document, count: int
-    ) -> list[tuple[dict[str, Document | None], int]]:
+        self, owner: Manifest, spec: Manifest, count: int
+    ) -> list[tuple[dict[str, Manifest | None], int]]:
         """Each set of claims by name, with how many pods have it. None is a claim that the input lacks."""
         namespace = owner.namespace
-        shared: dict[str, Document | None] = {}
+        shared: dict[str, Manifest | None] = {}
         for volume in spec.parts("volumes"):
             if name := volume.get("persistentVolumeClaim.claimName", ""):
                 shared[name] = self._claim(owner, name)
@@ -170,7 +170,7 @@ class Claims:
                 shared[volume.get("name", "")] = volume.part("ephemeral.volumeClaimTemplate")
         templates = {each.name: each for each in owner.parts("spec.volumeClaimTemplates")}
         first = owner.get("spec.ordinals.start", 0)
-        existing: dict[int, dict[str, Document]] = {}
+        existing: dict[int, dict[str, Manifest]] = {}
         for template in templates:
             for ordinal, claim in self._numbered.get((namespace, f"{template}-{owner.name}"), {}).items():
                 if 0 <= ordinal - first < count:
@@ -180,14 +180,14 @@ class Claims:
             groups.append(({**shared, **templates}, count - len(groups)))
         return groups
 
-    def _affinity(self, claims: Mapping[str, Document | None], pods: int) -> VolumeAffinity:
+    def _affinity(self, claims: Mapping[str, Manifest | None], pods: int) -> VolumeAffinity:
         return {
             claim.name or name: terms
             for name, claim in claims.items()
             if claim and (terms := self._terms(claim, pods))
         }
 
-    def _terms(self, claim: Document, pods: int) -> list[Object]:
+    def _terms(self, claim: Manifest, pods: int) -> list[Object]:
         candidates, bound = self._candidates(claim, pods), claim.get("spec.volumeName", "")
         if bound:
             return _terms_of_any(candidates)
@@ -205,7 +205,7 @@ class Claims:
         ]
 
 
-def _terms_of_any(volumes: list[Document]) -> list[Object]:
+def _terms_of_any(volumes: list[Manifest]) -> list[Object]:
     """Where one or another of these can be mounted. It is empty if that is anywhere."""
     own = [each.parts("spec.nodeAffinity.required.nodeSelectorTerms") for each in volumes]
     if not all(own):
@@ -217,8 +217,8 @@ def _terms_of_any(volumes: list[Document]) -> list[Object]:
     ]
 
 
-def _of_source(source: Document) -> Iterator[Volume]:
+def _of_source(source: Manifest) -> Iterator[VolumeNeed]:
     """The driver that a pod's own volume or a PersistentVolume names."""
     if driver := source.get("csi.driver", ""):
-        yield Volume(driver)
-    yield from (Volume(driver) for key, driver in _MIGRATED.items() if source.data.get(key))
+        yield VolumeNeed(driver)
+    yield from (VolumeNeed(driver) for key, driver in _MIGRATED.items() if source.data.get(key))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from nodepools.spec import UserError
 from nodepools_cli.fit import limits
-from nodepools_cli.fit.parsing import Parser
+from nodepools_cli.fit.parsing import FileParser
 from nodepools_cli.fit.sources import Sources
 
 Object = dict[str, Any]
@@ -23,7 +23,7 @@ _YTT = re.compile(rb"#@ ?load\(")
 
 
 @dataclass(frozen=True)
-class Document:
+class Manifest:
     """An object, or a part of one. Nothing in it is trusted to have the right type."""
 
     data: Object
@@ -45,21 +45,21 @@ class Document:
             raise self.error(f"{self.path}{path} must be {_TYPE_NAMES[type(default)]}")
         return value
 
-    def part(self, path: str) -> "Document":
-        return Document(self.get(path, {}), self.source, f"{self.path}{path}.")
+    def part(self, path: str) -> "Manifest":
+        return Manifest(self.get(path, {}), self.source, f"{self.path}{path}.")
 
-    def parts(self, path: str) -> list["Document"]:
+    def parts(self, path: str) -> list["Manifest"]:
         items = self.get(path, list[Any]())
         if not all(isinstance(item, dict) for item in items):
             raise self.error(f"each item of {self.path}{path} must be a map")
-        return [Document(item, self.source, f"{self.path}{path}[{n}].") for n, item in enumerate(items)]
+        return [Manifest(item, self.source, f"{self.path}{path}[{n}].") for n, item in enumerate(items)]
 
     def reference(self, path: str) -> Key:
         """The workload that the reference at this path names."""
         target = self.part(path)
         return target.get("kind", "Deployment"), self.namespace, target.get("name", "")
 
-    def neighbour(self, named: Sequence["Document"]) -> "Document | None":
+    def neighbour(self, named: Sequence["Manifest"]) -> "Manifest | None":
         """The only object of some name, if it or this one names no namespace.
 
         A chart may leave the namespace off some of its objects, which Helm then puts with the others.
@@ -94,20 +94,20 @@ class Document:
         return self.kind, self.namespace, self.name
 
 
-def read_documents(paths: Iterable[str | Path]) -> Iterator[Document]:
+def read_documents(paths: Iterable[str | Path]) -> Iterator[Manifest]:
     """Every object, with lists unpacked. `-` is standard input."""
-    sources, parser, budget = Sources(), Parser(), limits.Budget()
+    sources, parser, budget = Sources(), FileParser(), limits.Budget()
     for path in paths:
         found = False
         for name, content, is_template in sources.of(path):
             if is_template or _is_for_ytt(content):
                 found = True
-                yield Document({"kind": TEMPLATE}, name, file=name)
+                yield Manifest({"kind": TEMPLATE}, name, file=name)
                 continue
             for value in parser.values(name, content):
                 for source, data in _objects(budget, name, *value):
                     found = found or bool(data["kind"])
-                    yield Document(data, source, given=str(path), file=name)
+                    yield Manifest(data, source, given=str(path), file=name)
         # Otherwise a `helm template` that failed, upstream in a pipe, would pass.
         if not found:
             where = "standard input" if str(path) == "-" else path
@@ -130,7 +130,7 @@ def _objects(
             yield from _objects(budget, name, f"{place}, item {number}", item, kind, depth + 1)
     elif isinstance(value, dict):
         # The API server's own lists, such as a PodList, leave the kind off their items.
-        document = Document({"kind": kind, **value}, f"{name}:{getattr(value, 'line', place)}")
+        document = Manifest({"kind": kind, **value}, f"{name}:{getattr(value, 'line', place)}")
         if document.kind.endswith("List") and "items" in value:
             items = document.get("items", list[object]())
             yield from _objects(budget, name, place, items, document.kind.removesuffix("List"), depth + 1)

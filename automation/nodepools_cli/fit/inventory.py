@@ -7,11 +7,11 @@ from pathlib import Path
 
 from nodepools.problem import Problem
 from nodepools_cli.fit import autoscalers, kinds, limits, operators, owners, quantities
-from nodepools_cli.fit.documents import TEMPLATE, Document, Key, read_documents
+from nodepools_cli.fit.documents import TEMPLATE, Key, Manifest, read_documents
 from nodepools_cli.fit.doubts import Unchecked
 from nodepools_cli.fit.templates import SPEC_PATHS, WorkloadBuilder, spec_path
 from nodepools_cli.fit.trimming import trimmed
-from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 
 _CLUSTER_WIDE = (
     "Namespace",
@@ -30,7 +30,7 @@ def read_workloads(paths: Iterable[str | Path]) -> Workloads:
     return workloads_in(read_documents(paths))
 
 
-def workloads_in(documents: Iterable[Document]) -> Workloads:
+def workloads_in(documents: Iterable[Manifest]) -> Workloads:
     inventory = _Inventory()
     for number, document in enumerate(documents):
         inventory.add(document, number)
@@ -42,15 +42,15 @@ class _Inventory:
 
     def __init__(self) -> None:
         self._budget = limits.Budget()
-        self._index: dict[Key, Document] = {}
-        self._replaced: dict[Key, Document] = {}
+        self._index: dict[Key, Manifest] = {}
+        self._replaced: dict[Key, Manifest] = {}
         self._unknown: dict[Key, Unchecked] = {}
         self._skipped = Counter[str]()
         self._gateways: list[tuple[Key, str, str]] = []
         self._gateway_controllers: dict[str, str] = {}
         self._makers: set[Key] = set()
 
-    def add(self, document: Document, number: int) -> None:
+    def add(self, document: Manifest, number: int) -> None:
         kind, source = document.kind, document.source
         if kind == TEMPLATE:
             self._unknown[kind, "", source] = Unchecked(name=source, kind=kind, source=source)
@@ -80,7 +80,7 @@ class _Inventory:
                 unchecked.append(unknown)
         return Workloads(workloads, list(context.values()), dict(sorted(self._skipped.items())), unchecked)
 
-    def _keep(self, document: Document, number: int) -> None:
+    def _keep(self, document: Manifest, number: int) -> None:
         document = replace(document, data=self._budget.keep(trimmed(document.data), document.source))
         quantities.check_context(document)
         if not document.name:
@@ -91,7 +91,7 @@ class _Inventory:
             self._replaced[key] = self._index[key]
         self._index[key] = document
 
-    def _add_other(self, document: Document) -> None:
+    def _add_other(self, document: Manifest) -> None:
         """An object that has no pod template may still make pods."""
         kind = document.kind or "(no kind)"
         if (document.group, kind) == (kinds.GATEWAYS, "GatewayClass"):
@@ -127,8 +127,8 @@ class _Inventory:
             for kind in ("StatefulSet", "DaemonSet")
         }
 
-    def _workloads(self, builder: WorkloadBuilder, listed: Container[Key]) -> list[Workload]:
-        found: dict[Key, Workload] = {}
+    def _workloads(self, builder: WorkloadBuilder, listed: Container[Key]) -> list[WorkloadSpec]:
+        found: dict[Key, WorkloadSpec] = {}
         for key, document in self._index.items():
             if (
                 document.kind in _CONTEXT
@@ -152,25 +152,25 @@ class _Inventory:
         return list(found.values())
 
 
-def _with_shared_claims(workloads: list[Workload]) -> list[Workload]:
+def _with_shared_claims(workloads: list[WorkloadSpec]) -> list[WorkloadSpec]:
     """Doubts those that need one disk on different nodes. Jobs alone can take turns with it."""
     users = Counter(doubt for each in workloads for doubt in set(each.if_shared))
     held = {doubt for each in workloads if not each.kind.endswith("Job") for doubt in each.if_shared}
 
-    def doubts(workload: Workload) -> list[Problem]:
+    def doubts(workload: WorkloadSpec) -> list[Problem]:
         shared = (doubt for doubt in workload.if_shared if users[doubt] > 1 and doubt in held)
         return list(dict.fromkeys([*workload.doubts, *shared]))
 
     return [replace(each, doubts=doubts(each)) for each in workloads]
 
 
-def _is_context(document: Document) -> bool:
+def _is_context(document: Manifest) -> bool:
     """Whether it bears on pods. A custom kind that has the name of a built-in one does not."""
     built_in = "." not in document.group or document.group.endswith(".k8s.io")
     return document.kind in _CONTEXT and (built_in or document.kind == "ScaledObject")
 
 
-def _is_workload(document: Document) -> bool:
+def _is_workload(document: Manifest) -> bool:
     return bool(
         spec_path(document)
         or operators.is_prometheus_kind(document)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from nodepools_cli.fit.documents import Document
+from nodepools_cli.fit.documents import Manifest
 
 # Other projects have taken names under k8s.io too.
 _OF_KUBERNETES = """
@@ -102,7 +102,7 @@ _SIGNS = {
 _FREE_FORM = {"labels", "matchLabels", "annotations", "selector", "status"}
 
 
-def may_make_pods(document: Document) -> bool:
+def may_make_pods(document: Manifest) -> bool:
     group, kind = document.group, document.kind
     if not kind:  # Such as a chart's values, unless it is a workload that has lost its first lines.
         return any(key == "containers" for key, _ in _entries(document.data.get("spec")))
@@ -121,7 +121,7 @@ def runs_proxies(class_or_controller: str) -> bool:
     return any(fnmatchcase(class_or_controller, each) for each in _GATEWAYS_WITH_PODS)
 
 
-def can_be_counted(document: Document, template: str) -> bool:
+def can_be_counted(document: Manifest, template: str) -> bool:
     """Whether a custom kind has only the pod template at this path, and says how many pods it makes."""
     if "." not in document.group:
         return True

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nodepools.spec.cluster import overlay
 from nodepools_cli.fit import quantities
-from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.documents import Manifest, Object
 
 # By kind: the application, which also starts its StatefulSet's name; its container; its default requests.
 PROMETHEUS_KINDS: Mapping[str, tuple[str, str, Object]] = {
@@ -20,15 +20,15 @@ _PASSED_ON = (
 )  # fmt: skip
 
 
-def is_prometheus_kind(document: Document) -> bool:
+def is_prometheus_kind(document: Manifest) -> bool:
     return document.group == "monitoring.coreos.com" and document.kind in PROMETHEUS_KINDS
 
 
-def stateful_set_name(document: Document) -> str:
+def stateful_set_name(document: Manifest) -> str:
     return f"{PROMETHEUS_KINDS[document.kind][0]}-{document.name}"
 
 
-def made_by_prometheus_operator(document: Document, min_scale: int) -> Document:
+def made_by_prometheus_operator(document: Manifest, min_scale: int) -> Manifest:
     """The StatefulSet or DaemonSet that the operator would make, with the pods of all shards in it."""
     stem, main, requests = PROMETHEUS_KINDS[document.kind]
     spec, name = document.part("spec"), stateful_set_name(document)
@@ -76,16 +76,16 @@ def made_by_prometheus_operator(document: Document, min_scale: int) -> Document:
         "metadata": {"name": name, "namespace": document.namespace},
         "spec": {"replicas": count, "template": template, "volumeClaimTemplates": claims},
     }
-    return Document(made, document.source)
+    return Manifest(made, document.source)
 
 
-def _resources(container: Document) -> Object:
+def _resources(container: Manifest) -> Object:
     quantities.check(container.part("resources"), "requests", "limits")
     given = container.get("resources", Object())
     return {"resources": {key: value for key, value in given.items() if value is not None}}
 
 
-def _spread(constraint: Document, labels: Object) -> Object:
+def _spread(constraint: Manifest, labels: Object) -> Object:
     """The operator's own field `additionalLabelSelectors` stands for the labels of these pods."""
     plain = dict(constraint.data)
     if plain.pop("additionalLabelSelectors", None):
@@ -93,12 +93,12 @@ def _spread(constraint: Document, labels: Object) -> Object:
     return plain
 
 
-def refers_to_template(document: Document) -> bool:
+def refers_to_template(document: Manifest) -> bool:
     """Whether it is an Argo Rollout that takes its pod template from another workload."""
     is_rollout = (document.group, document.kind) == ("argoproj.io", "Rollout")
     return is_rollout and bool(document.get("spec.workloadRef", Object()))
 
 
-def with_template_of(rollout: Document, workload: Document) -> Document:
+def with_template_of(rollout: Manifest, workload: Manifest) -> Manifest:
     spec = rollout.get("spec", Object()) | {"template": workload.get("spec.template", Object())}
-    return Document(rollout.data | {"spec": spec}, rollout.source)
+    return Manifest(rollout.data | {"spec": spec}, rollout.source)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Container, Iterator
 
-from nodepools_cli.fit.documents import Document, Key, Object
+from nodepools_cli.fit.documents import Key, Manifest, Object
 
 _FLUX_LABELS = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}
 
 
-def controller(document: Document) -> tuple[str, str]:
+def controller(document: Manifest) -> tuple[str, str]:
     """The kind and name of its controller, which are empty if it has none."""
     for owner in document.parts("metadata.ownerReferences"):
         if owner.data.get("controller"):
@@ -16,7 +16,7 @@ def controller(document: Document) -> tuple[str, str]:
     return "", ""
 
 
-def has_listed_owner(document: Document, index: Container[Key]) -> bool:
+def has_listed_owner(document: Manifest, index: Container[Key]) -> bool:
     """Whether the object is made by a workload that is in the input too."""
     kind, name = controller(document)
     owners = [(kind, name)]
@@ -29,7 +29,7 @@ def has_listed_owner(document: Document, index: Container[Key]) -> bool:
     return kind == "Node" or any((kind, document.namespace, name) in index for kind, name in owners)
 
 
-def is_finished(document: Document) -> bool:
+def is_finished(document: Manifest) -> bool:
     if document.kind == "Pod":
         leaving = document.get("metadata.deletionTimestamp", "")
         return bool(leaving) or document.get("status.phase", "") in ("Succeeded", "Failed")
@@ -39,7 +39,7 @@ def is_finished(document: Document) -> bool:
     )
 
 
-def makers(document: Document) -> Iterator[Key]:
+def makers(document: Manifest) -> Iterator[Key]:
     """Its owners, and the release that has applied it. The namespace is empty where it is not known."""
     for owner in document.parts("metadata.ownerReferences"):
         yield owner.get("kind", ""), document.namespace, owner.get("name", "")

@@ -14,7 +14,7 @@ from nodepools.spec import UserError
 from nodepools_cli.fit import limits
 
 _TAG = "tag:yaml.org,2002:"
-_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SCALARS = yaml.SafeLoader("")
 _MERGE = object()
 _CHUNK = 2**16
@@ -41,12 +41,12 @@ class YamlMap(dict[str, Any]):
     line: int
 
 
-class _Refusal(Exception):
+class _BadInput(Exception):
     def __init__(self, line: int, problem: str) -> None:
         self.line, self.problem = line, problem
 
 
-class Parser:
+class FileParser:
     """One run's parser, which counts the values of all its files."""
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Parser:
                 reader = _Yaml(_text(content), self._yaml_values)
                 yield from islice(_values(reader), given, None)
                 self._yaml_values = reader.total
-        except _Refusal as error:
+        except _BadInput as error:
             raise _explained(name, content, error.line, error.problem) from None
         except yaml.MarkedYAMLError as error:  # Its own text quotes the file, which may hold a Secret.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -178,7 +178,7 @@ class _Json:
 
     def _check_length(self, end: int) -> None:
         if self._dropped + end - self._start > limits.OBJECT_BYTES + _CHUNK:
-            raise _Refusal(self._line_here(), _TOO_LONG)
+            raise _BadInput(self._line_here(), _TOO_LONG)
 
     def _take(self, expected: str) -> None:
         if self._next() != expected:
@@ -219,7 +219,7 @@ class _Yaml:
         self._stream, self._characters, self._line = stream, 0, 1
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._anchored = 0
-        self._parser = _Parser(self)  # type: ignore[arg-type]
+        self._parser = _Loader(self)  # type: ignore[arg-type]
         self._event = self._parser.get_event
 
     def read(self, size: int) -> str:
@@ -227,7 +227,7 @@ class _Yaml:
         while text := self._stream.read(size):
             self._characters += len(text)
             if self._characters > limits.OBJECT_BYTES + _CHUNK:
-                raise _Refusal(self._line, _TOO_LONG)
+                raise _BadInput(self._line, _TOO_LONG)
             if text := text.replace("\ufeff", ""):  # Files joined by `cat` may each bring one.
                 break
         return text
@@ -323,9 +323,9 @@ class _Yaml:
                 found[key if type(key) is str else _key(key, event)] = value
         return found
 
-    def _too_many(self, event: Any) -> _Refusal:
+    def _too_many(self, event: Any) -> _BadInput:
         if self.total - self._start > limits.OBJECT_VALUES:
-            return _Refusal(
+            return _BadInput(
                 self._line,
                 f"this object has more than the limit of {limits.OBJECT_VALUES:,} values, with any aliases "
                 "expanded; split it",
@@ -333,8 +333,8 @@ class _Yaml:
         return _at(event, f"the YAML has more than the limit of {limits.YAML_VALUES:,} values; {limits.LESS}")
 
 
-def _at(event: Any, problem: str) -> _Refusal:
-    return _Refusal(event.start_mark.line + 1, problem)
+def _at(event: Any, problem: str) -> _BadInput:
+    return _BadInput(event.start_mark.line + 1, problem)
 
 
 def _key(key: object, event: Any) -> str:

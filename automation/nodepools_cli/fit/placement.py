@@ -17,9 +17,9 @@ from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.fake_api_server import FakeApiServer, serving
 from nodepools_cli.fit.nodes import NodeGroup, allocatable, node_groups
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
-from nodepools_cli.fit.scheduler import PodToPlace, place
+from nodepools_cli.fit.scheduler import TrialPod, place
 from nodepools_cli.fit.system import with_system_pods
-from nodepools_cli.fit.workloads import Replicas, Workload, Workloads
+from nodepools_cli.fit.workloads import Replicas, Workloads, WorkloadSpec
 from nodepools_cli.fit.zones import with_known_zones
 from nodepools_sandbox.control_plane import DryRun, SandboxError, temporary_control_plane
 
@@ -27,7 +27,7 @@ from nodepools_sandbox.control_plane import DryRun, SandboxError, temporary_cont
 def fit(cluster: Cluster, workloads: Workloads) -> FitReport:
     """Ask the real scheduler where the workloads would run. Raises UserError for an invalid one."""
     cluster = with_known_zones(cluster, workloads)
-    placements: dict[Workload, Placement] = {}
+    placements: dict[WorkloadSpec, Placement] = {}
     usage: list[PoolUsage] = []
     doubts: verdict.Doubts = {}
     if workloads.items:
@@ -68,7 +68,7 @@ def simulator(cluster: Cluster, workloads: Workloads, api_server: FakeApiServer)
         raise UserError(f"this needs {error.name}; run: pip install 'nodepools[sandbox]'") from error
 
 
-def placing_order(workload: Workload, pod: Pod, allowed: Iterable[NodeGroup]) -> tuple[object, ...]:
+def placing_order(workload: WorkloadSpec, pod: Pod, allowed: Iterable[NodeGroup]) -> tuple[object, ...]:
     """Sorts pods by priority, and then those first that have the fewest nodes and need most of one.
 
     The order of the files must not decide who gets the last room, so ties go by name.
@@ -80,14 +80,14 @@ def placing_order(workload: Workload, pod: Pod, allowed: Iterable[NodeGroup]) ->
 
 
 @dataclass(eq=False)
-class _Batch:
+class _PodSet:
     """The pods of one workload that have the same spec."""
 
-    workload: Workload
+    workload: WorkloadSpec
     replicas: Replicas
     template: Pod
     allowed: list[NodeGroup]
-    pods: list[PodToPlace] = field(default_factory=list)
+    pods: list[TrialPod] = field(default_factory=list)
     reserved: list[NodeGroup] = field(default_factory=list)
     """For a system DaemonSet, the groups whose nodes are published with its share already taken."""
 
@@ -119,16 +119,16 @@ class Simulation:
         """One placing of workloads on `groups`. `may_grow` says whether more nodes are a fix to give."""
         self._cluster, self._admission, self._api_server = cluster, admission, api_server
         self._groups, self._may_grow = groups, may_grow
-        self.outcomes: dict[Workload, list[verdict.Outcome]] = {}
+        self.outcomes: dict[WorkloadSpec, list[verdict.PodsOutcome]] = {}
         """After `run`, what became of each workload's pods."""
         self._room = {group: dict(group.sample.allocatable) for group in self._groups}
         self._nodes: dict[NodeGroup, list[str]] = {}
         self._group_of: dict[str, NodeGroup] = {}
-        self._running: list[_Batch] = []
+        self._running: list[_PodSet] = []
         self._cut_short: set[NodeGroup] = set()
         """The groups of which the limits let the scheduler see fewer nodes than pods might need."""
 
-    def run(self, workloads: Sequence[Workload]) -> dict[Workload, Placement]:
+    def run(self, workloads: Sequence[WorkloadSpec]) -> dict[WorkloadSpec, Placement]:
         batches = {workload: self._admit(workload) for workload in workloads}
         targets = {workload: workload.serverless_target(self._cluster) for workload in workloads}
         self._place([batch for workload, own in batches.items() if not targets[workload] for batch in own])
@@ -161,15 +161,15 @@ class Simulation:
             for key, own in groups.items()
         ]
 
-    def _admit(self, workload: Workload) -> list[_Batch]:
+    def _admit(self, workload: WorkloadSpec) -> list[_PodSet]:
         batches = []
         for replicas in workload.replicas:
             template = self._admission.admit(workload, replicas.spec)
             allowed = [group for group in self._groups if template.allows(group.sample)]
-            batches.append(_Batch(workload, replicas, template, allowed))
+            batches.append(_PodSet(workload, replicas, template, allowed))
         return batches
 
-    def _place(self, batches: list[_Batch]) -> None:
+    def _place(self, batches: list[_PodSet]) -> None:
         """Give the scheduler the nodes, then the DaemonSets' pods, and then the others."""
         batches.sort(key=lambda each: placing_order(each.workload, each.template, each.allowed))
         ordinary = [batch for batch in batches if not batch.workload.per_node]
@@ -180,22 +180,22 @@ class Simulation:
         self._place_daemons(daemons)
         self._place_ordinary(ordinary)
 
-    def _large_enough(self, batch: _Batch) -> list[NodeGroup]:
+    def _large_enough(self, batch: _PodSet) -> list[NodeGroup]:
         return [group for group in batch.allowed if not batch.template.lacking(self._room[group])]
 
-    def _reserve(self, batches: Sequence[_Batch]) -> None:
+    def _reserve(self, batches: Sequence[_PodSet]) -> None:
         """Take the system DaemonSets' share off the nodes, which spares the scheduler their many pods."""
         for batch in batches:
             batch.reserved = self._large_enough(batch)
             self._take_room(batch, batch.reserved)
 
-    def _take_room(self, daemon: _Batch, groups: Iterable[NodeGroup]) -> None:
+    def _take_room(self, daemon: _PodSet, groups: Iterable[NodeGroup]) -> None:
         for group in groups:
             self._room[group] = resources.total(
                 [self._room[group], resources.times(daemon.template.requests, -1)]
             )
 
-    def _add_nodes(self, batches: Sequence[_Batch], daemons: Sequence[_Batch]) -> None:
+    def _add_nodes(self, batches: Sequence[_PodSet], daemons: Sequence[_PodSet]) -> None:
         """Publish no more nodes of a group than there are pods for it, so a huge maximum costs nothing."""
         wanted = dict.fromkeys(self._groups, 0)
         pods = {batch: batch.pods_to_try(self._room) for batch in batches}
@@ -224,19 +224,19 @@ class Simulation:
             nodes=[node.to_object() for node in nodes], namespaces=self._admission.namespaces()
         )
 
-    def _place_daemons(self, batches: Sequence[_Batch]) -> None:
+    def _place_daemons(self, batches: Sequence[_PodSet]) -> None:
         for batch in batches:
             names = [name for group in batch.unreserved for name in self._nodes[group]]
             specs = [pod_spec.restricted(batch.template.spec, pod_spec.on_node(name)) for name in names]
-            batch.pods = [PodToPlace(batch.workload, spec) for spec in specs]
+            batch.pods = [TrialPod(batch.workload, spec) for spec in specs]
         place(self._api_server, [pod for batch in batches for pod in batch.pods])
         for batch in batches:
             self._take_room(batch, {self._group_of[pod.node] for pod in batch.pods if pod.node})
 
-    def _place_ordinary(self, batches: Sequence[_Batch]) -> None:
+    def _place_ordinary(self, batches: Sequence[_PodSet]) -> None:
         for batch in batches:
             count = batch.pods_to_try(self._room)
-            batch.pods = [PodToPlace(batch.workload, batch.template.spec) for _ in range(count)]
+            batch.pods = [TrialPod(batch.workload, batch.template.spec) for _ in range(count)]
         # A workload at zero replicas is tried last, so that its trial pod takes no room from the others.
         place(self._api_server, [pod for batch in batches if batch.replicas.count for pod in batch.pods])
         place(self._api_server, [pod for batch in batches if not batch.replicas.count for pod in batch.pods])
@@ -245,11 +245,11 @@ class Simulation:
             if refused and self._cut_short.intersection(self._large_enough(batch)):
                 raise _too_many(batch)
 
-    def _groups_used(self, batch: _Batch) -> list[NodeGroup]:
+    def _groups_used(self, batch: _PodSet) -> list[NodeGroup]:
         scheduled = (self._group_of[pod.node] for pod in batch.pods if pod.node)
         return list(dict.fromkeys([*batch.reserved, *scheduled]))
 
-    def _result(self, workload: Workload, batches: Sequence[_Batch]) -> Placement:
+    def _result(self, workload: WorkloadSpec, batches: Sequence[_PodSet]) -> Placement:
         name, remarks = workload.full_name, list(workload.notes)
         refusals = [self._refusal(batch) for batch in batches]
         outcomes = self.outcomes[workload] = list(map(self._outcome, batches, refusals))
@@ -286,15 +286,15 @@ class Simulation:
             remarks=remarks,
         )
 
-    def _outcome(self, batch: _Batch, refusal: Problem | None) -> verdict.Outcome:
+    def _outcome(self, batch: _PodSet, refusal: Problem | None) -> verdict.PodsOutcome:
         used = self._groups_used(batch)
         if batch.workload.per_node:
             pods, large_enough = sum(group.size for group in batch.allowed), used
         else:
             pods, large_enough = batch.replicas.count, self._large_enough(batch)
-        return verdict.Outcome(batch.template, pods, batch.allowed, large_enough, used, bool(refusal))
+        return verdict.PodsOutcome(batch.template, pods, batch.allowed, large_enough, used, bool(refusal))
 
-    def _refusal(self, batch: _Batch) -> Problem | None:
+    def _refusal(self, batch: _PodSet) -> Problem | None:
         workload = batch.workload
         message = next((pod.reason for pod in batch.pods if not pod.node), None)
         if message is None:
@@ -313,9 +313,11 @@ class Simulation:
             "unschedulable", workload.full_name, f"The scheduler says: {advice.causes(message)}", fix
         )
 
-    def _serverless(self, workload: Workload, batches: Sequence[_Batch], target: str) -> Placement:
+    def _serverless(self, workload: WorkloadSpec, batches: Sequence[_PodSet], target: str) -> Placement:
         """The result for a workload that `target` runs without a node, so that the scheduler has no say."""
-        self.outcomes[workload] = [verdict.Outcome(each.template, each.replicas.count) for each in batches]
+        self.outcomes[workload] = [
+            verdict.PodsOutcome(each.template, each.replicas.count) for each in batches
+        ]
         refusal, pools, placed = None, [target], workload.pods
         if workload.pods and (reason := node_model(self._cluster).serverless_refusal(batches[0].template)):
             fix = f"change the pod, or the selectors of {target} so that a pool runs it"
@@ -334,7 +336,7 @@ class Simulation:
         )
 
 
-def _too_many(batch: _Batch) -> UserError:
+def _too_many(batch: _PodSet) -> UserError:
     workload = batch.workload
     return UserError(
         f"{workload.source}: there is too much to place, as the limit is {limits.PODS:,} pods on "

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from nodepools.scheduling.pods import REQUIRED
 from nodepools_cli.fit import quantities
-from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.documents import Manifest, Object
 
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
 _KEPT = (*_PLACEMENT, "hostNetwork", "resources", "runtimeClassName")
@@ -13,7 +13,7 @@ _KEPT_OF_CONTAINER = ("resources", "ports", "restartPolicy")
 _READ = ("containers", "initContainers", "nodeName", "priorityClassName", "volumes")
 
 
-def scheduling_part(spec: Document) -> Object:
+def scheduling_part(spec: Manifest) -> Object:
     """A valid pod spec that the scheduler treats as it would `spec`, volumes and priority aside."""
     _refuse_typos(spec, (*_KEPT, *_READ))
     quantities.check(spec.part("resources"), "requests", "limits")
@@ -35,7 +35,7 @@ def scheduling_part(spec: Document) -> Object:
     return kept
 
 
-def _refuse_typos(part: Document, known: tuple[str, ...]) -> None:
+def _refuse_typos(part: Manifest, known: tuple[str, ...]) -> None:
     """kubectl refuses these too, and skipping one would change the answer."""
     for key in part.data:
         if key not in known and (meant := _near(key[:100], known)):
@@ -50,14 +50,14 @@ def _near(key: str, known: tuple[str, ...]) -> str | None:
     )
 
 
-def refuse_misplaced(part: Document, spec: Document) -> None:
+def refuse_misplaced(part: Manifest, spec: Manifest) -> None:
     """A rule indented too far, or not far enough, would otherwise be passed over."""
     for key in _PLACEMENT:
         if part.data.get(key):
             raise part.error(f"Kubernetes has no {part.path}{key}; move it under {spec.path.rstrip('.')}")
 
 
-def node_terms(spec: Document) -> list[Document]:
+def node_terms(spec: Manifest) -> list[Manifest]:
     """The terms of the required node affinity, one of which a node must meet."""
     terms = spec.parts(f"affinity.nodeAffinity.{REQUIRED}.nodeSelectorTerms")
     for term in terms:
@@ -75,7 +75,7 @@ def with_node_terms(spec: Object, terms: list[Object]) -> Object:
 
 def restricted(spec: Object, terms: list[Object]) -> Object:
     """`spec`, for nodes that also meet one of `terms`."""
-    own = [term.data for term in node_terms(Document(spec, ""))] or [{}]
+    own = [term.data for term in node_terms(Manifest(spec, ""))] or [{}]
     both = [
         {key: [*(mine.get(key) or ()), *(other.get(key) or ())] for key in mine.keys() | other.keys()}
         for mine in own
@@ -92,7 +92,7 @@ def requesting(spec: Object, resource: str, amount: int) -> Object:
     return spec | {"containers": [first | {"resources": limited}, *rest]}
 
 
-def off_its_node(spec: Document) -> Object:
+def off_its_node(spec: Manifest) -> Object:
     """A DaemonSet's pod, without the affinity that ties it to one node."""
     terms = [term.get("matchExpressions", list[Object]()) for term in node_terms(spec)]
     return with_node_terms(spec.data, [{"matchExpressions": term} for term in terms if term])

@@ -2,10 +2,10 @@
 
 from nodepools.scheduling.resources import refuse_extreme
 from nodepools.spec import UserError
-from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.documents import Manifest, Object
 
 
-def check(part: Document, *keys: str) -> None:
+def check(part: Manifest, *keys: str) -> None:
     """Each of `keys` is a map from resources to quantities. Their syntax is left to the API server."""
     for key in keys:
         for resource, value in part.get(key, Object()).items():
@@ -15,7 +15,7 @@ def check(part: Document, *keys: str) -> None:
                 raise part.error(f"{part.path}{key}.{resource}: {error}") from None
 
 
-def check_context(document: Document) -> None:
+def check_context(document: Manifest) -> None:
     if document.kind == "RuntimeClass":
         check(document.part("overhead"), "podFixed")
     elif document.kind == "ResourceQuota":

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
-from nodepools_cli.fit.documents import Document, Object
+from nodepools_cli.fit.documents import Manifest, Object
 from nodepools_cli.fit.doubts import Doubt
-from nodepools_cli.fit.workloads import Workload
+from nodepools_cli.fit.workloads import WorkloadSpec
 
 _COMPUTE = ("cpu", "memory")
 
 
 def doubts(
-    context: Iterable[Document], pods: Mapping[Workload, Sequence[tuple[Pod, int]]]
-) -> Iterator[tuple[Workload, Problem]]:
+    context: Iterable[Manifest], pods: Mapping[WorkloadSpec, Sequence[tuple[Pod, int]]]
+) -> Iterator[tuple[WorkloadSpec, Problem]]:
     """`pods` has each workload's admitted pods, with their number."""
-    by_namespace: dict[str, list[tuple[Workload, Pod, int]]] = defaultdict(list)
+    by_namespace: dict[str, list[tuple[WorkloadSpec, Pod, int]]] = defaultdict(list)
     for workload, own in pods.items():
         by_namespace[workload.namespace] += [(workload, pod, count) for pod, count in own if count]
     for quota in context:
@@ -43,7 +43,7 @@ def doubts(
                     yield workload, Problem(Doubt.QUOTA, subject, reason, "raise the quota, or ask for less")
 
 
-def _covers(quota: Document, workload: Workload, pod: Pod) -> bool:
+def _covers(quota: Manifest, workload: WorkloadSpec, pod: Pod) -> bool:
     """Whether the pod is in all of the quota's scopes."""
     asks = any(pod.requests.get(name) for name in _COMPUTE)
     own = {
@@ -53,7 +53,7 @@ def _covers(quota: Document, workload: Workload, pod: Pod) -> bool:
     if workload.priority_class:
         own["PriorityClass"] = workload.priority_class
 
-    def holds(rule: Document) -> bool:
+    def holds(rule: Manifest) -> bool:
         value, operator = own.get(rule.get("scopeName", "")), rule.get("operator", "")
         found = value is not None
         if operator in ("In", "NotIn"):
@@ -72,7 +72,7 @@ def _measure(key: str) -> tuple[str, str] | None:
     return (side, name) if side in ("requests", "limits") and name != "storage" else None
 
 
-def _quantity(quota: Document, key: str, value: object) -> int:
+def _quantity(quota: Manifest, key: str, value: object) -> int:
     try:
         return resources.quantity(str(value))
     except (ValueError, ArithmeticError):

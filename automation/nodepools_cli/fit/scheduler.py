@@ -9,7 +9,7 @@ from nodepools.spec import UserError
 from nodepools_cli.fit import pod_spec
 from nodepools_cli.fit.documents import Object
 from nodepools_cli.fit.fake_api_server import FakeApiServer
-from nodepools_cli.fit.workloads import Workload
+from nodepools_cli.fit.workloads import WorkloadSpec
 
 _TIMEOUT_SECONDS = 120
 _WAITING = 400
@@ -18,10 +18,10 @@ _numbers = itertools.count()
 
 
 @dataclass(eq=False)
-class PodToPlace:
+class TrialPod:
     """One pod to place. Afterwards it has a node, or the scheduler's reason why not."""
 
-    workload: Workload
+    workload: WorkloadSpec
     spec: Object
     node: str = ""
     reason: str = ""
@@ -32,7 +32,7 @@ class PodToPlace:
         return {"metadata": {**metadata, "resourceVersion": "1"}, "spec": self.spec}
 
 
-def place(api_server: FakeApiServer, pods: Sequence[PodToPlace]) -> None:
+def place(api_server: FakeApiServer, pods: Sequence[TrialPod]) -> None:
     """Schedule the pods in this order. Retry those whose affinity or spread a later pod may satisfy."""
     while pods:
         submitted = {f"pod-{next(_numbers)}": pod for pod in pods}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nodepools.spec import UserError, files
 from nodepools_cli.fit import limits
-from nodepools_cli.fit.parsing import Parser
+from nodepools_cli.fit.parsing import FileParser
 
 STDIN = "<stdin>"
 _MANIFESTS = (".yaml", ".yml", ".json")
@@ -22,7 +22,7 @@ _NO_BEARING_ON_PODS = {
 }  # fmt: skip
 
 
-class Source(NamedTuple):
+class SourceFile(NamedTuple):
     name: str
     content: bytes
     is_template: bool = False
@@ -35,14 +35,14 @@ class Sources:
     def __init__(self) -> None:
         self._bytes_left, self._entries = limits.BYTES, 0
 
-    def of(self, path: str | Path) -> Iterator[Source]:
+    def of(self, path: str | Path) -> Iterator[SourceFile]:
         """`path` is a file, a folder or `-`."""
         name = STDIN if str(path) == "-" else str(path)
         try:
             if name == STDIN:
                 if sys.stdin is None:
                     raise UserError("standard input is closed; pipe the manifests in, or give a file")
-                yield Source(STDIN, self._spend(files.read_bytes(sys.stdin.buffer, self._bytes_left)))
+                yield SourceFile(STDIN, self._spend(files.read_bytes(sys.stdin.buffer, self._bytes_left)))
                 return
             found = sorted(self._search(Path(path))) if Path(path).is_dir() else [Path(path)]
             templates = set(filter(_is_template, found))
@@ -53,9 +53,9 @@ class Sources:
                 raise files.TooLarge(limits.BYTES)
             for file in found:
                 if file in templates:
-                    yield Source(str(file), b"", is_template=True)
+                    yield SourceFile(str(file), b"", is_template=True)
                 else:
-                    yield Source(str(file), self._spend(files.read_bytes(file, self._bytes_left)))
+                    yield SourceFile(str(file), self._spend(files.read_bytes(file, self._bytes_left)))
         except files.TooLarge:
             raise UserError(
                 f"{name}: the manifests are larger than {limits.BYTES // limits.MIB} MiB in all, which is "
@@ -113,7 +113,7 @@ def _only_lists(file: Path, listed: Container[Path]) -> bool:
     if file.stem.lower() != "kustomization":
         return False
     try:
-        (value,) = islice(Parser().values(str(file), files.read_bytes(file, limits.MIB)), 2)
+        (value,) = islice(FileParser().values(str(file), files.read_bytes(file, limits.MIB)), 2)
     except (UserError, ValueError, files.TooLarge):
         return False
     if not (isinstance(recipe := value.content, dict) and recipe.keys() <= _NO_BEARING_ON_PODS):

@@ -12,11 +12,11 @@ from nodepools.spec import Cluster
 from nodepools.spec.resolved import ROLE_LABEL
 from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_cli.fit import pod_spec
-from nodepools_cli.fit.claims import Volume
+from nodepools_cli.fit.claims import VolumeNeed
 from nodepools_cli.fit.documents import Object
 from nodepools_cli.fit.doubts import ADDON, Doubt, Unchecked, is_accepted
 from nodepools_cli.fit.nodes import DISKS
-from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workload, Workloads
+from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workloads, WorkloadSpec
 
 # A Deployment's ReplicaSet adds one part to its name, and the pod another.
 _GENERATED_PARTS = {"ReplicaSet": 1, "Pod": 2}
@@ -47,7 +47,9 @@ def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
     return replace(workloads, items=[*items, *added], unchecked=unchecked)
 
 
-def _with_disks(cluster: Cluster, storage: Storage, workload: Workload, accepted: Sequence[str]) -> Workload:
+def _with_disks(
+    cluster: Cluster, storage: Storage, workload: WorkloadSpec, accepted: Sequence[str]
+) -> WorkloadSpec:
     """Its pods request their disks of a node, as the scheduler is told nothing else about volumes."""
     disks = sum(_driver(storage, volume) == storage.disk_driver for volume in workload.volumes)
     serverless = node_model(cluster).serverless_target(cluster, workload.namespace, workload.labels)
@@ -59,11 +61,11 @@ def _with_disks(cluster: Cluster, storage: Storage, workload: Workload, accepted
     return workload if replicas == workload.replicas else replace(workload, replicas=replicas)
 
 
-def _driver(storage: Storage, volume: Volume) -> str | None:
+def _driver(storage: Storage, volume: VolumeNeed) -> str | None:
     return volume.driver or storage.classes.get(volume.storage_class or storage.default_class or "")
 
 
-def _lists(workloads: Sequence[Workload], addon: str) -> bool:
+def _lists(workloads: Sequence[WorkloadSpec], addon: str) -> bool:
     """Whether the input has an add-on's own workloads, going by their names."""
     names = (
         name
@@ -77,7 +79,7 @@ def _lists(workloads: Sequence[Workload], addon: str) -> bool:
     return any(name in (addon, f"aws-{addon}") for name in names)
 
 
-def _workload(cluster: Cluster, system: SystemWorkload) -> Workload:
+def _workload(cluster: Cluster, system: SystemWorkload) -> WorkloadSpec:
     per_node = system.replicas is None
     spec: Object = {
         "containers": [{"name": "main", "image": "unused", "resources": {"requests": system.requests}}],
@@ -97,7 +99,7 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> Workload:
     if pools:
         terms = [{"matchExpressions": selectors.equalities(pool.node_selector)} for pool in pools]
         spec = pod_spec.with_node_terms(spec, terms)
-    return Workload(
+    return WorkloadSpec(
         "DaemonSet" if per_node else "Deployment",
         system.namespace,
         system.name,
@@ -110,7 +112,7 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> Workload:
     )
 
 
-def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[Workload, list[Problem]]:
+def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[WorkloadSpec, list[Problem]]:
     """For each workload, why the cluster could not provide its volumes."""
     storage = system_pods(cluster).storage
     brought = {document.name for document in workloads.context if document.kind == "CSIDriver"}
@@ -123,7 +125,9 @@ def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[Workload, list
     return doubts
 
 
-def _lacking(cluster: Cluster, storage: Storage, volume: Volume, serverless: str | None) -> Iterator[Problem]:
+def _lacking(
+    cluster: Cluster, storage: Storage, volume: VolumeNeed, serverless: str | None
+) -> Iterator[Problem]:
     name = volume.storage_class or storage.default_class
     driver = _driver(storage, volume)
     if driver and serverless:

@@ -9,9 +9,9 @@ from nodepools.scheduling import selectors
 from nodepools.scheduling.nodes import OS
 from nodepools_cli.fit import autoscalers, kinds, limits, operators, pod_spec
 from nodepools_cli.fit.claims import Claims
-from nodepools_cli.fit.documents import Document, Key, Object
+from nodepools_cli.fit.documents import Key, Manifest, Object
 from nodepools_cli.fit.doubts import Doubt
-from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workload
+from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, WorkloadSpec
 
 SPEC_PATHS = {
     "Pod": "spec",
@@ -26,7 +26,7 @@ _USUAL_PATHS = (*dict.fromkeys(list(SPEC_PATHS.values())[1:]), "spec.jobTargetRe
 _SCHEDULERS = ("", "default-scheduler", "fargate-scheduler")
 
 
-def spec_path(document: Document) -> str | None:
+def spec_path(document: Manifest) -> str | None:
     """The path of the pod spec. A custom kind may share a built-in one's name, as Volcano's Job does."""
     if document.kind in SPEC_PATHS and "." not in document.group:
         return SPEC_PATHS[document.kind]
@@ -42,7 +42,7 @@ def spec_path(document: Document) -> str | None:
 
 
 class WorkloadBuilder:
-    def __init__(self, context: Mapping[Key, Document]) -> None:
+    def __init__(self, context: Mapping[Key, Manifest]) -> None:
         """`context` has the objects that bear on pods. A cluster-wide one's namespace is empty."""
         self._context, self._claims = context, Claims(context)
         self._minimums = autoscalers.Minimums(context.values())
@@ -52,7 +52,7 @@ class WorkloadBuilder:
                 names = (name, "") if each.data.get("globalDefault") else (name,)
                 self._priorities |= dict.fromkeys(names, each.get("value", 0))
 
-    def build(self, document: Document, kind: str, name: str, replaced: Document | None) -> Workload:
+    def build(self, document: Manifest, kind: str, name: str, replaced: Manifest | None) -> WorkloadSpec:
         """`replaced` is an earlier object of the same name with another spec."""
         notes, doubts = [], []
         if replaced and replaced.given == document.given and replaced.file != document.file:
@@ -75,7 +75,7 @@ class WorkloadBuilder:
         exclusive = list(self._claims.exclusive(document, template)) if count else []
         if count > 1 or kind == "DaemonSet":
             doubts += exclusive
-        return Workload(
+        return WorkloadSpec(
             kind,
             document.namespace,
             name,
@@ -93,7 +93,7 @@ class WorkloadBuilder:
             has_deadline=template.data.get("activeDeadlineSeconds") is not None,
         )
 
-    def _spec(self, document: Document, path: str, *, per_node: bool) -> Object:
+    def _spec(self, document: Manifest, path: str, *, per_node: bool) -> Object:
         """What the scheduler needs of the pod spec, with all that ties it to nodes written as affinity."""
         template = document.part(path)
         spec = pod_spec.scheduling_part(template)
@@ -101,7 +101,7 @@ class WorkloadBuilder:
             for outer in ("spec", path.removesuffix(".spec")):
                 pod_spec.refuse_misplaced(document.part(outer), template)
         if document.kind == "Pod" and per_node:
-            spec = pod_spec.off_its_node(Document(spec, document.source))
+            spec = pod_spec.off_its_node(Manifest(spec, document.source))
         live_pod = document.kind == "Pod" and document.get("status.phase", "")
         if (node := template.get("nodeName", "")) and not live_pod:
             spec = pod_spec.restricted(spec, pod_spec.on_node(node))
@@ -113,7 +113,7 @@ class WorkloadBuilder:
         return spec
 
     def _replicas(
-        self, document: Document, template: Document, spec: Object, count: int
+        self, document: Manifest, template: Manifest, spec: Object, count: int
     ) -> Iterator[Replicas]:
         """Its pods, split by where their volumes let them run."""
         for volumes, pods in self._claims.groups(document, template, count):
@@ -128,7 +128,7 @@ class WorkloadBuilder:
                 bound = pod_spec.restricted(bound, terms_of_volume)
             yield Replicas(bound, pods, tuple(volumes))
 
-    def _missing(self, document: Document, template: Document) -> Iterator[Problem]:
+    def _missing(self, document: Manifest, template: Manifest) -> Iterator[Problem]:
         """What the pods name, and cannot start without."""
         runtime = template.get("runtimeClassName", "")
         if runtime and ("RuntimeClass", "", runtime) not in self._context:
@@ -147,7 +147,7 @@ class WorkloadBuilder:
         if template.parts("resourceClaims"):
             yield Problem(Doubt.MISSING, "", "Its resourceClaims are not checked", "make sure of the devices")
 
-    def _count(self, document: Document, path: str) -> int:
+    def _count(self, document: Manifest, path: str) -> int:
         """How many pods run at once."""
         if document.kind == "Pod":
             return 1
@@ -162,7 +162,7 @@ class WorkloadBuilder:
         return max(count, self._minimums.of(document, at_zero=not count), knative)
 
 
-def _pod_labels(document: Document, path: str) -> Object:
+def _pod_labels(document: Manifest, path: str) -> Object:
     labels = document.get(f"{path.removesuffix('spec')}metadata.labels", Object())
     labels = {key: "" if text is None else text for key, text in labels.items()}
     for label, text in labels.items():

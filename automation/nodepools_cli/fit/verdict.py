@@ -13,12 +13,12 @@ from nodepools_cli.fit import quotas, zones
 from nodepools_cli.fit.doubts import Doubt, Unchecked, is_accepted
 from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.fit.system import volume_doubts
-from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 
-Doubts = Mapping[Workload, Sequence[Problem]]
+Doubts = Mapping[WorkloadSpec, Sequence[Problem]]
 
 
-class Outcome(NamedTuple):
+class PodsOutcome(NamedTuple):
     """What became of those of a workload's pods that are alike."""
 
     pod: Pod
@@ -29,13 +29,15 @@ class Outcome(NamedTuple):
     refused: bool = False
 
 
-def doubts(cluster: Cluster, workloads: Workloads, outcomes: Mapping[Workload, Sequence[Outcome]]) -> Doubts:
+def doubts(
+    cluster: Cluster, workloads: Workloads, outcomes: Mapping[WorkloadSpec, Sequence[PodsOutcome]]
+) -> Doubts:
     """The doubts about each of the user's workloads, accepted or not. One that wants no pods has none."""
     own = {workload: each for workload, each in outcomes.items() if not workload.system}
     volumes, guessed = volume_doubts(cluster, workloads), _guessed_sizes(cluster)
     pods = {workload: [(each.pod, each.pods) for each in own[workload]] for workload in own}
     open_zones = [pool for pool in cluster.pools.values() if zones.are_open(pool)]
-    found: dict[Workload, list[Problem]] = defaultdict(list)
+    found: dict[WorkloadSpec, list[Problem]] = defaultdict(list)
     for workload, doubt in quotas.doubts(workloads.context, pods):
         found[workload].append(doubt)
     for workload in own:
@@ -51,7 +53,7 @@ def doubts(cluster: Cluster, workloads: Workloads, outcomes: Mapping[Workload, S
 
 
 def _of_nodes(
-    workload: Workload, outcome: Outcome, guessed: Mapping[str, Sequence[str]]
+    workload: WorkloadSpec, outcome: PodsOutcome, guessed: Mapping[str, Sequence[str]]
 ) -> Iterator[Problem]:
     for size, pools in guessed.items():
         if any(group.pool.key in pools for group in outcome.used) and not workload.per_node:
@@ -67,7 +69,7 @@ def _of_nodes(
         )
 
 
-def _of_zones(outcome: Outcome, open_zones: Sequence[Pool]) -> Iterator[Problem]:
+def _of_zones(outcome: PodsOutcome, open_zones: Sequence[Pool]) -> Iterator[Problem]:
     """Doubts a pod that each pool takes only if the cloud happens to pick the pod's zone."""
     pod = outcome.pod
     if not (pod.spec.get("nodeSelector") or pod.spec.get("affinity")):
@@ -120,7 +122,7 @@ def notes(cluster: Cluster) -> list[str]:
     return found
 
 
-def in_force(workloads: Workloads, workload: Workload, own: Sequence[Problem]) -> list[Problem]:
+def in_force(workloads: Workloads, workload: WorkloadSpec, own: Sequence[Problem]) -> list[Problem]:
     """The doubts that the user has not accepted. Each one's fix says how to."""
     return [
         replace(each, fix=f"{each.fix}; or --accept {each.subject or workload.id}")

@@ -8,8 +8,8 @@ from nodepools.problem import Problem
 from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster
 from nodepools_cli.fit import autoscalers
-from nodepools_cli.fit.claims import Volume
-from nodepools_cli.fit.documents import Document, Key, Object
+from nodepools_cli.fit.claims import VolumeNeed
+from nodepools_cli.fit.documents import Key, Manifest, Object
 from nodepools_cli.fit.doubts import Unchecked
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -25,7 +25,7 @@ class Replicas:
 
 
 @dataclass(frozen=True, eq=False)
-class Workload:
+class WorkloadSpec:
     kind: str
     namespace: str
     name: str
@@ -34,7 +34,7 @@ class Workload:
     priority: int
     replicas: Sequence[Replicas]
     notes: Sequence[Problem]
-    volumes: Sequence[Volume] = ()
+    volumes: Sequence[VolumeNeed] = ()
     system: bool = False
     """The cloud or an add-on runs it, and it is not in the input."""
     doubts: Sequence[Problem] = ()
@@ -83,8 +83,8 @@ class Workload:
 class Workloads:
     """What `read_workloads` found. It can be fitted to any number of clusters."""
 
-    items: Sequence[Workload]
-    context: Sequence[Document] = ()
+    items: Sequence[WorkloadSpec]
+    context: Sequence[Manifest] = ()
     """Namespaces, limit ranges and the like, which bear on the pods."""
     skipped: Mapping[str, int] = field(default_factory=dict)
     """How many objects of each kind make no pods of their own."""

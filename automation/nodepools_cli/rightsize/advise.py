@@ -18,14 +18,14 @@ from nodepools_cli.fit.system import with_system_pods
 from nodepools_cli.fit.workloads import Workloads
 from nodepools_cli.fit.zones import with_known_zones
 from nodepools_cli.rightsize import unsized
-from nodepools_cli.rightsize.candidates import Candidate, Catalog, Choice, less_headroom, with_pools
-from nodepools_cli.rightsize.estimate import Daemons, Replicas
+from nodepools_cli.rightsize.candidates import Candidate, Catalog, PoolChoice, less_headroom, with_pools
+from nodepools_cli.rightsize.estimate import AdmittedPods, Daemons
 from nodepools_cli.rightsize.limits import Limits
 from nodepools_cli.rightsize.partition import partition
 from nodepools_cli.rightsize.proof import Outcomes, Prover, proving
 from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 from nodepools_cli.rightsize.scale_up import scale_up
-from nodepools_cli.rightsize.search import Context, Search
+from nodepools_cli.rightsize.search import Search, SearchContext
 
 DEFAULT_HEADROOM = 10
 MOST_HEADROOM = 90
@@ -72,7 +72,7 @@ class _Advisor:
             key: Candidate(pool, self._catalogs[pool.is_windows].current(pool), headroom)
             for key, pool in cluster.pools.items()
         }
-        self._choices = {key: Choice(current, current.pool.max) for key, current in self._current.items()}
+        self._choices = {key: PoolChoice(current, current.pool.max) for key, current in self._current.items()}
         today = prover.sample(node_groups(cluster), workloads.items)
         # An edit can give a pool a node in each zone, or a larger size. No other doubt depends on it.
         self._refuse_doubts(cluster, today, Doubt.ZONE_BY_CHANCE, Doubt.SCALE_UP)
@@ -102,7 +102,7 @@ class _Advisor:
         }
         candidates = {key: list(self._candidates(key, limits, holds[key])) for key in cluster.pools}
         kept = {key: hold.nodes for key, hold in holds.items()}
-        context = Context(candidates, builtin, self._daemons, limits, prover, kept)
+        context = SearchContext(candidates, builtin, self._daemons, limits, prover, kept)
         self._searches = [Search(part, context, self._choices) for part in partition(self._pods, groups)]
 
     def _refuse_doubts(self, cluster: Cluster, outcomes: Outcomes, *mendable: Doubt) -> None:
@@ -181,7 +181,7 @@ class _Advisor:
         limited_by, reason = search.limit(key)
         return PoolAdvice(
             name=key,
-            before=_sizing(Choice(current, nodes), pool.spec),
+            before=_sizing(PoolChoice(current, nodes), pool.spec),
             after=_sizing(choice, choice.spec(current)),
             limited_by=limited_by,
             reason=reason,
@@ -191,7 +191,7 @@ class _Advisor:
             notes=notes,
         )
 
-    def _tenants(self, key: str) -> set[Replicas]:
+    def _tenants(self, key: str) -> set[AdmittedPods]:
         """The pods that the pool allows, but for DaemonSets' and the cloud's own."""
         own = (each for each in self._pods if not (each.workload.per_node or each.workload.system))
         return {each for each in own if each.allows_any(self._current[key].groups)}
@@ -234,7 +234,7 @@ class _Advisor:
             yield "Its nodes are at their pod limit, so a rolling update has no room for an extra pod."
 
 
-def _sizing(choice: Choice, spec: PoolSpec) -> Sizing:
+def _sizing(choice: PoolChoice, spec: PoolSpec) -> Sizing:
     offer = choice.candidate.offer
     usd = None if offer.true_usd is None else round(offer.true_usd * choice.nodes, 2)
     most = spec.autoscale.max if spec.autoscale else None

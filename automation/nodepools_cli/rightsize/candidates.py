@@ -71,7 +71,7 @@ def less_headroom(group: NodeGroup, percent: float) -> NodeGroup:
     return replace(group, sample=replace(group.sample, allocatable=room | usable))
 
 
-class Choice(NamedTuple):
+class PoolChoice(NamedTuple):
     candidate: Candidate
     nodes: int
 
@@ -81,8 +81,8 @@ class Choice(NamedTuple):
         nodes = _ONE_NODE if self.nodes == 1 and self.candidate.has_several_pods else self.nodes
         return round((self.candidate.offer.usd or 1) * nodes, 6)
 
-    def plus(self, nodes: int) -> "Choice":
-        return Choice(self.candidate, self.nodes + nodes)
+    def plus(self, nodes: int) -> "PoolChoice":
+        return PoolChoice(self.candidate, self.nodes + nodes)
 
     def groups(self, *, usable: bool = True) -> list[NodeGroup]:
         groups = self.candidate.usable_groups if usable else self.candidate.groups

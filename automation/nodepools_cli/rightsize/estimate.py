@@ -15,17 +15,17 @@ from nodepools.scheduling.resources import MIB, Amounts
 from nodepools.scheduling.scheduler import Refusal, Scheduler
 from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.fit.placement import placing_order
-from nodepools_cli.fit.workloads import Workload
+from nodepools_cli.fit.workloads import WorkloadSpec
 
 # When it scores nodes, the scheduler assumes these for a container that requests nothing.
 _ASSUMED = {"cpu": 100, "memory": 200 * MIB}
 
 
 @dataclass(eq=False)
-class Replicas:
+class AdmittedPods:
     """The pods of one workload that have the same spec."""
 
-    workload: Workload
+    workload: WorkloadSpec
     pod: Pod
     count: int
     selected: bool = False
@@ -69,18 +69,18 @@ class Replicas:
         return min(most, 1) if self.one_per_node else most
 
 
-def demand(pods: Iterable[Replicas]) -> Amounts:
+def demand(pods: Iterable[AdmittedPods]) -> Amounts:
     return resources.total(resources.times(each.pod.requests, each.count) for each in pods)
 
 
 class Daemons:
     """The pods that run on every node which they allow."""
 
-    def __init__(self, pods: Sequence[Replicas]) -> None:
+    def __init__(self, pods: Sequence[AdmittedPods]) -> None:
         self.pods = pods
         self._rooms: dict[Node, Amounts] = {}
 
-    def on(self, node: Node) -> list[Replicas]:
+    def on(self, node: Node) -> list[AdmittedPods]:
         return [each for each in self.pods if each.allows(node)]
 
     def room(self, node: Node) -> Amounts:
@@ -93,7 +93,7 @@ class Daemons:
         return self._rooms[node]
 
     def fewest_nodes(
-        self, groups: Sequence[NodeGroup], pods: Sequence[Replicas], total: Amounts
+        self, groups: Sequence[NodeGroup], pods: Sequence[AdmittedPods], total: Amounts
     ) -> int | None:
         """A lower bound on the nodes that hold `total` and each of `pods`. None if no number of them can."""
         samples = [group.sample for group in groups]
@@ -108,13 +108,13 @@ class Daemons:
             return None
         return max((-(-amount // room) for amount, room in shares), default=0)
 
-    def leave_room(self, pods: Replicas, groups: Iterable[NodeGroup]) -> bool:
+    def leave_room(self, pods: AdmittedPods, groups: Iterable[NodeGroup]) -> bool:
         """Whether an otherwise empty node of some group would take one of these pods."""
         return any(pods.allows(group.sample) and pods.per_node(self.room(group.sample)) for group in groups)
 
 
-class _Node:
-    def __init__(self, node: Node, free: Amounts, daemons: Sequence[Replicas]) -> None:
+class _ScoredNode:
+    def __init__(self, node: Node, free: Amounts, daemons: Sequence[AdmittedPods]) -> None:
         self.node, self.free = node, free
         # `fit` gives the scheduler each node with the system pods' share already taken off.
         reserved = demand(each for each in daemons if each.workload.system)
@@ -123,12 +123,12 @@ class _Node:
         self.scored_cpu = self.cpu - sum(each.scored[0] for each in daemons)
         self.scored_memory = self.memory - sum(each.scored[1] for each in daemons)
 
-    def copy(self, node: Node) -> "_Node":
+    def copy(self, node: Node) -> "_ScoredNode":
         other = copy.copy(self)
         other.node, other.free = node, dict(self.free)
         return other
 
-    def score(self, pods: Replicas) -> int:
+    def score(self, pods: AdmittedPods) -> int:
         """LeastAllocated plus BalancedAllocation, as kube-scheduler rounds them. -1 if it has no room."""
         requests, free = pods.pod.requests, self.free
         for name, amount in requests.items():
@@ -141,23 +141,23 @@ class _Node:
         skew = abs((free["cpu"] - cpu) / self.cpu - (free["memory"] - memory) / self.memory)
         return least // 2 + (int(100 - 50 * skew) if cpu or memory else 0)
 
-    def bind(self, pods: Replicas) -> None:
+    def bind(self, pods: AdmittedPods) -> None:
         for name, amount in pods.pod.requests.items():
             self.free[name] -= amount
         self.scored_cpu -= pods.scored[0]
         self.scored_memory -= pods.scored[1]
 
 
-class _Run:
+class _Estimate:
     def __init__(
         self, groups: Sequence[NodeGroup], daemons: Daemons, seed: int, *, minds_neighbours: bool
     ) -> None:
         self._tie = random.Random(seed).random  # The scheduler breaks ties at random.
         self._scheduler = Scheduler()
-        self._nodes: dict[NodeGroup, list[_Node]] = {}
+        self._nodes: dict[NodeGroup, list[_ScoredNode]] = {}
         for group in groups:
             room, own = daemons.room(group.sample), daemons.on(group.sample)
-            empty = _Node(group.sample, room, own)
+            empty = _ScoredNode(group.sample, room, own)
             if not minds_neighbours:  # Then no node needs a name of its own.
                 self._nodes[group] = [empty.copy(group.sample) for _ in range(group.size)]
                 continue
@@ -168,7 +168,7 @@ class _Run:
                 for daemon in (each for each in own if each.minds_neighbours):
                     self._scheduler.bind(daemon.pod, node)
 
-    def place(self, pods: Replicas, count: int) -> int:
+    def place(self, pods: AdmittedPods, count: int) -> int:
         """Put each pod on the node that scores best. Returns how many are left."""
         nodes = [node for group, own in self._nodes.items() if pods.allows(group.sample) for node in own]
         best = [(-score, self._tie(), n) for n, node in enumerate(nodes) if (score := node.score(pods)) >= 0]
@@ -196,16 +196,16 @@ class _Run:
 
 
 def first_unplaced(
-    pods: Sequence[Replicas], groups: Sequence[NodeGroup], daemons: Daemons, seed: int
-) -> Replicas | None:
+    pods: Sequence[AdmittedPods], groups: Sequence[NodeGroup], daemons: Daemons, seed: int
+) -> AdmittedPods | None:
     """Pods that the scheduler would probably leave Pending on these nodes."""
 
-    def order(each: Replicas) -> tuple[object, ...]:
+    def order(each: AdmittedPods) -> tuple[object, ...]:
         return placing_order(
             each.workload, each.pod, (group for group in groups if each.allows(group.sample))
         )
 
-    run = _Run(groups, daemons, seed, minds_neighbours=any(each.minds_neighbours for each in pods))
+    run = _Estimate(groups, daemons, seed, minds_neighbours=any(each.minds_neighbours for each in pods))
     pending = {each: each.count for each in sorted(pods, key=order) if each.count}
     before = math.inf
     while pending and sum(pending.values()) < before:

@@ -12,12 +12,12 @@ from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster
 from nodepools_cli.fit import pod_spec, zones
-from nodepools_cli.fit.documents import Document, Key, Object
+from nodepools_cli.fit.documents import Key, Manifest, Object
 from nodepools_cli.fit.doubts import Unchecked
 from nodepools_cli.fit.inventory import workloads_in
 from nodepools_cli.fit.nodes import node_groups
 from nodepools_cli.fit.owners import is_finished
-from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 from nodepools_cli.rightsize.candidates import with_pools
 
 RESOURCES = {
@@ -102,11 +102,11 @@ def node_zones(
     return zones.of_nodes(cluster, by_pool, others)
 
 
-def _documents(objects: Mapping[str, Sequence[Object]], kind: str) -> Iterator[Document]:
-    return (Document({**item, "kind": kind}, "live") for item in objects[kind])
+def _documents(objects: Mapping[str, Sequence[Object]], kind: str) -> Iterator[Manifest]:
+    return (Manifest({**item, "kind": kind}, "live") for item in objects[kind])
 
 
-def _idle(objects: Mapping[str, Sequence[Object]], owners: Owners) -> Iterator[Document]:
+def _idle(objects: Mapping[str, Sequence[Object]], owners: Owners) -> Iterator[Manifest]:
     """The controllers that have no pod to go by just now, such as a CronJob between runs."""
     busy = {owners[pod.namespace, pod.name] for pod in _documents(objects, "Pod") if not is_finished(pod)}
     for job in _documents(objects, "Job"):
@@ -146,7 +146,7 @@ class _Places:
             return spec if any(map(Pod(spec).allows, self._all)) else None
         samples, per_node = self._samples[key], _owner(pod)[0] == "DaemonSet"
         if per_node:
-            spec = pod_spec.off_its_node(Document(spec, ""))
+            spec = pod_spec.off_its_node(Manifest(spec, ""))
         if not any(map(Pod(spec).selects, samples)):  # It may select a device plugin's label, say.
             return pod_spec.with_node_terms(spec, []) | {"nodeSelector": self._pools[key].node_selector}
         # Its image is known to run on this platform alone.
@@ -159,7 +159,7 @@ class _Places:
             label: own[label] for label in _PLATFORM if any(n.labels[label] != own[label] for n in self._all)
         }
 
-    def is_stuck(self, pod: Document) -> bool:
+    def is_stuck(self, pod: Manifest) -> bool:
         if pod.get("spec.nodeName", "") or is_finished(pod):
             return False
         labels = pod.get("metadata.labels", Object())
@@ -167,7 +167,7 @@ class _Places:
             return False
         return not any(map(Pod(pod.data["spec"]).allows, self._live.values()))
 
-    def would_take(self, workload: Workload) -> bool:
+    def would_take(self, workload: WorkloadSpec) -> bool:
         """Whether an idle workload is the pools' to run, and not for larger nodes of another's."""
         pods = [Pod(each.spec) for each in workload.replicas]
 
@@ -191,9 +191,9 @@ def _owner(pod: Object) -> Key:
     return owner["kind"], namespace, owner["name"]
 
 
-def _merged(pods: Sequence[Workload], owners: Owners) -> list[Workload]:
+def _merged(pods: Sequence[WorkloadSpec], owners: Owners) -> list[WorkloadSpec]:
     """One workload for the pods of each owner that are alike."""
-    merged: dict[object, Workload] = {}
+    merged: dict[object, WorkloadSpec] = {}
     for pod in pods:
         kind, _, name = pod.key if pod.per_node else owners[pod.namespace, pod.name]
         labels = {key: value for key, value in pod.labels.items() if key not in _PER_POD_LABELS}

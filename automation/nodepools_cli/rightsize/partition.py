@@ -6,24 +6,24 @@ from dataclasses import dataclass, field
 
 from nodepools.scheduling.pods import IndexKey, PodTerm
 from nodepools_cli.fit.nodes import NodeGroup
-from nodepools_cli.rightsize.estimate import Replicas
+from nodepools_cli.rightsize.estimate import AdmittedPods
 
 
 @dataclass(eq=False)
 class Partition:
     pools: set[str]
-    pods: list[Replicas] = field(default_factory=list)
+    pods: list[AdmittedPods] = field(default_factory=list)
     counted: set[str] = field(default_factory=set)
     """Pools whose nodes a topology spread counts, though they may be tainted against its pods."""
 
 
-def partition(pods: Sequence[Replicas], groups: Mapping[str, Sequence[NodeGroup]]) -> list[Partition]:
+def partition(pods: Sequence[AdmittedPods], groups: Mapping[str, Sequence[NodeGroup]]) -> list[Partition]:
     """Splits the pools, given the pods that some pool allows. It marks those that another's terms select."""
     parts = {key: Partition({key}) for key in groups}
     reach = {each: {key for key, own in groups.items() if each.allows_any(own)} for each in pods}
     ordinary = [each for each in pods if not each.workload.per_node]
     links: dict[object, set[str]] = defaultdict(set)
-    indexed: dict[IndexKey, list[Replicas]] = defaultdict(list)
+    indexed: dict[IndexKey, list[AdmittedPods]] = defaultdict(list)
     for each in pods:
         for key in each.pod.index_keys:
             indexed[key].append(each)

@@ -9,17 +9,17 @@ from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.fit.placement import Simulation, simulator
 from nodepools_cli.fit.report import Placement, PoolUsage
-from nodepools_cli.fit.verdict import Outcome
-from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.fit.verdict import PodsOutcome
+from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 from nodepools_cli.rightsize.api_server import ReusableApiServer
-from nodepools_cli.rightsize.estimate import Replicas
+from nodepools_cli.rightsize.estimate import AdmittedPods
 
-Outcomes = dict[Workload, list[Outcome]]
+Outcomes = dict[WorkloadSpec, list[PodsOutcome]]
 
 
 @dataclass(frozen=True)
 class Trial:
-    refused: dict[Workload, Placement]
+    refused: dict[WorkloadSpec, Placement]
     usage: dict[str, PoolUsage]
     outcomes: Outcomes
 
@@ -37,7 +37,7 @@ class Prover:
     def __init__(self, cluster: Cluster, admission: Admission, api_server: ReusableApiServer) -> None:
         self._cluster, self._admission, self._api_server = cluster, admission, api_server
 
-    def pods(self, workloads: Sequence[Workload]) -> list[Replicas]:
+    def pods(self, workloads: Sequence[WorkloadSpec]) -> list[AdmittedPods]:
         """The pods that need a node, as the API server would complete them."""
         namespaces = {each["metadata"]["name"]: each["metadata"] for each in self._admission.namespaces()}
         found = []
@@ -50,15 +50,15 @@ class Prover:
                         labels=owner.labels,
                         namespace_labels=namespaces[owner.namespace].get("labels", {}),
                     )
-                    found.append(Replicas(owner, pod, each.count))
+                    found.append(AdmittedPods(owner, pod, each.count))
         return found
 
-    def run(self, groups: Sequence[NodeGroup], workloads: Sequence[Workload]) -> Trial:
+    def run(self, groups: Sequence[NodeGroup], workloads: Sequence[WorkloadSpec]) -> Trial:
         simulation = Simulation(self._cluster, self._admission, self._api_server, groups, may_grow=False)
         refused = {workload: found for workload, found in simulation.run(workloads).items() if not found.fits}
         return Trial(refused, {pool.name: pool for pool in simulation.usage()}, simulation.outcomes)
 
-    def sample(self, groups: Sequence[NodeGroup], workloads: Sequence[Workload]) -> Outcomes:
+    def sample(self, groups: Sequence[NodeGroup], workloads: Sequence[WorkloadSpec]) -> Outcomes:
         """Where each workload can run, as one pod of each kind shows. Placing them all takes far longer."""
         small = {
             whole: replace(

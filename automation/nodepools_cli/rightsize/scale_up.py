@@ -9,7 +9,7 @@ from nodepools.spec import Cluster
 from nodepools_cli.fit import limits
 from nodepools_cli.fit.doubts import is_accepted
 from nodepools_cli.fit.nodes import node_groups
-from nodepools_cli.fit.workloads import Workload, Workloads
+from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 from nodepools_cli.rightsize.proof import Outcomes, Prover
 
 
@@ -25,14 +25,14 @@ class ScaleUp(NamedTuple):
 def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Prover) -> ScaleUp:
     """`today` says where the workloads can run on the pools as they are."""
 
-    def pools(workload: Workload) -> set[str]:
+    def pools(workload: WorkloadSpec) -> set[str]:
         groups = (group for each in today[workload] for group in each.large_enough)
         return {group.pool.key for group in groups if group.in_config}
 
-    def at_maximum(chosen: Mapping[Workload, int]) -> list[Workload]:
+    def at_maximum(chosen: Mapping[WorkloadSpec, int]) -> list[WorkloadSpec]:
         return [_with_more(each, chosen[each]) if each in chosen else each for each in workloads.items]
 
-    def names(chosen: Sequence[Workload]) -> dict[str, list[str]]:
+    def names(chosen: Sequence[WorkloadSpec]) -> dict[str, list[str]]:
         return {key: [each.full_name for each in chosen if key in pools(each)] for key in cluster.pools}
 
     extra = {
@@ -49,7 +49,7 @@ def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Pr
     return ScaleUp(replace(workloads, items=at_maximum(grown)), names(list(grown)), names(held))
 
 
-def _extra_pods(workloads: Workloads) -> dict[Workload, int]:
+def _extra_pods(workloads: Workloads) -> dict[WorkloadSpec, int]:
     """Live pods that differ are several workloads with one name, of which the last takes the extra pods."""
     maximum, now, last = workloads.maximum_replicas, Counter[str](), {}
     for each in workloads.items:
@@ -59,6 +59,6 @@ def _extra_pods(workloads: Workloads) -> dict[Workload, int]:
     return {each: maximum[name] - now[name] for name, each in last.items()}
 
 
-def _with_more(workload: Workload, pods: int) -> Workload:
+def _with_more(workload: WorkloadSpec, pods: int) -> WorkloadSpec:
     *first, last = workload.replicas
     return replace(workload, replicas=[*first, replace(last, count=last.count + pods)])

@@ -17,8 +17,8 @@ from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.resources import Amounts
 from nodepools.spec import UserError
 from nodepools_cli.fit.nodes import NodeGroup
-from nodepools_cli.rightsize.candidates import Candidate, Choice, dearer_at_maximum
-from nodepools_cli.rightsize.estimate import Daemons, Replicas, demand
+from nodepools_cli.rightsize.candidates import Candidate, PoolChoice, dearer_at_maximum
+from nodepools_cli.rightsize.estimate import AdmittedPods, Daemons, demand
 from nodepools_cli.rightsize.limits import Limits, Minimum
 from nodepools_cli.rightsize.partition import Partition
 from nodepools_cli.rightsize.proof import Prover, Trial
@@ -31,7 +31,7 @@ _PLENTY = 10**30
 
 
 @dataclass(frozen=True)
-class Context:
+class SearchContext:
     """What the searches of one cluster share."""
 
     candidates: Mapping[str, Sequence[Candidate]]
@@ -47,7 +47,7 @@ class Context:
 class _Need(NamedTuple):
     """What one pool must hold, given the others."""
 
-    pods: list[Replicas]
+    pods: list[AdmittedPods]
     """Those that no other pool can take."""
     total: Amounts
     system: Amounts
@@ -56,7 +56,7 @@ class _Need(NamedTuple):
 
 
 class Search:
-    def __init__(self, part: Partition, context: Context, choices: dict[str, Choice]) -> None:
+    def __init__(self, part: Partition, context: SearchContext, choices: dict[str, PoolChoice]) -> None:
         """Searches for the pools of `part`, and keeps their entries of `choices` up to date."""
         self._part, self._context, self._daemons, self.choices = part, context, context.daemons, choices
         self._current = {key: context.candidates[key][0] for key in part.pools if key in choices}
@@ -115,13 +115,13 @@ class Search:
                 self._capped.add(key)
             held = [each for each in wanted if self._daemons.leave_room(each, start.usable_groups)]
             nodes = self._daemons.fewest_nodes(start.usable_groups, held, demand(held)) or 0
-            self.choices[key] = Choice(start, min(2 * nodes + len(start.groups), _MOST_NODES))
+            self.choices[key] = PoolChoice(start, min(2 * nodes + len(start.groups), _MOST_NODES))
         while (stuck := self.trials.estimate(self.choices)) and self._grow([stuck], 1):
             pass
         if stuck and not (trial := self.trials.run(self.choices)).passed:
             raise trial.error()
 
-    def _grow(self, pods: Sequence[Replicas], share: float) -> bool:
+    def _grow(self, pods: Sequence[AdmittedPods], share: float) -> bool:
         """Add nodes to the pools that could take these pods. False if more cannot help."""
         grown = False
         for key in self.keys:
@@ -157,7 +157,7 @@ class Search:
                 self._context.limits.accept(key, self.choices[key].spec(self._current[key]))
             settled = settled + 1 if self.choices[key] == before else 1
 
-    def _trimmed(self, key: str, choice: Choice) -> Choice:
+    def _trimmed(self, key: str, choice: PoolChoice) -> PoolChoice:
         """Take nodes away for as long as the real scheduler agrees, since the estimate can be too careful."""
         need = self._need(key)
         while not self._objection(key, fewer := choice.plus(-1), need):
@@ -175,7 +175,7 @@ class Search:
         more = f" and {len(names) - 3} more" if len(names) > 3 else ""
         return "scheduler", f"with one node fewer, the scheduler cannot place {', '.join(names[:3])}{more}"
 
-    def runners_up(self, key: str) -> list[Choice]:
+    def runners_up(self, key: str) -> list[PoolChoice]:
         best = self.choices[key]
         others = self._cheapest(key, best.cost * _DEAREST_RUNNER_UP, prove=True, without=best.candidate)
         return list(itertools.islice(others, _RUNNERS_UP)) if best.nodes else []
@@ -190,20 +190,22 @@ class Search:
         counts = range(
             max(need.minimum.nodes, current.pool.max if bound is None else bound), current.pool.max
         )
-        enough = (n for n in counts if not self.trials.estimate({**self.choices, key: Choice(current, n)}))
+        enough = (
+            n for n in counts if not self.trials.estimate({**self.choices, key: PoolChoice(current, n)})
+        )
         return next(enough, current.pool.max)
 
     def _cheapest(
         self, key: str, ceiling: float, *, prove: bool, without: Candidate | None = None
-    ) -> Iterator[Choice]:
+    ) -> Iterator[PoolChoice]:
         """Each size with the fewest nodes that will do, cheapest first."""
         need = self._need(key)
         total = {name: max(need.total.get(name, 0), need.system.get(name, 0)) for name in ("cpu", "memory")}
-        queue: list[tuple[tuple[object, ...], bool, Choice]] = []
+        queue: list[tuple[tuple[object, ...], bool, PoolChoice]] = []
         for candidate in self._context.candidates[key]:
             capacity, usable = candidate.offer.capacity, 1 - candidate.headroom / 100
             least = [math.ceil(n / capacity[name] / usable) for name, n in total.items() if name in capacity]
-            choice = Choice(candidate, max(need.minimum.nodes, 0, *least))
+            choice = PoolChoice(candidate, max(need.minimum.nodes, 0, *least))
             if candidate is not without and choice.cost <= ceiling:
                 queue.append((_rank(choice), False, choice))
         heapq.heapify(queue)
@@ -225,7 +227,7 @@ class Search:
             if following and following.cost <= ceiling:
                 heapq.heappush(queue, (_rank(following), True, following))
 
-    def _at_lower_bound(self, key: str, choice: Choice, need: _Need) -> Choice | None:
+    def _at_lower_bound(self, key: str, choice: PoolChoice, need: _Need) -> PoolChoice | None:
         """The choice with no fewer nodes than their predicted room calls for. None if its size is out."""
         candidate, nodes = choice
         if key in self._capped and dearer_at_maximum(self._current[key], candidate):
@@ -233,7 +235,7 @@ class Search:
         if not (nodes or need.pods):
             return choice
         bound = self._daemons.fewest_nodes(candidate.usable_groups, need.pods, need.total)
-        return None if bound is None or bound > _MOST_NODES else Choice(candidate, max(nodes, bound))
+        return None if bound is None or bound > _MOST_NODES else PoolChoice(candidate, max(nodes, bound))
 
     def _passes(self, choices: Choices, *, prove: bool) -> bool:
         return not self.trials.estimate(choices) and (not prove or self.trials.run(choices).passed)
@@ -274,7 +276,7 @@ class Search:
         minimum = max(floors, key=lambda each: each.nodes)
         return _Need(only_here, total, demand(system) if minimum.nodes else {}, minimum)
 
-    def _objection(self, key: str, choice: Choice, need: _Need) -> tuple[str, str] | None:
+    def _objection(self, key: str, choice: PoolChoice, need: _Need) -> tuple[str, str] | None:
         """What speaks against the choice, whatever the scheduler says."""
         current, limits = self._current[key], self._context.limits
         if choice.nodes < need.minimum.nodes:
@@ -295,7 +297,7 @@ class Search:
             self._proved = None
 
 
-def _has_zonal_pods(candidate: Candidate, pods: Sequence[Replicas]) -> bool:
+def _has_zonal_pods(candidate: Candidate, pods: Sequence[AdmittedPods]) -> bool:
     """Whether a volume or a selector ties some pod to some of the pool's zones."""
     nodes = [group.sample for group in candidate.groups]
     zones = len({node.labels.get(ZONE) for node in nodes})
@@ -304,6 +306,6 @@ def _has_zonal_pods(candidate: Candidate, pods: Sequence[Replicas]) -> bool:
     )
 
 
-def _rank(choice: Choice) -> tuple[object, ...]:
+def _rank(choice: PoolChoice) -> tuple[object, ...]:
     """Sorts the cheapest first. At the same cost it keeps the size, since another one replaces the pool."""
     return choice.cost, not choice.candidate.is_current, choice.nodes, choice.candidate.offer.sizes

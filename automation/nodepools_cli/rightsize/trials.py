@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from nodepools_cli.fit.nodes import NodeGroup
-from nodepools_cli.rightsize.candidates import Candidate, Choice
-from nodepools_cli.rightsize.estimate import Daemons, Replicas, first_unplaced
+from nodepools_cli.rightsize.candidates import Candidate, PoolChoice
+from nodepools_cli.rightsize.estimate import AdmittedPods, Daemons, first_unplaced
 from nodepools_cli.rightsize.partition import Partition
 from nodepools_cli.rightsize.proof import Prover, Trial
 
-Choices = Mapping[str, Choice]
+Choices = Mapping[str, PoolChoice]
 """By pool."""
 
 _REPEATS = 3
@@ -28,7 +28,7 @@ class Trials:
         self._pools = pools
         self._workloads = list(dict.fromkeys(each.workload for each in (*self._daemons.pods, *part.pods)))
         self._count = sum(each.count for each in part.pods)
-        self._estimates: dict[object, Replicas | None] = {}
+        self._estimates: dict[object, AdmittedPods | None] = {}
         self._trials: dict[object, Trial] = {}
         self._kinds: dict[Candidate, object] = {}
         self._interned: dict[object, int] = {}
@@ -48,7 +48,7 @@ class Trials:
                 self._kinds[candidate] = self._interned.setdefault(kind, len(self._interned))
         return tuple((self._kinds[choices[key].candidate], choices[key].nodes) for key in self._pools)
 
-    def estimate(self, choices: Choices) -> Replicas | None:
+    def estimate(self, choices: Choices) -> AdmittedPods | None:
         """Pods that would likely stay Pending. Among few, a random tie can decide, so try several ways."""
         if (identity := self.identity(choices)) not in self._estimates:
             groups, seeds = self._groups(choices), range(_REPEATS if self._count <= 200 else 1)

@@ -10,7 +10,7 @@ from nodepools.spec import Cluster
 from nodepools_cli.fit.doubts import is_accepted
 from nodepools_cli.fit.workloads import Workloads
 from nodepools_cli.rightsize.candidates import Candidate, Offer
-from nodepools_cli.rightsize.estimate import Replicas
+from nodepools_cli.rightsize.estimate import AdmittedPods
 
 _SIZED = ("cpu", "memory")
 
@@ -36,7 +36,9 @@ class Hold:
         return len(self.resources) < len(_SIZED) or (offer.usd or 0) >= (own.usd or 0)
 
 
-def unsized(cluster: Cluster, workloads: Workloads, pods: Iterable[Replicas]) -> dict[Replicas, list[str]]:
+def unsized(
+    cluster: Cluster, workloads: Workloads, pods: Iterable[AdmittedPods]
+) -> dict[AdmittedPods, list[str]]:
     """Each with what it does not request. The cloud's own pods are left out, as are accepted ones."""
     clouds = {(each.namespace, each.name) for each in system_pods(cluster).workloads}
     found = {}
@@ -50,7 +52,7 @@ def unsized(cluster: Cluster, workloads: Workloads, pods: Iterable[Replicas]) ->
     return {each: missing for each, missing in found.items() if missing}
 
 
-def hold(current: Candidate, pods: dict[Replicas, list[str]]) -> Hold:
+def hold(current: Candidate, pods: dict[AdmittedPods, list[str]]) -> Hold:
     """What the pool keeps. Not its count for a DaemonSet, or if an autoscaler sets that by requests."""
     own = {each: missing for each, missing in pods.items() if each.allows_any(current.groups)}
     keeps_count = not current.pool.spec.autoscale and any(not each.workload.per_node for each in own)

@@ -9,7 +9,7 @@ from nodepools.spec import Taint
 from nodepools.spec.taints import SYSTEM_TAINT
 from nodepools_policy.readers.base import Reader, at, inline_pools, one, says
 from nodepools_policy.readers.component import ConfiguredCluster, ConfiguredPool, component_reader
-from nodepools_policy.subjects import ControlPlane, NodePool, Subject, SystemPools, is_everyone, read_taints
+from nodepools_policy.subjects import ClusterSubject, NodePool, Subject, SystemPools, is_everyone, read_taints
 
 
 class ConfiguredAksPool(ConfiguredPool):
@@ -99,7 +99,7 @@ class AgentPool(NodePool):
         return bool(self.props.get("enableNodePublicIP"))
 
 
-class ManagedCluster(ControlPlane):
+class ManagedCluster(ClusterSubject):
     name_key = member_key = "resourceName"
     fixes: ClassVar[Mapping[str, str]] = {
         "region": "Change `location`.",

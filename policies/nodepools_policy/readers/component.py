@@ -14,7 +14,7 @@ from nodepools.spec.outputs import unknown_text
 from nodepools.spec.shape import takes_output
 from nodepools.spec.taints import SYSTEM_TAINT
 from nodepools_policy.readers.base import Reader
-from nodepools_policy.subjects import ControlPlane, NodePool, Subject, SystemPools
+from nodepools_policy.subjects import ClusterSubject, NodePool, Subject, SystemPools
 
 TYPES = tuple(cloud.component_type for cloud in clouds.all_clouds())
 
@@ -81,7 +81,7 @@ class ConfiguredPool(NodePool):
         return self.pool.is_windows
 
 
-class ConfiguredCluster(ControlPlane):
+class ConfiguredCluster(ClusterSubject):
     fixes: ClassVar[Mapping[str, str]] = {"region": "change `region`"}
     pool_class: ClassVar[type[ConfiguredPool]] = ConfiguredPool
 

@@ -9,7 +9,7 @@ from nodepools.spec import Taint
 from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_policy.readers.base import Reader, inline_pools, one
 from nodepools_policy.readers.component import ConfiguredCluster, component_reader
-from nodepools_policy.subjects import ControlPlane, NodePool, Subject, is_everyone
+from nodepools_policy.subjects import ClusterSubject, NodePool, Subject, is_everyone
 
 
 class ConfiguredDoksCluster(ConfiguredCluster):
@@ -54,7 +54,7 @@ class DoksPool(NodePool):
         return self.sizes()[0].endswith("-spot")
 
 
-class DoksCluster(ControlPlane):
+class DoksCluster(ClusterSubject):
     fixes: ClassVar[Mapping[str, str]] = {
         "region": "Change `region`.",
         "endpoint": "Set `enabled` and `allowedAddresses` in `controlPlaneFirewall`.",

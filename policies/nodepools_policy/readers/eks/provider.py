@@ -10,7 +10,7 @@ from nodepools.spec import Taint
 from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_policy.readers.base import Reader, at, one, says
 from nodepools_policy.subjects import (
-    ControlPlane,
+    ClusterSubject,
     Machines,
     NodePool,
     Props,
@@ -26,7 +26,7 @@ FARGATE_PROFILE = "aws:eks/fargateProfile:FargateProfile"
 _CLUSTER_TAGS = ("kubernetes.io/cluster/", "k8s.io/cluster-autoscaler/", "eks:cluster-name")
 
 
-class NodeGroup(NodePool):
+class EksNodeGroup(NodePool):
     cloud, name_key = "aws", "nodeGroupName"
     fixes: ClassVar[Mapping[str, str]] = {
         "taint": f'Add `taints: [{{key: {SYSTEM_KEY}, value: "true", effect: NO_SCHEDULE}}]`.',
@@ -209,7 +209,7 @@ class Firewall(Subject):
         return all_of(reaches_login, lambda: is_everyone(sources()))
 
 
-class EksCluster(ControlPlane):
+class EksCluster(ClusterSubject):
     fixes: ClassVar[Mapping[str, str]] = {
         "region": "Set `region`, on it or on its provider.",
         "endpoint": "Set `publicAccessCidrs`, or `endpointPublicAccess: false`.",
@@ -240,7 +240,7 @@ def _group(args: ResourceValidationArgs) -> list[Subject]:
 
 READERS: dict[str, Reader] = {
     "aws:eks/cluster:Cluster": lambda args: [EksCluster(args)],
-    "aws:eks/nodeGroup:NodeGroup": one(NodeGroup),
+    "aws:eks/nodeGroup:NodeGroup": one(EksNodeGroup),
     "aws:autoscaling/group:Group": _group,
     "aws:ec2/launchTemplate:LaunchTemplate": one(LaunchTemplate),
     "aws:ec2/launchConfiguration:LaunchConfiguration": one(LaunchConfiguration),

@@ -9,14 +9,14 @@ from nodepools.clouds.eks.pool_settings import KubeletArgs
 from nodepools.spec import Taint
 from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_policy.readers.base import Reader, at
-from nodepools_policy.readers.eks.provider import NodeGroup
+from nodepools_policy.readers.eks.provider import EksNodeGroup
 from nodepools_policy.subjects import NodePool, Subject, read_taints
 
 PREFIX = "eks:index:"
 CLUSTER = f"{PREFIX}Cluster"
 
 
-class ManagedNodeGroup(NodeGroup):
+class ManagedNodeGroup(EksNodeGroup):
     def min_nodes(self) -> float:
         return float((self.props.get("scalingConfig") or {}).get("minSize", 1))
 
