@@ -9,7 +9,7 @@ ON_CURRENT_ENGINE = engine=$$($(BIN)/python -m tests.engine.current) && NODEPOOL
 # Compiling all of the SDKs takes minutes, so Python caches just the parts that are used.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install test-quick test test-all test-current test-core lint benchmark lock clean
+.PHONY: demo install test-quick test test-all test-all-current test-current test-core lint benchmark lock clean
 
 demo: install
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,9 @@ test: .venv/.installed-dev
 
 test-all: .venv/.installed-dev
 	$(PYTEST) -m "" $(PYTEST_ARGS)
+
+test-all-current: .venv/.installed-dev
+	$(ON_CURRENT_ENGINE) $(PYTEST) -m "" $(PYTEST_ARGS)
 
 test-current: .venv/.installed-dev
 	$(ON_CURRENT_ENGINE) $(PYTEST) -m "engine and not exhaustive" $(PYTEST_ARGS)

@@ -1,7 +1,9 @@
 import os
 import signal
+import tempfile
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from hypothesis.internal.conjecture import providers
 
@@ -13,6 +15,8 @@ assert providers._get_local_constants
 providers._get_local_constants = providers.Constants
 
 pytest.register_assert_rewrite("tests.support")
+
+BYTES_A_WORKER = 2 * 10**9  # with the engine and the control planes that it starts
 
 
 def pytest_configure():
@@ -29,12 +33,24 @@ def pytest_configure():
 
 
 def pytest_xdist_auto_num_workers():
-    """Engine tests spend part of their time waiting, so a worker more than there are cores is quicker."""
-    return min((os.cpu_count() or 1) + 1, 8)
+    """As many workers as cores and memory allow. Engine tests often wait, so an extra worker is quicker."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    fit_in_memory = psutil.virtual_memory().available // BYTES_A_WORKER
+    return max(min(cores + 1, fit_in_memory, 8), 1)
 
 
 def pytest_report_header():
     return f"Pulumi engine: {engines.named() or 'the default'}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_temporary_folder(tmp_path_factory):
+    """Tests kill programs, which then leave their temporary files. Here those go with pytest's own."""
+    folder = str(tmp_path_factory.mktemp("tmp"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", folder)
+        patch.setattr(tempfile, "tempdir", folder)
+        yield
 
 
 @pytest.fixture
@@ -44,6 +60,7 @@ def rig(tmp_path, monkeypatch):
     made = Rig(tmp_path, monkeypatch)
     with made.sandbox:
         yield made
+        made.kill_leftovers()
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import sys
 
 import boto3
@@ -36,9 +35,7 @@ def _stacks(rig, count):
 
 def _start(rig, *flags):
     command = [sys.executable, "-m", "nodepools_cli", "up", "--sandbox", "--yes", *flags]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
-    )
+    return rig.spawn(command, start_new_session=True)
 
 
 def _holding(rig):

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -92,9 +91,7 @@ def test_a_node_of_a_full_pool_is_listed_and_replaced(rig, kind):
 
 def start_until_cordoned(rig, kind, node):
     command = ["-m", "nodepools_cli", "nodes", "replace", node, "--stack", "dev", "--sandbox", "--yes"]
-    process = subprocess.Popen(
-        [sys.executable, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
+    process = rig.spawn([sys.executable, *command])
     eventually(lambda: process.poll() is not None or node in rig.marked_nodes(kind))
     assert process.poll() is None, process.communicate()[0]
     return process

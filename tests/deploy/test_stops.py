@@ -1,7 +1,6 @@
 """However a run is stopped, it leaves no process, lock or cordon, and the next run needs no step by hand."""
 
 import signal
-import subprocess
 import sys
 
 import psutil
@@ -21,13 +20,10 @@ def _start(rig, way):
         return rig.start("up", "--yes", "--skip-preview")
     rig.write()
     # With --sandbox, the clouds would die with the command.
-    return subprocess.Popen(
+    return rig.spawn(
         [sys.executable, "-m", "nodepools_cli", "up", "--yes"],
         cwd=rig.sandbox.workspace(rig.folder, "dev"),
         env=rig.sandbox.env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
     )
 
 

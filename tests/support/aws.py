@@ -3,8 +3,6 @@
 It creates, updates and keeps state as the engine does, but it never replaces or deletes a resource.
 """
 
-import asyncio
-import contextvars
 import copy
 import json
 import threading
@@ -15,7 +13,6 @@ import grpc
 import pulumi
 import pytest
 from google.protobuf import json_format
-from pulumi.runtime import config, mocks, settings, stack
 
 import nodepools
 from nodepools.clouds.eks.client import EksClient
@@ -24,7 +21,7 @@ from nodepools.run import report
 from nodepools.run.kind import REPORT_DIR
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox import props
-from tests.support.mocks import Monitor, reference
+from tests.support.mocks import Monitor
 from tests.support.rig import cluster
 
 REGION = "us-east-1"
@@ -88,21 +85,15 @@ class Aws(pulumi.runtime.Mocks):
             f"urn:pulumi:dev::test::{type_}::{name}": {"type": type_, "outputs": outputs}
             for (type_, name), outputs in self.state.items()
         }
-
-        async def run():
-            self._monitor = _Monitor(self)
-            settings.reset_options()
-            # As a preview it skips the handover, which needs Kubernetes.
-            pulumi.runtime.set_mocks(self, "test", "dev", True, monitor=self._monitor)
-            config.set_all_config({"nodepools:clusters": json.dumps({"eks": self.entry})})
-            await asyncio.wait_for(stack.run_pulumi_func(nodepools.deploy), 300)
-
+        self._monitor = _Monitor(self)
+        stack_config = {"nodepools:clusters": json.dumps({"eks": self.entry})}
         with (
             mock.patch("nodepools.run.engine.read_stack_resources", mock.AsyncMock(return_value=stored)),
             mock.patch("pulumi.log.warn", lambda message, *_: warnings.append(message)),
             mock.patch.dict("os.environ", {REPORT_DIR: str(self._folder)}),
         ):
-            contextvars.copy_context().run(asyncio.run, run())
+            # As a preview it skips the handover, which needs Kubernetes.
+            self._monitor.run(nodepools.deploy, "test", stack_config, preview=True)
         return SimpleNamespace(
             changed=sorted(self.changed), warnings="\n".join(warnings), drift=self._drift()
         )
@@ -182,9 +173,8 @@ class Aws(pulumi.runtime.Mocks):
         }
         made = self._apply(key, inner, SimpleNamespace(ignoreChanges=[], importId=""))
         urn = f"urn:pulumi:dev::test::{key[0]}::{key[1]}"
-        self._monitor.resources[urn] = mocks.MockMonitor.ResourceRegistration(urn, made.id, made.outputs)
         return {
-            "eksCluster": reference(urn, made.id),
+            "eksCluster": self._monitor.reference_to(urn, made.id, made.outputs),
             "clusterSecurityGroupId": made["vpcConfig"]["clusterSecurityGroupId"],
         }
 

@@ -14,6 +14,7 @@ from google.protobuf import struct_pb2
 from pulumi.runtime import config, mocks, rpc, settings, stack
 
 import nodepools
+from nodepools_sandbox import props
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "examples").glob("*.yaml"))
@@ -48,19 +49,6 @@ _ID_PREFIXES = {
 }
 
 
-def _revealed(value):
-    if isinstance(value, dict):
-        if "4dabf18193072939515e22adb298388d" in value and "value" in value:
-            return _revealed(value["value"])
-        return {key: _revealed(item) for key, item in value.items()}
-    return [_revealed(item) for item in value] if isinstance(value, list) else value
-
-
-def reference(urn, id_):
-    """A reference to a resource, in wire format."""
-    return {rpc._special_sig_key: rpc._special_resource_sig, "urn": urn, "id": id_}
-
-
 class Monitor(mocks.MockMonitor):
     """Gives mocks the URN of a resource that is an input.
 
@@ -73,17 +61,33 @@ class Monitor(mocks.MockMonitor):
                 request.object[key] = value["urn"]
         return super().RegisterResource(request)
 
+    def reference_to(self, urn, id_, outputs):
+        """Hold a resource that a packaged component would register, and refer to it in wire format."""
+        self.resources[urn] = self.ResourceRegistration(urn, id_, outputs)
+        return {rpc._special_sig_key: rpc._special_resource_sig, "urn": urn, "id": id_}
+
+    def run(self, program, project, stack_config, preview):
+        """Run `program` for the stack `dev`, and leave none of Pulumi's settings behind."""
+
+        async def run():
+            settings.reset_options()
+            pulumi.runtime.set_mocks(self.mocks, project, "dev", preview, monitor=self)
+            config.set_all_config(stack_config)
+            await asyncio.wait_for(stack.run_pulumi_func(program), 300)
+
+        contextvars.copy_context().run(asyncio.run, run())
+
 
 class Clouds(pulumi.runtime.Mocks):
     """Clouds that hold nothing yet."""
 
     def __init__(self, region):
-        self.sent, self.region = [], region
+        self.sent, self.region, self.monitor = [], region, Monitor(self)
 
     def new_resource(self, args):
         from nodepools.spec.generation import short_hash
 
-        kind, inputs = args.typ.rpartition(":")[2], _revealed(dict(args.inputs))
+        kind, inputs = args.typ.rpartition(":")[2], props.reveal(dict(args.inputs))
         digits = f"{int(short_hash([args.typ, args.name], 12), 36):017x}"
         id_ = f"{_ID_PREFIXES[kind]}-{digits}" if kind in _ID_PREFIXES else args.name
         outputs = {
@@ -126,8 +130,7 @@ class Clouds(pulumi.runtime.Mocks):
             "certificateAuthority": {"data": "Q0E="},
             "kubernetesNetworkConfig": {"serviceIpv4Cidr": "172.20.0.0/16"},
         }
-        self.monitor.resources[urn] = mocks.MockMonitor.ResourceRegistration(urn, inputs["name"], state)
-        return reference(urn, inputs["name"])
+        return self.monitor.reference_to(urn, inputs["name"], state)
 
     def _subscription(self, provider):
         own = (each for each in self.sent if each.type == "pulumi:providers:azure-native")
@@ -154,17 +157,10 @@ def run_program(clusters, program=nodepools.deploy, preview=True, extends=None):
     """The resources that `program` registers for this value of `nodepools:clusters`."""
     regions = [entry.get("region") for entry in (clusters or {}).values() if entry.get("cloud") == "aws"]
     clouds = Clouds(regions[0] if regions else "us-east-1")
-
-    async def run():
-        clouds.monitor = Monitor(clouds)
-        settings.reset_options()
-        pulumi.runtime.set_mocks(clouds, "nodepools", "dev", preview, monitor=clouds.monitor)
-        config.set_all_config({"nodepools:clusters": json.dumps(clusters), "digitalocean:token": "dummy"})
-        if extends:
-            config.set_config("nodepools:extends", json.dumps(extends))
-        await stack.run_pulumi_func(program)
-
+    stack_config = {"nodepools:clusters": json.dumps(clusters), "digitalocean:token": "dummy"}
+    if extends:
+        stack_config["nodepools:extends"] = json.dumps(extends)
     no_clusters = mock.patch("requests.Session.request", return_value=mock.Mock(ok=True, json=dict))
     with no_clusters:
-        contextvars.copy_context().run(asyncio.run, run())
+        clouds.monitor.run(program, "nodepools", stack_config, preview)
     return clouds.sent

@@ -22,10 +22,18 @@ def started(*arguments, stdin=subprocess.DEVNULL):
         try:
             yield process
         finally:
-            if process.poll() is None:
-                for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-                    with suppress(psutil.NoSuchProcess):
-                        each.kill()
+            kill_family(process)
+
+
+def kill_family(process):
+    """Kill a child and all that it started. Once it has been waited for, its pid may be a stranger's."""
+    if process.poll() is not None:
+        return
+    first = psutil.Process(process.pid)
+    for each in [first, *first.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            each.kill()
+    process.wait()
 
 
 def finish(process, status):

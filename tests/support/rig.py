@@ -8,7 +8,6 @@ import subprocess
 import threading
 from dataclasses import dataclass
 
-import psutil
 import pytest
 import yaml
 
@@ -16,6 +15,7 @@ from nodepools.spec import catalog
 from nodepools_cli.main import main
 from nodepools_sandbox import Sandbox
 from tests.support.mocks import ROOT
+from tests.support.processes import kill_family
 from tests.support.waiting import eventually
 
 SYSTEM_TAINT = "CriticalAddonsOnly=true:NoSchedule"
@@ -91,6 +91,7 @@ class Rig:
 
     def __init__(self, folder, monkeypatch):
         self.folder, self.clusters, self._seen = folder / "a project", {}, 0
+        self._processes = []
         self.folder.mkdir()
         for name in ("Pulumi.yaml", "__main__.py"):
             shutil.copy(ROOT / name, self.folder)
@@ -132,15 +133,25 @@ class Rig:
     def start(self, *args, stack="dev"):
         """Plain pulumi, in a process group of its own."""
         self.write()
-        return subprocess.Popen(
+        return self.spawn(
             ["pulumi", "--non-interactive", *args],
             cwd=self.sandbox.workspace(self.folder, stack),
             env=self.sandbox.env,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
             start_new_session=True,
         )
+
+    def spawn(self, command, **options):
+        """Start a process that ends with the test at the latest."""
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+        )
+        self._processes.append(process)
+        return process
+
+    def kill_leftovers(self):
+        """End what a failed or interrupted test left running. Ctrl-C does not reach another session."""
+        for process in self._processes:
+            kill_family(process)
 
     def pulumi(self, *args, expect=0, stack="dev"):
         """`expect` is 0 for success, and 1 for any failure."""
@@ -154,9 +165,7 @@ class Rig:
 
     def kill(self, process):
         """As when its machine dies: the engine and all that it started."""
-        for child in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                child.kill()
+        kill_family(process)
         process.communicate()
 
     def state(self):
