@@ -6,14 +6,13 @@ import pytest
 
 from nodepools.handover import roll
 from nodepools.handover.stages import Stages
-from nodepools.handover.tracker import Tracker
 from nodepools.handover.verdict import check_ahead
 from nodepools.kube import objects
 from nodepools.spec import UserError
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
-from tests.handover.memory_log import memory_log
+from tests.handover.memory_removal import removal_for
 from tests.handover.observer import Observer
 from tests.handover.virtual_time import virtual_loop, without_threads
 from tests.support.preflight_cluster import APP, Live
@@ -58,14 +57,14 @@ class Cloud(MemoryCloud):
             try:
                 await stages.uncordon_wanted_pools()
                 await stages.drain()
-                await stages.shrink(lambda _: None)
+                await stages.shrink()
                 await stages.finish(before_roll, has_last_look=last_look)
             except UserError:
                 await stages.release(deleting=False)
                 raise
             await stages.release(deleting=True)
 
-        stages = Stages(changes, self, self.connect, log, log, str, Tracker(changes, memory_log(changes)))
+        stages = Stages(removal_for(changes, self, log, log), self.connect)
         self.task = self.kube.loop.create_task(run())
         self.kube.run(self.task)
         return stages
@@ -222,7 +221,7 @@ def test_the_check_waits_to_see_a_starting_pod_on_which_its_verdict_hangs(cloud,
 
 def test_a_finished_cluster_gives_up_its_old_nodes_when_the_pools_must_stay(cloud):
     stages = cloud.up(REPLACE)
-    assert cloud.kube.run(stages.empty_old_pools(lambda _: None)) == [cloud.old_pool]
+    assert cloud.kube.run(stages.empty_old_pools()) == [cloud.old_pool]
     assert cloud.live.pools[cloud.old_pool].nodes == 0 and cloud.observer.ready("web") == 6
 
 

@@ -9,18 +9,17 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient, retagged
 from nodepools.handover import nodes
 from nodepools.handover.node_replace import targets
-from nodepools.handover.node_replace.stages import Stages
+from nodepools.handover.node_replace.stages import ReplaceStages
 from nodepools.handover.preflight import Snapshot
-from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cluster import MemoryCluster
-from tests.handover.memory_log import memory_log
+from tests.handover.memory_removal import removal_for
 from tests.handover.observer import Observer
-from tests.handover.virtual_time import virtual_loop
+from tests.handover.virtual_time import virtual_loop, without_threads
 from tests.support.preflight_cluster import Live
 
 
@@ -105,11 +104,10 @@ class Scene(MemoryCluster, CloudClient):
         return changes, targets.find(self.run(Snapshot.read(self.kube)), changes, names)
 
     def replace(self, *names):
-        quiet = dict.fromkeys(("log", "status", "announce"), lambda _: None)
         changes, found = self.find(*names)
-        stages = Stages(
-            changes, found, self, self.kube, tracker=Tracker(changes, memory_log(changes)), **quiet
-        )
+        removal = removal_for(changes, self)
+        self.run(removal.connect(self.api))
+        stages = ReplaceStages(removal, found)
         self.run(stages.run())
         return stages
 
@@ -124,7 +122,8 @@ class Scene(MemoryCluster, CloudClient):
 
 
 @pytest.fixture
-def scene():
+def scene(monkeypatch):
+    without_threads(monkeypatch)
     with virtual_loop() as loop:
         yield Scene(loop)
 

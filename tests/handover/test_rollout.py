@@ -6,14 +6,13 @@ import pytest
 
 from nodepools.handover.rollout import ahead, command
 from nodepools.handover.stages import Stages
-from nodepools.handover.tracker import Tracker
 from nodepools.handover.verdict import check_ahead
 from nodepools.kube import objects
 from nodepools.spec import UserError
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
-from tests.handover.memory_log import memory_log
+from tests.handover.memory_removal import removal_for
 from tests.handover.observer import Observer
 from tests.handover.virtual_time import virtual_loop, without_threads
 from tests.support.preflight_cluster import Live
@@ -42,7 +41,9 @@ class Cloud(MemoryCloud):
         stage = variables["NODEPOOLS_STAGE"]
         self.checks.append((stage, len(self.pods_on(""))))
         await asyncio.sleep(1)
-        return command.Outcome("exited with status 3" if stage in self.failing_checks else None, "\n  | said")
+        return command.CheckOutcome(
+            "exited with status 3" if stage in self.failing_checks else None, "\n  | said"
+        )
 
     def changes(self, revision, rollout=ROLLOUT, **settings):
         return self.live.changes(settings, app={"revision": revision, "rollout": rollout})
@@ -65,8 +66,7 @@ class Cloud(MemoryCloud):
                 self.hooks.pop(start)()
 
         async def run():
-            tracker = Tracker(changes, memory_log(changes, send=self.progress.append))
-            stages = Stages(changes, self, self.connect, log, lambda _: None, str, tracker=tracker)
+            stages = Stages(removal_for(changes, self, log, send=self.progress.append), self.connect)
             try:
                 await stages.uncordon_wanted_pools()
                 await stages.drain()

@@ -7,7 +7,6 @@ from unittest import mock
 import pytest
 
 from nodepools.handover.stages import Stages
-from nodepools.handover.tracker import Tracker
 from nodepools.handover.verdict import check_ahead
 from nodepools.kube import objects
 from nodepools.kube.connection import Response
@@ -17,7 +16,7 @@ from nodepools_sandbox.kube.nodes import node_object
 from tests.handover.manifests import app, budget
 from tests.handover.memory_cloud import MemoryCloud
 from tests.handover.memory_cluster import MemoryCluster
-from tests.handover.memory_log import memory_log
+from tests.handover.memory_removal import removal_for
 from tests.handover.observer import Observer
 from tests.handover.virtual_time import virtual_loop, without_threads
 from tests.support.preflight_cluster import APP, Live
@@ -65,18 +64,10 @@ class Cloud(MemoryCloud):
         """Returns the size that each pool is left with."""
 
         async def run():
-            stages = Stages(
-                changes,
-                self,
-                self.connect,
-                on_log,
-                lambda _: None,
-                str,
-                Tracker(changes, memory_log(changes)),
-            )
+            stages = Stages(removal_for(changes, self, on_log), self.connect)
             try:
                 await stages.drain()
-                await stages.shrink(lambda _: None)
+                await stages.shrink()
                 return {
                     key: self.live.pools[pool.cloud_name].nodes for key, pool in changes.cluster.pools.items()
                 }

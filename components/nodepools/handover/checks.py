@@ -1,12 +1,19 @@
 """What is checked before any node is cordoned."""
 
+from collections.abc import Sequence
+
 from nodepools.discovery.live import LivePool
 from nodepools.kube import objects
 from nodepools.kube.client import Object
-from nodepools.spec import Cluster
+from nodepools.spec import Cluster, UserError
 
 NEVER_JOINED = "never-joined"
 """The handover tag of a new pool whose nodes we waited for in vain, on an API server that showed others."""
+
+
+def stop_on(blockers: Sequence[object]) -> None:
+    if blockers:
+        raise UserError("pods cannot move:" + "".join(f"\n  - {item}" for item in blockers))
 
 
 def is_startup_taint(taint: Object) -> bool:
@@ -19,7 +26,7 @@ def is_starting(node: Object) -> bool:
 
 
 def takes_pods(node: Object, cluster: Cluster, pool: LivePool) -> bool:
-    """A node is Ready a while before its network plugin lifts its taint, or its GPUs are advertised."""
+    """Whether the node is Ready, rid of its start-up taints, and advertising any GPUs that it has."""
     gpus = [
         f"{wanted.gpu_vendor}.com/gpu"
         for wanted in cluster.gpu_plugin_pools

@@ -3,28 +3,16 @@
 import pulumi
 
 from nodepools.discovery import names
-from nodepools.discovery.changes import Changes
-from nodepools.discovery.client import CloudClient
-from nodepools.discovery.log import ClusterLog
-from nodepools.discovery.secrets import Secrets
-from nodepools.handover.pools import Pools
+from nodepools.handover.removal import NodeRemoval
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube
-from nodepools.kube.deadline import Deadline
 
 
 class LabelRemoval:
-    """Making one records the labels in state, so make it before any pool is registered."""
+    """One cluster's labels to remove. It records them in state, so make it before any pool."""
 
-    def __init__(
-        self,
-        changes: Changes,
-        client: CloudClient,
-        parent: pulumi.Resource,
-        secrets: Secrets,
-        log: ClusterLog,
-    ) -> None:
-        self._changes, self._client, self._log = changes, client, log
+    def __init__(self, removal: NodeRemoval) -> None:
+        self._removal, changes, log = removal, removal.changes, removal.log
         self._due = {
             change.pool.cloud_name: change.removed_labels
             for change in changes.pools.values()
@@ -34,9 +22,9 @@ class LabelRemoval:
         self._serial = record.serial + 1 if self._due else record.serial
         # Both stay in state for good, as dropping them would be a change in the next run.
         if self._due or record.in_state:
-            opts = pulumi.ResourceOptions(parent=parent)
+            opts = pulumi.ResourceOptions(parent=log.resource)
             pulumi.ComponentResource(names.REMOVED_LABELS, record.due_name, {}, opts).register_outputs(
-                {"serial": self._serial, "pools": secrets.seal(self._due)}
+                {"serial": self._serial, "pools": log.secrets.seal(self._due)}
             )
             self._done = pulumi.ComponentResource(names.REMOVED_LABELS, record.done_name, {}, opts)
 
@@ -46,9 +34,8 @@ class LabelRemoval:
 
     async def remove(self, kubeconfig: str) -> None:
         """From the nodes of the pools that have been updated. A node that has another value keeps it."""
-        deadline = Deadline(self._changes.cluster.spec.drain.timeout_minutes, self._log.status)
-        live = (await Pools(self._changes, self._client, deadline).live()).pools
-        with await Kube.open(kubeconfig, deadline) as kube:
+        live = (await self._removal.pools.live()).pools
+        with await Kube.open(kubeconfig, self._removal.deadline) as kube:
             nodes = await kube.list("nodes")
             for pool in (live[name] for name in self._due if name in live):
                 gone = {(key, value) for key, value in self._due[pool.name].items() if key not in pool.labels}
@@ -57,7 +44,9 @@ class LabelRemoval:
                     for node in objects.labelled(nodes, [pool.node_labels])
                 }
                 if keys := sorted({key for labels in stale.values() for key in labels}):
-                    self._log.say(f"removing the label {', '.join(keys)} from the nodes of {pool.name}")
+                    self._removal.log.say(
+                        f"removing the label {', '.join(keys)} from the nodes of {pool.name}"
+                    )
                 await tasks.gather(
                     kube.patch(f"nodes/{name}", {"metadata": {"labels": labels}})
                     for name, labels in stale.items()

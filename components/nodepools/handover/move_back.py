@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from nodepools.handover import nodes
 from nodepools.handover.drain import record
-from nodepools.handover.drain.drainer import Drainer, NodeFilter
 from nodepools.handover.drain.settling import PodsFailed
+from nodepools.handover.removal import NodeRemoval
 from nodepools.kube import objects, tasks
-from nodepools.kube.client import Kube, Object
+from nodepools.kube.client import Object
+from nodepools.kube.objects import NodeFilter
 from nodepools.kube.workloads import Workload, Workloads
 from nodepools.scheduling.nodes import INSTANCE_TYPE
 from nodepools.spec import UserError
@@ -15,9 +16,7 @@ from nodepools.spec.resolved import GENERATION_LABEL, POOL_LABEL
 
 
 async def move_back(
-    kube: Kube,
-    owner: str,
-    drainer: Callable[..., Drainer],
+    removal: NodeRemoval,
     *,
     origin: NodeFilter,
     away: NodeFilter,
@@ -26,11 +25,11 @@ async def move_back(
 ) -> None:
     """Opens the `origin` nodes again, and evicts the moved pods from those that `away` picks.
 
-    The `failed` nodes are among those, and stay cordoned afterwards. `drainer` takes those of a Drainer's
-    arguments that pick nodes and pods.
+    The `failed` nodes are among those, and stay cordoned afterwards.
     """
+    kube, owner = removal.kube, removal.owner
     await nodes.patch_all(kube, owner, failed, nodes.Patch.close)
-    await nodes.release(kube, owner, keep=away)
+    await removal.unmark(keep=away)
     recorded = record.read(filter(origin, await kube.list("nodes")), owner)
 
     def goes_back(pod: Object, workload: Workload) -> bool:
@@ -39,16 +38,14 @@ async def move_back(
             workload.long_running and has_moved(pod) and (workload.key in recorded or not objects.ready(pod))
         )
 
-    await drainer(leaving=away, arriving=origin, only_pods=goes_back, going_back=True).move()
+    await removal.drainer(away, origin, only_pods=goes_back, going_back=True).move()
 
 
 async def after_failure(
+    removal: NodeRemoval,
     failure: PodsFailed,
-    kube: Kube,
-    owner: str,
-    drainer: Callable[..., Drainer],
-    *,
     origin: NodeFilter,
+    *,
     new: NodeFilter = lambda node: False,
     going: NodeFilter = lambda node: False,
 ) -> UserError:
@@ -57,7 +54,7 @@ async def after_failure(
     They leave the `new` nodes, which stay cordoned, and the nodes that are like those where pods failed. The
     `going` nodes are drained and about to be deleted.
     """
-    found = await kube.list("nodes")
+    found = await removal.kube.list("nodes")
     if not any(origin(node) and objects.ready(node) for node in found):
         return failure
     kinds = {_kind(node) for node in found if objects.name(node) in failure.nodes}
@@ -69,19 +66,18 @@ async def after_failure(
         return failed(node) or going(node) or (_kind(node) in kinds and not origin(node))
 
     try:
-        await move_back(
-            kube, owner, drainer, origin=origin, away=away, failed=failed, has_moved=failure.has_moved
-        )
+        await move_back(removal, origin=origin, away=away, failed=failed, has_moved=failure.has_moved)
     except UserError as error:
         return UserError(f"{failure}\nMoving the pods back stopped: {error}")
     return UserError(f"{failure}\nThe pods were moved back.")
 
 
-async def after_revert(kube: Kube, owner: str, drainer: Callable[..., Drainer], *, going: NodeFilter) -> None:
+async def after_revert(removal: NodeRemoval, *, going: NodeFilter) -> None:
     """Brings back the pods that a run which was stopped left failing on nodes that stay.
 
     They return to the nodes that it was emptying, which are those with a record that are not `going`.
     """
+    kube, owner = removal.kube, removal.owner
 
     def origin(node: Object) -> bool:
         return record.present(node, owner) and not going(node)
@@ -95,7 +91,7 @@ async def after_revert(kube: Kube, owner: str, drainer: Callable[..., Drainer], 
     }
     if elsewhere := {objects.name(node) for node in found if not origin(node)} & set(failing.values()):
         failure = PodsFailed("", elsewhere, lambda pod: objects.uid(pod) in failing)
-        await after_failure(failure, kube, owner, drainer, origin=origin, going=going)
+        await after_failure(removal, failure, origin, going=going)
 
 
 def _kind(node: Object) -> tuple[str | None, ...]:

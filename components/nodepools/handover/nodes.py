@@ -9,6 +9,7 @@ from contextlib import suppress
 from nodepools.handover.drain import fences, record
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Denied, Kube, Object
+from nodepools.kube.objects import NodeFilter
 from nodepools.spec import UserError
 
 CORDONED_BY = "nodepools/cordoned-by"
@@ -136,24 +137,18 @@ def marked(node: Object, owner: str) -> bool:
     return bool(Patch(node, owner).undo())
 
 
-async def patch_all(
-    kube: Kube, owner: str, on: Callable[[Object], bool], change: Callable[[Patch], Patch]
-) -> None:
-    """Makes one change to each node that `on` picks."""
-    patches = (change(Patch(node, owner)) for node in await kube.list("nodes") if on(node))
+async def send_all(kube: Kube, patches: Iterable[Patch]) -> None:
+    """Sends those that change anything, side by side."""
     await tasks.gather(patch.send(kube) for patch in patches if patch)
 
 
-async def hold(kube: Kube, owner: str, nodes: Iterable[Object]) -> None:
-    """Holds new nodes against scale-down until `release`."""
-    await tasks.gather(patch.send(kube) for node in nodes if (patch := Patch(node, owner).hold()))
+async def patch_all(kube: Kube, owner: str, on: NodeFilter, change: Callable[[Patch], Patch]) -> None:
+    """Makes one change to each node that `on` picks."""
+    await send_all(kube, [change(Patch(node, owner)) for node in await kube.list("nodes") if on(node)])
 
 
 async def release(
-    kube: Kube,
-    owner: str,
-    keep: Callable[[Object], bool] = lambda node: False,
-    forget: Callable[[Object], bool] = lambda node: False,
+    kube: Kube, owner: str, keep: NodeFilter = lambda _: False, forget: NodeFilter = lambda _: False
 ) -> list[Object]:
     """Undoes the owner's marks on every node but those to `keep`. Returns those that a rollback has closed.
 
@@ -168,26 +163,21 @@ async def release(
     for patch in patches:
         if forget(patch.node):
             patch.remember(None)
-    await tasks.gather(patch.send(kube) for patch in patches if patch)
+    await send_all(kube, patches)
     return [patch.node for patch in patches if rolled_back(patch.node, owner)]
 
 
 async def copy_record(kube: Kube, owner: str, found: list[Object], entries: dict[str, record.Health]) -> None:
     """Keeps the entries on the newest nodes, which a roll renews last if at all."""
     newest = sorted(found, key=objects.created)[-_SPARE_COPIES:]
-    patches = (Patch(node, owner).keep_copy(entries) for node in newest if entries)
-    await tasks.gather(patch.send(kube) for patch in patches if patch)
+    await send_all(kube, (Patch(node, owner).keep_copy(entries) for node in newest if entries))
 
 
-async def _spread_record(
-    kube: Kube, owner: str, found: list[Object], forget: Callable[[Object], bool]
-) -> None:
-    """Once our holds are lifted, an autoscaler may delete the very nodes whose pods were evicted."""
+async def _spread_record(kube: Kube, owner: str, found: list[Object], forget: NodeFilter) -> None:
+    """Copies the record to more nodes: without our holds, an autoscaler may delete the emptied ones."""
     found = [node for node in found if not forget(node)]
     entries = record.read_with_copies(found, owner)
     others = [node for node in found if not marked(node, owner)]
     others.sort(key=lambda node: node["metadata"]["creationTimestamp"])
     holders = [*(node for node in found if marked(node, owner)), *others[:_SPARE_COPIES]]
-    await tasks.gather(
-        patch.send(kube) for node in holders if (patch := Patch(node, owner).keep_copy(entries))
-    )
+    await send_all(kube, (Patch(node, owner).keep_copy(entries) for node in holders))

@@ -1,6 +1,6 @@
 """What a handover does to whole pools, through the cloud's own API."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -15,6 +15,11 @@ from nodepools.spec import UserError
 from nodepools.spec.resolved import CLOSED_TAINT, HANDOVER_TAG
 
 
+def in_pools(pools: Iterable[LivePool]) -> objects.NodeFilter:
+    selectors = [pool.node_labels for pool in pools]
+    return lambda node: bool(objects.labelled([node], selectors))
+
+
 class Pools:
     """One cluster's pools. Each call is repeated while the cloud is busy, and raises UserError otherwise."""
 
@@ -25,6 +30,10 @@ class Pools:
         if (live := await self._deadline.retry(self._client.get_cluster)) is None:
             raise UserError("the cloud no longer has it; run again with --refresh")
         return live
+
+    async def changes_now(self) -> Changes:
+        """The edit against the cloud as it is now."""
+        return Changes(self._changes.cluster, self._changes.state, await self.live())
 
     async def read_again(self, pool: LivePool) -> LivePool:
         if (found := (await self.live()).pools.get(pool.name)) is None:
@@ -39,8 +48,9 @@ class Pools:
         if HANDOVER_TAG not in pool.tags and not pool.failed:  # A failed pool may take no edit.
             await self.tag(pool, {HANDOVER_TAG: "started"})
 
-    async def remove_nodes(self, pool: LivePool, nodes: Sequence[Object]) -> None:
-        await self._deadline.retry(partial(self._client.remove_nodes, pool, nodes))
+    async def set_bounds(self, pool: LivePool, minimum: int, maximum: int) -> bool:
+        """Sets the bounds, and grows the pool to the minimum. False if it has more than the maximum."""
+        return await self._deadline.retry(partial(self._client.set_bounds, pool, minimum, maximum))
 
     async def cap(self, pool: LivePool) -> None:
         """Keeps an autoscaler from growing a pool that is leaving."""
@@ -56,7 +66,7 @@ class Pools:
         deployed = (self._changes.state.get(names.POOL_COMPONENT, name) or {}).get("settings") or {}
         await self._unclose(pool, kube)
         if deployed.get("autoscale") and not pool.failed:
-            await self._set_bounds(pool, min(int(deployed["min"]), pool.nodes), int(deployed["max"]))
+            await self.set_bounds(pool, min(int(deployed["min"]), pool.nodes), int(deployed["max"]))
 
     async def reopen_wanted(self, change: PoolChange, pool: LivePool, kube: Kube) -> None:
         """Gives a pool in config its bounds again, and the nodes that an earlier run took from it."""
@@ -65,13 +75,18 @@ class Pools:
             return
         wanted, bounds = change.pool, (pool.settings["min"], pool.settings["max"])
         if pool.nodes < change.nodes:
-            await self._set_bounds(pool, *(bounds := (change.nodes, wanted.max)))
+            bounds = (change.nodes, wanted.max)
+            await self.set_bounds(pool, *bounds)
             await self._wait_for_size(pool, change.nodes)
         if wanted.spec.autoscale and bounds != (wanted.min, wanted.max):
-            await self._set_bounds(pool, wanted.min, wanted.max)
+            await self.set_bounds(pool, wanted.min, wanted.max)
+
+    async def finish(self) -> None:
+        """The cloud's own last step, once every pool is as config has it."""
+        await self._client.finish(self._changes.live, self._deadline)
 
     async def _wait_for_size(self, pool: LivePool, size: int) -> None:
-        """An autoscaler takes a while to make up a higher minimum, and would not if that fell again first."""
+        """Waits for an autoscaler to make up a higher minimum, which it would not if that fell first."""
         self._deadline.renew()
         while (await self.live()).pools.get(pool.name, pool).nodes < size:
             if self._deadline.over:
@@ -81,11 +96,8 @@ class Pools:
                 )
             await self._deadline.pause(1)
 
-    async def _set_bounds(self, pool: LivePool, minimum: int, maximum: int) -> None:
-        await self._deadline.retry(partial(self._client.set_bounds, pool, minimum, maximum))
-
     async def _unclose(self, pool: LivePool, kube: Kube) -> None:
-        """A cloud may take its time to lift the taint from the nodes that have it, so we do that too."""
+        """Lifts the taint of `close` from the pool, and from its nodes, where a cloud may be slow to."""
         await self._deadline.retry(partial(self._client.set_closed, pool, False))
         with suppress(UserError):
             own = objects.labelled(await kube.list("nodes"), [pool.node_labels])

@@ -1,75 +1,42 @@
-"""The stages by which nodes leave a cluster, whether whole pools go or a pool shrinks."""
+"""The script of an edit that takes nodes away, whether whole pools go or a pool shrinks.
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+It decides which nodes leave, and puts the steps of `NodeRemoval` in order.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from nodepools.discovery.changes import Changes
-from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
 from nodepools.handover import checks, move_back, nodes, preflight, verdict
 from nodepools.handover.drain import last_look, record
-from nodepools.handover.drain.drainer import Drainer, NodeFilter
+from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.drain.timeout import listed
-from nodepools.handover.pools import Pools
-from nodepools.handover.rollout import command, progress
+from nodepools.handover.pools import in_pools
+from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval
+from nodepools.handover.rollout import progress
 from nodepools.handover.rollout.runner import Runner
-from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects
 from nodepools.kube.client import Kube, Object
-from nodepools.kube.deadline import Deadline
-from nodepools.run.progress import Notice, Tracked
+from nodepools.run.progress import Notice
 from nodepools.spec import UserError
-from nodepools.spec.resolved import HANDOVER_TAG
-
-_SHRINK_ROUNDS = 5
-
-
-def _on(pools: Iterable[LivePool]) -> NodeFilter:
-    selectors = [pool.node_labels for pool in pools]
-    return lambda node: bool(objects.labelled([node], selectors))
-
-
-def _too_big(changes: Changes) -> list[LivePool]:
-    return [change.live for change in changes.shrinking if change.live and change.excess_nodes]
 
 
 class Stages:
-    """Each stage raises UserError if it cannot finish. `connect` gives the kubeconfig, once it is needed.
+    """`step.py` calls the public methods in the order in which they stand. Each may raise UserError.
 
-    `abandoned` has the names of the workloads that `--allow-disruption` has given up so far.
+    `kubeconfig` is asked only once a stage needs the cluster.
     """
 
-    def __init__(
-        self,
-        changes: Changes,
-        client: CloudClient,
-        connect: Callable[[], Awaitable[str]],
-        log: Callable[[str], None],
-        status: Callable[[str], None],
-        redact: Callable[[str], str],
-        tracker: Tracker,
-        abandoned: Collection[str] = (),
-    ) -> None:
-        self._tracker = tracker
-        self._changes, self._client, self._connect = changes, client, connect
-        self._log, self._status, self._redact = log, status, redact
-        self._cluster = changes.cluster
-        self._settings = changes.cluster.spec.drain
-        self._deadline = Deadline(self._settings.timeout_minutes, status)
-        self._pools = Pools(changes, client, self._deadline)
-        self._to_delete = changes.to_delete if self._settings.enabled else []
-        self._tagged = {
-            item.live.name: item.live
-            for item in changes.pools.values()
-            if item.live and HANDOVER_TAG in item.live.tags
-        }
-        """The wanted pools whose nodes may have marks of ours."""
-        self._to_reopen = list(self._tagged)
-        self._follows_a_stop = bool(self._tagged)
+    def __init__(self, removal: NodeRemoval, kubeconfig: Callable[[], Awaitable[str]]) -> None:
+        self._removal, self._kubeconfig, self._changes = removal, kubeconfig, removal.changes
+        self._pools, self._tracker, self._log = removal.pools, removal.tracker, removal.log
+        self._to_reopen = list(removal.tagged)
+        self._follows_a_stop = bool(removal.tagged)
         self._old: list[LivePool] = []
         """The pools to delete whose drain has begun."""
         self._new: list[LivePool] = []
@@ -80,33 +47,31 @@ class Stages:
         """The names of the nodes that shrinking pools give up."""
         self._left_to_the_cloud: set[str] = set()
         """Pools whose nodes Kubernetes does not show, which `--allow-disruption` lets shrink anyway."""
-        self.abandoned = set(abandoned)
-        self.removed: set[str] = set()
-        """The names of the nodes that the cloud may have begun to delete. They stay cordoned."""
         self.rolled_back: list[str] = []
         """After `release`: the pools that stay cordoned because pods failed on them."""
         self.expected: dict[str, Health] = {}
         """After `finish`: the health that the workloads, by key, must have at the end of the run."""
-        self._kube: Kube | None = None
         self._drainer: Drainer | None = None
 
     @property
     def may_drain(self) -> bool:
-        return bool(self._to_delete or self._changes.shrinking)
+        return bool(self._removal.to_delete or self._changes.shrinking)
 
     @property
     def has_drained(self) -> bool:
-        return bool(self._drainer and self._to_delete)
+        return bool(self._drainer and self._removal.to_delete)
 
     async def uncordon_wanted_pools(self) -> None:
-        """An earlier run that stopped may have left cordons on pools that are in config."""
-        if self._tagged:
-            self._log(f"uncordoning {', '.join(self._tagged)}, wanted again")
-            await nodes.release(await self._api(), self._cluster.owner, keep=_on(self._changes.to_delete))
+        """Lifts the cordons that an earlier run, which stopped, may have left on pools in config."""
+        if self._removal.tagged:
+            self._log.say(f"uncordoning {', '.join(self._removal.tagged)}, wanted again")
+            await self._connect()
+            await self._removal.unmark(keep=in_pools(self._changes.to_delete))
 
     async def hold_new_nodes(self) -> None:
-        kube, is_new = await self._api(), _on(await self._arriving(strict=False))
-        await nodes.hold(kube, self._cluster.owner, list(filter(is_new, await kube.list("nodes"))))
+        """Keeps the new nodes from the autoscaler while other resources are still being made."""
+        await self._connect()
+        await self._removal.hold(await self._arriving(strict=False))
 
     async def tag_adopted_pools(self) -> None:
         for change in self._changes.pools.values():
@@ -115,36 +80,30 @@ class Stages:
             }
             if change.pool.spec.adopt and change.live and not ours.items() <= change.live.tags.items():
                 await self._pools.tag(change.live, ours)
-                self._log(f"adopted {change.live.name} as pool {change.pool.key}")
+                self._log.say(f"adopted {change.live.name} as pool {change.pool.key}")
 
     async def drain(self) -> None:
-        """Wait for the new nodes, check once more, and empty all the nodes that leave, in one drain."""
+        """Waits for the new nodes, checks once more, and empties all the nodes that leave."""
+        removal = self._removal
         await self._reopen_wanted_pools()
         if not self.may_drain:
             return
         now = await self._present_changes()
-        wanted = {pool.name for pool in self._to_delete}
-        to_delete = [pool for pool in now.to_delete if pool.name in wanted and not pool.deleting]
+        planned = {pool.name for pool in removal.to_delete}
+        to_delete = [pool for pool in now.to_delete if pool.name in planned and not pool.deleting]
         if not (to_delete or _too_big(now)):
             return
         # The tags come first, so that a run which finds such a pool wanted again looks for our marks.
         for pool in to_delete:
             await self._pools.tag_as_started(pool)
-        kube, live = await self._api(), now.live.pools if now.live else {}
-        rollout = Runner(
-            kube,
-            self._changes,
-            live,
-            self._make_drainer,
-            self._run_check,
-            self._reopen_old_pools,
-            self._log,
-            self._tracker,
-        )
+        await self._connect()
+        rollout = Runner(removal, now.live.pools if now.live else {})
         await rollout.finish_rollback()
+
         arriving = await self._arriving()
-        await nodes.release(kube, self._cluster.owner, keep=self._going())
-        await self._wait_for_nodes(arriving)
+        await removal.unmark(keep=self._is_going)
+        await removal.wait_for_pools(arriving)
+        # The cluster may have changed since the plan, and the new nodes can now be seen as they are.
         now = await self._present_changes()
         await self._check_and_choose(now)
         if not (what := ", ".join([*(pool.name for pool in to_delete), *sorted(self._drained)])):
@@ -153,15 +112,21 @@ class Stages:
         for pool in to_delete:
             await self._pools.cap(pool)
 
-        self._log(f"cordoning {what}")
-        await rollout.run(self._is_leaving, _on(arriving), self._tag_until_finished)
+        self._log.say(f"cordoning {what}")
+        await rollout.run(self._is_leaving, in_pools(arriving))
         self._new = rollout.new_pools
-        self._drainer = drainer = self._make_drainer(leaving=self._is_leaving, arriving=_on(arriving))
+        self._drainer = drainer = removal.drainer(self._is_leaving, in_pools(arriving))
         keys = [self._tracker.key(pool) for pool in (*to_delete, *_too_big(now))]
-        await self._or_move_back(
-            self._empty(drainer, [key for key in keys if key not in rollout.emptied], keys)
-        )
-        self._log(f"drained {what}")
+        # The staged pools are empty by now, and their pods have settled.
+        unstaged = [key for key in keys if key not in rollout.emptied]
+        async with self._moving_back_on_failure():
+            await removal.drain(drainer, unstaged)
+            self._tracker.stage(keys, "drained")
+            if unstaged:
+                await removal.settle(drainer, unstaged)
+            await drainer.disrupt()
+        self._log.say(f"drained {what}")
+
         for pool in to_delete:
             await self._pools.close(pool)
         if to_delete:
@@ -170,17 +135,18 @@ class Stages:
     async def drain_again(self) -> None:
         """Drains any node that has joined an old pool since."""
         if self._drainer:
-            await self._or_move_back(self._drainer.run())
+            async with self._moving_back_on_failure():
+                await self._drainer.run()
 
-    async def shrink(self, announce: Callable[[list[str]], None]) -> None:
-        """Remove the drained nodes, and any others that an autoscaler has added beyond a new maximum."""
+    async def shrink(self) -> None:
+        """Removes the drained nodes, and any others that an autoscaler has added beyond a new maximum."""
         if not self._changes.shrinking:
             return
-        for attempt in range(_SHRINK_ROUNDS):
+        for attempt in range(SHRINK_ROUNDS):
             if attempt:
                 await self.drain()
             for name, chosen in self._chosen.items():
-                await self._remove(self._tagged[name], chosen, announce)
+                await self._removal.remove(self._removal.tagged[name], chosen)
             self._chosen = {}
             now = await self._present_changes()
             if all(pool.name in self._left_to_the_cloud for pool in _too_big(now)):
@@ -195,216 +161,85 @@ class Stages:
         `before_roll` is the health of the workloads on rolled nodes. `has_last_look` says that the caller
         checks `expected` once the old pools are gone, so a revert need not keep them to report a workload.
         """
-        await self._client.finish(self._changes.live, self._deadline)
-        recovered = True
-        if self._kube or before_roll:
-            kube, owner = await self._api(), self._cluster.owner
+        removal, recovered = self._removal, True
+        await self._pools.finish()
+        if removal.kubeconfig or before_roll:
+            kube = await self._connect()
             recovered = await self._check_workloads(before_roll or {}, has_last_look)
-            await progress.clear(kube, owner, keep=self._going())
-            await nodes.release(kube, owner, keep=self._going(), forget=lambda _: recovered)
+            await progress.clear(kube, removal.owner, keep=self._is_going)
+            await removal.unmark(keep=self._is_going, forget=recovered)
         if recovered:
-            for pool in self._tagged.values():
-                await self._pools.tag(pool, {HANDOVER_TAG: None})
+            for pool in list(removal.tagged.values()):
+                await removal.tag(pool, None)
 
-    async def empty_old_pools(self, announce: Callable[[list[str]], None]) -> list[str]:
+    async def empty_old_pools(self) -> list[str]:
         """Removes the nodes of drained pools that the engine will not delete. Returns those pools' names."""
         if not self.has_drained:
             return []
-        found, live = await (await self._api()).list("nodes"), (await self._pools.live()).pools
-        pools = [live[pool.name] for pool in self._to_delete if pool.name in live]
+        found, live = await self._removal.kube.list("nodes"), (await self._pools.live()).pools
+        pools = [live[pool.name] for pool in self._removal.to_delete if pool.name in live]
         for pool in pools:
-            if own := list(filter(_on([pool]), found))[pool.fewest_nodes :]:
-                await self._remove(pool, own, announce)
+            if own := list(filter(in_pools([pool]), found))[pool.fewest_nodes :]:
+                await self._removal.remove(pool, own)
         return [pool.name for pool in pools]
 
     async def release(self, deleting: bool) -> None:
-        """Undo our marks on nodes and pools. If the old pools are done with, they stay closed."""
-        if not self._kube:
+        """Undoes our marks on nodes and pools. Old pools that the engine is `deleting` stay closed."""
+        removal = self._removal
+        if not removal.kubeconfig:
             return
-        try:
-            closed = await nodes.release(self._kube, self._cluster.owner, keep=self._going(deleting))
-            pools = {pool.name: pool for pool in (*self._to_delete, *self._tagged.values())}
-            self.rolled_back = [name for name, pool in pools.items() if any(map(_on([pool]), closed))]
+        with removal.kube:
+            closed = await removal.unmark(keep=self._is_going if deleting else removal.is_removed)
+            pools = {pool.name: pool for pool in (*removal.to_delete, *removal.tagged.values())}
+            self.rolled_back = [name for name, pool in pools.items() if any(map(in_pools([pool]), closed))]
+            if deleting:
+                return
             # The next run sees to the pools, should the cloud refuse now.
             with suppress(UserError):
-                if self._old and not deleting:
-                    await self._reopen_old_pools()
-                for name in () if deleting else self.rolled_back:
+                if self._old:
+                    await removal.reopen_old_pools()
+                for name in self.rolled_back:
                     await self._pools.cap(pools[name])
                     await self._pools.close(pools[name])
-        finally:
-            self._kube.close()
 
     def _is_leaving(self, node: Object) -> bool:
-        return objects.name(node) in self._drained or _on(self._old)(node)
+        """Whether this run is draining the node."""
+        return objects.name(node) in self._drained or in_pools(self._old)(node)
 
-    def _going(self, whole_pools: bool = True) -> NodeFilter:
-        in_old_pool = _on(self._to_delete if whole_pools else ())
-        return lambda node: in_old_pool(node) or objects.name(node) in self.removed
+    def _is_going(self, node: Object) -> bool:
+        """Whether the node is deleted if the run ends well, so that it must keep our marks."""
+        return in_pools(self._removal.to_delete)(node) or self._removal.is_removed(node)
 
-    async def _api(self) -> Kube:
-        if self._kube is None:
-            self._kube = await Kube.open(await self._connect(), self._deadline)
-        return self._kube
+    async def _connect(self) -> Kube:
+        if not self._removal.kubeconfig:
+            await self._removal.connect(await self._kubeconfig())
+        return self._removal.kube
 
     async def _present_changes(self) -> Changes:
         """The edit against the cloud as it is now. Its rolls are over, unless they wait for a drain."""
-        now = Changes(self._cluster, self._changes.state, await self._pools.live())
+        now = await self._pools.changes_now()
         now.also_rolled = []
         for key, change in now.pools.items():
             change.rolls = key in self._changes.updated_after_drain and self._changes.pools[key].rolls
         return now
 
-    async def _tag_until_finished(self, wanted: LivePool) -> None:
-        await self._pools.tag_as_started(wanted)
-        self._tagged[wanted.name] = wanted
-
     async def _reopen_wanted_pools(self) -> None:
-        """An earlier run may have capped, closed or emptied a pool that is in config."""
+        """Restores the pools in config that an earlier run may have capped, closed or emptied."""
         names, self._to_reopen = self._to_reopen, []
         live = (await self._pools.live()).pools if names else {}
         for change in self._changes.pools.values():
             pool = live.get(change.pool.cloud_name)
             # A `nodes replace` that stopped has given its pool other bounds on purpose.
             if pool and pool.name in names and not ReplaceProgress.of(pool):
-                await self._pools.reopen_wanted(change, pool, await self._api())
-
-    async def _reopen_old_pools(self) -> None:
-        """Lets the old pools take pods and grow again, unless pods have failed on them."""
-        kube, live = await self._api(), (await self._pools.live()).pools
-        failed = [node for node in await kube.list("nodes") if nodes.rolled_back(node, self._cluster.owner)]
-        for name in (pool.name for pool in self._to_delete):
-            if (pool := live.get(name)) and not pool.deleting and not any(map(_on([pool]), failed)):
-                await self._pools.reopen_old(pool, kube)
-
-    @property
-    def _make_drainer(self) -> Callable[..., Drainer]:
-        """Takes those of a Drainer's arguments that pick nodes and pods."""
-        assert self._kube
-        cluster = self._cluster
-        return partial(
-            Drainer,
-            self._kube,
-            cluster.owner,
-            self._settings,
-            may_grow=cluster.spec.existing or any(pool.spec.autoscale for pool in cluster.pools.values()),
-            log=self._log,
-            status=self._status,
-            abandoned=self.abandoned,
-            tracker=self._tracker,
-        )
-
-    async def _empty(self, drainer: Drainer, unstaged: list[str], keys: list[str]) -> None:
-        """Runs the drain, and tells of it for the pools with these `keys`. Staged ones are empty already."""
-        self._tracker.stage(unstaged, "draining")
-        await drainer.move()
-        self._tracker.stage(keys, "drained")
-        if drainer.must_settle and unstaged:
-            settle = f"the moved pods must stay available for {self._settings.settle_seconds:g} s"
-            self._status(Tracked(settle))
-            self._tracker.stage(unstaged, "settling", settle)
-            await drainer.settle()
-            self._tracker.stage(unstaged, "settled")
-        await drainer.disrupt()
-
-    async def _or_move_back(self, draining: Awaitable[None]) -> None:
-        """Awaits a drain. If moved pods fail, returns them to their nodes before it fails too."""
-        try:
-            await draining
-        except PodsFailed as failure:
-            self._log(Notice(str(failure).partition("\n")[0].rstrip(":")))
-            old = [*self._old, *(self._tagged[name] for name in self._chosen)]
-            keys = [self._tracker.key(pool) for pool in old]
-            self._log(f"moving the pods back to {', '.join(pool.name for pool in old)}")
-            self._tracker.stage(keys, "rolling back")
-            for pool in self._new:
-                await self._tag_until_finished(pool)
-            await self._reopen_old_pools()
-            error = await move_back.after_failure(
-                failure,
-                await self._api(),
-                self._cluster.owner,
-                self._make_drainer,
-                origin=self._is_leaving,
-                new=_on(self._new),
-            )
-            self._tracker.stage(keys, "rolled back")
-            raise error from None
-
-    async def _remove(
-        self, pool: LivePool, chosen: list[Object], announce: Callable[[list[str]], None]
-    ) -> None:
-        names = list(map(objects.name, chosen))
-        self._log(f"removing {', '.join(names)} from {pool.name}")
-        self._tracker.stage([self._tracker.key(pool)], "removing nodes", ", ".join(names))
-        announce(names)
-        self.removed.update(names)
-        await self._pools.remove_nodes(pool, chosen)
-
-    async def _check_workloads(self, before_roll: Mapping[str, Health], has_last_look: bool) -> bool:
-        """Raises UserError if a workload is worse off than on record. False if the last look must say so."""
-        kube = await self._api()
-        on_nodes = record.read_with_copies(await kube.list("nodes"), self._cluster.owner)
-        self.expected = owed = record.best([on_nodes, before_roll])
-        if has_last_look and self._drainer and self._to_delete:
-            owed = record.best([self._drainer.recovery.owed, before_roll])
-        unwell = partial(
-            last_look.unwell, kube, self._settings, status=self._status, abandoned=self.abandoned
-        )
-        if self._follows_a_stop and await unwell(self.expected):
-            await move_back.after_revert(kube, self._cluster.owner, self._make_drainer, going=self._going())
-        if waits := await unwell(owed, after_roll=bool(before_roll)):
-            await nodes.copy_record(kube, self._cluster.owner, await kube.list("nodes"), self.expected)
-            # With the tag, the next run looks at the record although it has nothing to do.
-            live = (await self._pools.live()).pools
-            wanted = [live.get(change.pool.cloud_name) for change in self._changes.pools.values()]
-            for pool in () if self._tagged else [pool for pool in wanted if pool and not pool.failed][:1]:
-                await self._tag_until_finished(pool)
-            raise UserError(f"workloads are worse off than before the change:{listed(waits)}")
-        return owed == self.expected or not await unwell(self.expected)
-
-    async def _run_check(
-        self, check: Sequence[str], minutes: float, variables: Mapping[str, str]
-    ) -> command.Outcome:
-        kubeconfig = await self._connect()
-        return await command.run(check, minutes, variables, kubeconfig=kubeconfig, redact=self._redact)
-
-    async def _check_and_choose(self, now: Changes) -> None:
-        """Raises UserError on a blocker. Chooses the nodes of a shrink, and tags their pools."""
-        kube = await self._api()
-        found = await preflight.check(kube, now)
-        if found.unchecked:
-            raise UserError(found.unchecked)
-        if blockers := found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption):
-            raise UserError("pods cannot move:" + "".join(f"\n  - {item}" for item in blockers))
-        if abandoned := verdict.abandoned(found, self._changes.run):
-            self._log(Notice(f"{', '.join(sorted(abandoned))} may be lost, as disruption is allowed"))
-            self.abandoned |= abandoned
-        overridden = {item.pool for item in found.blockers}
-        by_name = {objects.name(node): node for node in await kube.list("nodes")}
-        self._drained = set()
-        for change in now.shrinking:
-            key, name = change.pool.key, change.pool.cloud_name
-            names = [node for node in found.nodes_to_remove.get(key, ()) if node in by_name]
-            if len(names) < change.excess_nodes and key in overridden:
-                self._log(
-                    Notice(f"the cloud chooses nodes of {name} to remove undrained, as disruption is allowed")
-                )
-                self._left_to_the_cloud.add(name)
-            elif change.excess_nodes and not names:
-                raise UserError(f"none of the nodes of {name} could be chosen for removal")
-            if names and change.live:
-                self._chosen[name] = [by_name[node] for node in names]
-                self._drained.update(names)
-                await self._tag_until_finished(change.live)
+                await self._pools.reopen_wanted(change, pool, await self._connect())
 
     async def _arriving(self, strict: bool = True) -> list[LivePool]:
         """The pools that are new, take over from another, grow, or have yet to finish starting."""
         live, found = (await self._pools.live()).pools, []
-        everything = await (await self._api()).list("nodes")
+        everything = await self._removal.kube.list("nodes")
         for change in self._changes.pools.values():
             if change.live and not change.predecessor and change.nodes <= change.live.nodes:
-                own = list(filter(_on([change.live]), everything))
+                own = list(filter(in_pools([change.live]), everything))
                 if not (own and all(objects.ready(node) and checks.is_starting(node) for node in own)):
                     continue
             pool = live.get(change.pool.cloud_name)
@@ -417,29 +252,76 @@ class Stages:
                 )
         return found
 
-    async def _wait_for_nodes(self, arriving: list[LivePool]) -> None:
-        kube = await self._api()
-        everything = await kube.list("nodes")
-        # The tag comes before the wait, so that a revert knows the pool to be empty however this run ends.
-        for pool in arriving:
-            if everything and pool.nodes and not any(map(_on([pool]), everything)):
-                await self._pools.tag(pool, {HANDOVER_TAG: checks.NEVER_JOINED})
-                self._tagged[pool.name] = pool
-        self._deadline.renew()
-        for pool in arriving:
-            self._log(f"waiting until the nodes of {pool.name} are Ready")
-            while True:
-                found = list(filter(_on([pool]), await kube.list("nodes")))
-                await nodes.hold(kube, self._cluster.owner, found)
-                ready = sum(checks.takes_pods(node, self._cluster, pool) for node in found)
-                self._tracker.nodes(self._tracker.key(pool), ready, pool.nodes)
-                if ready >= pool.nodes:
-                    break
-                if self._deadline.over:
-                    raise UserError(
-                        f"only {ready} of the {pool.nodes} nodes of {pool.name} were Ready after "
-                        f"{self._deadline.minutes:g} minutes; check its quota, image, network and scripts"
-                    )
-                self._status(Tracked(f"{ready} of {pool.nodes} nodes of {pool.name} are Ready"))
-                await self._deadline.pause(1)
-                pool = await self._pools.read_again(pool)
+    async def _check_and_choose(self, now: Changes) -> None:
+        """Stops at a blocker. Otherwise chooses the nodes of a shrink, and tags their pools."""
+        kube = self._removal.kube
+        found = await preflight.check(kube, now)
+        if found.unchecked:
+            raise UserError(found.unchecked)
+        checks.stop_on(found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption))
+        if abandoned := verdict.abandoned(found, self._changes.run):
+            self._log.say(Notice(f"{', '.join(sorted(abandoned))} may be lost, as disruption is allowed"))
+            self._removal.abandoned |= abandoned
+        overridden = {item.pool for item in found.blockers}
+        by_name = {objects.name(node): node for node in await kube.list("nodes")}
+        self._drained = set()
+        for change in now.shrinking:
+            key, name = change.pool.key, change.pool.cloud_name
+            names = [node for node in found.nodes_to_remove.get(key, ()) if node in by_name]
+            if len(names) < change.excess_nodes and key in overridden:
+                self._log.say(
+                    Notice(f"the cloud chooses nodes of {name} to remove undrained, as disruption is allowed")
+                )
+                self._left_to_the_cloud.add(name)
+            elif change.excess_nodes and not names:
+                raise UserError(f"none of the nodes of {name} could be chosen for removal")
+            if names and change.live:
+                self._chosen[name] = [by_name[node] for node in names]
+                self._drained.update(names)
+                await self._removal.tag_until_finished(change.live)
+
+    @asynccontextmanager
+    async def _moving_back_on_failure(self) -> AsyncIterator[None]:
+        """Around a drain: if moved pods fail, returns them to their nodes before the run fails too."""
+        removal = self._removal
+        try:
+            yield
+        except PodsFailed as failure:
+            self._log.say(Notice(failure.headline))
+            old = [*self._old, *(removal.tagged[name] for name in self._chosen)]
+            keys = [self._tracker.key(pool) for pool in old]
+            self._log.say(f"moving the pods back to {', '.join(pool.name for pool in old)}")
+            self._tracker.stage(keys, "rolling back")
+            for pool in self._new:
+                await removal.tag_until_finished(pool)
+            await removal.reopen_old_pools()
+            error = await move_back.after_failure(removal, failure, self._is_leaving, new=in_pools(self._new))
+            self._tracker.stage(keys, "rolled back")
+            raise error from None
+
+    async def _check_workloads(self, before_roll: Mapping[str, Health], has_last_look: bool) -> bool:
+        """Raises UserError if a workload is worse off than on record. False if the last look must say so."""
+        removal, kube = self._removal, self._removal.kube
+        on_nodes = record.read_with_copies(await kube.list("nodes"), removal.owner)
+        self.expected = owed = record.best([on_nodes, before_roll])
+        if has_last_look and self._drainer and removal.to_delete:
+            owed = record.best([self._drainer.recovery.owed, before_roll])
+        unwell = partial(
+            last_look.unwell, kube, removal.settings, status=self._log.status, abandoned=removal.abandoned
+        )
+        if self._follows_a_stop and await unwell(self.expected):
+            await move_back.after_revert(removal, going=self._is_going)
+        if waits := await unwell(owed, after_roll=bool(before_roll)):
+            await nodes.copy_record(kube, removal.owner, await kube.list("nodes"), self.expected)
+            # With the tag, the next run looks at the record although it has nothing to do.
+            live = (await self._pools.live()).pools
+            wanted = [live.get(change.pool.cloud_name) for change in self._changes.pools.values()]
+            taggable = [pool for pool in wanted if pool and not pool.failed]
+            if taggable and not removal.tagged:
+                await removal.tag_until_finished(taggable[0])
+            raise UserError(f"workloads are worse off than before the change:{listed(waits)}")
+        return owed == self.expected or not await unwell(self.expected)
+
+
+def _too_big(changes: Changes) -> list[LivePool]:
+    return [change.live for change in changes.shrinking if change.live and change.excess_nodes]

@@ -17,9 +17,9 @@ from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop, mending, verdict
 from nodepools.handover.labels import LabelRemoval
+from nodepools.handover.removal import NodeRemoval
 from nodepools.handover.roll import Roll
 from nodepools.handover.stages import Stages
-from nodepools.handover.tracker import Tracker
 from nodepools.kube import tasks
 from nodepools.run import engine
 from nodepools.run.progress import Notice
@@ -44,34 +44,22 @@ class Handover:
         changes: Changes,
         client: CloudClient,
         report: ClusterReport,
-        cluster_log: ClusterLog,
+        log: ClusterLog,
         roll: Roll | None = None,
     ) -> None:
-        resource, secrets = cluster_log.resource, cluster_log.secrets
-        self._changes, self._report, self._secrets = changes, report, secrets
-        self._client, self._cluster_log = client, cluster_log
-        self._key = changes.cluster.key
-        self._log = log = cluster_log
-        self._roll = roll
-        self._labels = LabelRemoval(changes, client, resource, secrets, log)
-        abandoned = verdict.abandoned(report.preflight, changes.run)
-        self._stages = Stages(
-            changes,
-            client,
-            self._connect,
-            log.say,
-            log.status,
-            secrets.redact,
-            Tracker(changes, log),
-            abandoned,
-        )
+        self._changes, self._client, self._report, self._log = changes, client, report, log
+        self._key, self._roll = changes.cluster.key, roll
+        self._removal = NodeRemoval(changes, client, report, log)
+        self._removal.abandoned |= verdict.abandoned(report.preflight, changes.run)
+        self._labels = LabelRemoval(self._removal)
+        self._stages = Stages(self._removal, self._known_kubeconfig)
         self._emptied: list[str] = []
         """The old pools whose nodes were removed, since another cluster's failure keeps the pools."""
         self._active = changes.run.deploys
         self._succeeded = False
         self._ended, self._cleaned_up = asyncio.Event(), asyncio.Event()
         self._shrunk: asyncio.Future[bool] | None = None
-        self._peers = _runs.setdefault(pulumi.runtime.get_root_resource() or resource, [])
+        self._peers = _runs.setdefault(pulumi.runtime.get_root_resource() or log.resource, [])
         self._peers.append(self)
 
     def after_shrinking(self) -> pulumi.Output[bool] | None:
@@ -83,8 +71,9 @@ class Handover:
         return pulumi.Output.from_input(waiting)
 
     def start(self, kubeconfig: pulumi.Output[str], first: Outputs, last: Outputs) -> pulumi.Output[None]:
-        """`first` and `last` have an output for each part of the cluster, known once that part is deployed.
+        """Begins the handover. The program does not end before the result is known.
 
+        `first` and `last` have an output for each part of the cluster, known once that part is deployed.
         `last` has the parts that wait for `after_shrinking`.
         """
         self._kubeconfig, self._first, self._last = kubeconfig, first, last
@@ -96,27 +85,17 @@ class Handover:
     async def _finish_mending(self) -> None:
         try:
             if self._active:
-                await mending.finish(self._changes, self._client, self._cluster_log.say)
+                await mending.finish(self._changes, self._client, self._log.say)
         except UserError as error:
-            raise self._cluster_log.failure(error) from None
+            raise self._log.failure(error) from None
 
-    def _report_marks(self, marked: bool) -> None:
-        self._report.nodes_marked = marked
-        self._cluster_log.save(self._report)
-
-    def _report_removal(self, nodes: list[str]) -> None:
-        self._report.removing_nodes += nodes
-        clean_stop.nodes_removed(self._report)
-        self._report_marks(True)
-
-    async def _connect(self) -> str:
+    async def _known_kubeconfig(self) -> str:
         if not (kubeconfig := await engine.value_of(self._kubeconfig)):
             raise UserError("its credentials are not known, so no pool can be drained")
-        clean_stop.guard_marks(self._report, kubeconfig)
-        self._report_marks(True)
         return kubeconfig
 
     async def _run(self) -> None:
+        """Hands over, and cleans up however that ends. Once it returns, the engine deletes the old pools."""
         if not self._active:
             return
         problem = None
@@ -140,7 +119,7 @@ class Handover:
                 for peer in self._peers
                 if peer._emptied
             ]
-            failure = pulumi.RunError(self._secrets.redact("\n".join([problem, outcome, *others])))
+            failure = pulumi.RunError(self._log.secrets.redact("\n".join([problem, outcome, *others])))
             self._fail_shrinking(failure)
             raise failure
 
@@ -149,6 +128,7 @@ class Handover:
             self._shrunk.set_exception(error)
 
     async def _hand_over(self) -> None:
+        """Waits for the engine to make the new pools, then takes the old nodes through their stages."""
         stages = self._stages
         beside_roll = [asyncio.ensure_future(self._roll.follow(self._log.say))] if self._roll else []
         try:
@@ -159,7 +139,7 @@ class Handover:
             if stages.may_drain:  # The plan has placed the drained pods without them.
                 await self._remove_labels(last=False)
             await stages.drain()
-            await stages.shrink(announce=self._report_removal)
+            await stages.shrink()
             if self._shrunk:
                 self._shrunk.set_result(True)
             await self._wait_for([self], lambda peer: peer._last)
@@ -172,9 +152,9 @@ class Handover:
             self._report.last_look = LastLook(
                 expected=dict(stages.expected),
                 drain=self._changes.cluster.spec.drain,
-                abandoned=sorted(stages.abandoned),
+                abandoned=sorted(self._removal.abandoned),
             )
-            self._cluster_log.save(self._report)
+            self._log.save(self._report)
         self._succeeded = True
         self._ended.set()
 
@@ -191,7 +171,7 @@ class Handover:
             self._log.say(Notice(f"nodes keep the label {', '.join(keys)} until an `up` reaches the cluster"))
 
     async def _wait_for_other_clusters(self) -> None:
-        """No pool is deleted until all clusters are done. If one fails, this one still gives up its nodes."""
+        """Keeps the old pools empty until all clusters are done. If one fails, gives up their nodes."""
         stages = self._stages
         others = asyncio.ensure_future(asyncio.gather(*(peer._ended.wait() for peer in self._peers)))
         while stages.has_drained and self._none_failed:
@@ -199,7 +179,7 @@ class Handover:
                 break
             await stages.drain_again()
         if not self._none_failed:
-            self._emptied = await stages.empty_old_pools(announce=self._report_removal)
+            self._emptied = await stages.empty_old_pools()
 
     @property
     def _none_failed(self) -> bool:
@@ -228,7 +208,7 @@ class Handover:
         try:
             await self._stages.release(deleting=self._succeeded)
             if self._report.nodes_marked and not (deleting and self._report.to_drain):
-                self._report_marks(False)
+                self._removal.report_marks(False)
         except UserError:
             return "No pool was deleted. The next `up` that reaches the cluster lifts any cordon of ours."
         finally:
@@ -243,6 +223,6 @@ class Handover:
                 "the edit and run `up` to remove it, or put the cause right and run `up` to try again."
             )
         cordoned = "no node cordoned by us"
-        if removed := sorted(self._stages.removed):
+        if removed := sorted(self._removal.removed):
             cordoned += f" but {', '.join(removed)}, which the cloud was asked to delete"
         return f"Kept {', '.join(pool.name for pool in kept)}, with {cordoned}. {_WAYS_OUT}"

@@ -23,7 +23,7 @@ _RECONNECT_SECONDS = 1
 
 
 class Cache:
-    """`changed` is called after every change."""
+    """The objects of each kind in `PATHS`. `changed` is called after every change."""
 
     def __init__(self, kube: Kube, changed: Callable[[], None]) -> None:
         self._kube, self._changed = kube, changed

@@ -1,11 +1,12 @@
 """Reading nodes and pods."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from nodepools.kube.client import Object
 from nodepools.scheduling import taints
 
+NodeFilter = Callable[[Object], bool]
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 OVERRIDE = f'annotate it {SAFE_TO_EVICT}: "true"'
 EXPECT_REPLACEMENT = "drain.nodepools/expect-replacement"

@@ -11,7 +11,7 @@ _DEREGISTER_SECONDS = 5
 """In a cluster with load balancers, the least time that a node spends in the batch."""
 
 
-class Batch:
+class NodeBatch:
     """At most `drain.maxNodes` nodes. One joins when a pod on it can go, and leaves when it is empty."""
 
     def __init__(self, settings: Drain, leave_load_balancers: bool = True) -> None:

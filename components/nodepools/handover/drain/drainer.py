@@ -12,7 +12,7 @@ from enum import Enum, auto
 
 from nodepools.handover import nodes
 from nodepools.handover.drain import daemon_sets, record, volumes
-from nodepools.handover.drain.batch import Batch
+from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions
 from nodepools.handover.drain.fences import Fences
 from nodepools.handover.drain.health import Wait
@@ -20,17 +20,17 @@ from nodepools.handover.drain.occupants import Occupants, held_by_operators
 from nodepools.handover.drain.planner import EvictionPlanner
 from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.drain.settling import Settling
-from nodepools.handover.drain.timeout import DrainTimeout, Stalled
+from nodepools.handover.drain.timeout import BROKEN_WATCHES, DrainTimeout, Stalled
 from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects, tasks
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
+from nodepools.kube.objects import NodeFilter
 from nodepools.kube.workloads import Workload, Workloads
 from nodepools.spec import Drain
 
 _ROUND_SECONDS = 0.01
-NodeFilter = Callable[[Object], bool]
 
 
 class _Phase(Enum):
@@ -108,7 +108,7 @@ class Drainer:
         self._evictions = Evictions(kube, deadline, log, self._changed.set)
         self.recovery = Recovery(kube, settings, abandoned, self._evictions.going, self._log_once)
         self._settling = Settling(settings, self.recovery)
-        self._batch = Batch(settings, leave_load_balancers=not going_back)
+        self._batch = NodeBatch(settings, leave_load_balancers=not going_back)
         self._occupants = Occupants(self._log_once, self.recovery.may_lose, settings)
         self._fences = Fences(kube, owner, self._log_once)
 
@@ -162,7 +162,7 @@ class Drainer:
                     await self._changed.wait()
             self._changed.clear()
             if not self._cache.is_current():
-                self._timeout.check([Wait("the watches on the API server keep breaking; check the network")])
+                self._timeout.check([BROKEN_WATCHES])
             elif await self._round():
                 return
             # Changes gather meanwhile. A round costs more in a larger cluster, so there it runs less often.

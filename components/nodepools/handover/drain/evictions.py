@@ -30,7 +30,7 @@ class Move(NamedTuple):
 
     @property
     def refusal_key(self) -> str:
-        """When a ready pod is refused, the workload's other pods wait with it."""
+        """What pauses after a refusal: the whole workload for a ready pod, else only the pod."""
         return self.workload.key if objects.ready(self.pod) else objects.uid(self.pod)
 
     @property
@@ -39,14 +39,14 @@ class Move(NamedTuple):
 
 
 @dataclass
-class _Refusal:
+class _RefusedMove:
     reason: str
     retry_at: float
     budget_version: str | None
 
 
 class Evictions:
-    """`changed` is called whenever a request ends."""
+    """One drain's requests to move pods. `changed` is called whenever one ends."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Evictions:
         self.not_restartable: set[str] = set()
         """The keys of the Deployments that we may not patch, or whose operator takes a restart back."""
         self._restarts: Counter[str] = Counter()
-        self._refusals: dict[str, _Refusal] = {}
+        self._refusals: dict[str, _RefusedMove] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._last_turn: dict[str, asyncio.Event] = defaultdict(_already_set)
 
@@ -91,7 +91,7 @@ class Evictions:
         )
 
     def too_soon(self, move: Move) -> bool:
-        """After a refusal we pause, unless the budget has changed."""
+        """Whether the pause after a refusal still lasts. A change to the budget ends it."""
         found = self._refusals.get(move.refusal_key)
         if found is None or found.budget_version != move.budget_version:
             return False
@@ -214,7 +214,9 @@ class Evictions:
 
     def _refuse(self, move: Move, reason: str, at_least: float = 0) -> None:
         pause = max(at_least, min(1 + self._deadline.waited / 10, 10))
-        self._refusals[move.refusal_key] = _Refusal(reason, deadline.monotonic() + pause, move.budget_version)
+        self._refusals[move.refusal_key] = _RefusedMove(
+            reason, deadline.monotonic() + pause, move.budget_version
+        )
 
 
 def _path(group: str, plural: str, item: Object) -> str:

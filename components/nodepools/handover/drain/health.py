@@ -46,9 +46,10 @@ class Monitor:
         self._pods_seen: dict[str, tuple[set[str], float]] = {}
 
     def health(self, workload: Workload, before: Health | None = None) -> Health:
-        """A custom controller is taken to want as many pods as `before`, unless it says that it wants fewer.
+        """How many pods the workload has ready, and how many it wants.
 
-        Its pods alone cannot show that, because an operator that is down makes no replacement either.
+        A custom controller is taken to want as many as `before`, unless it says that it wants fewer. Its pods
+        alone cannot show that, because an operator that is down makes no replacement either.
         """
         live = self.live(workload)
         wanted = len(live) if workload.replicas is None else workload.replicas
@@ -98,8 +99,10 @@ class Monitor:
         )
 
     def why_irreplaceable(self, pod: Object, workload: Workload) -> Wait | None:
-        """An ordered StatefulSet would not make the pod again while one before it is not ready."""
-        for other in self.live(workload) if workload.ordered else ():
+        """Why the pod would not come back: an ordered StatefulSet first waits for those before it."""
+        if not workload.ordered:
+            return None
+        for other in self.live(workload):
             if ordinal(other) < ordinal(pod) and not objects.ready(other):
                 return Wait(
                     f"{workload} makes no pod while {other['metadata']['name']} is not ready, so a later one "

@@ -7,6 +7,7 @@ from nodepools.handover.drain.health import Wait, is_crash_looping
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.drain.settling import PodsFailed, Settling
+from nodepools.handover.drain.timeout import BROKEN_WATCHES, overdue
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline
@@ -61,9 +62,8 @@ async def unwell(
                 waits = waits or list(settling.waits(workloads))
             if not waits and cache.is_current():
                 return []
-            waits = waits or [Wait("the watches on the API server keep breaking; check the network")]
-            overdue = any(deadline.waited > deadline.minutes * 60 + wait.extra_seconds for wait in waits)
-            if overdue or not all(map(may_mend, short)):
+            waits = waits or [BROKEN_WATCHES]
+            if overdue(deadline, waits) or not all(map(may_mend, short)):
                 return waits
             status(waits[0].summary or waits[0].text)
             await asyncio.sleep(0.5)

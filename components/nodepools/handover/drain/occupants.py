@@ -36,7 +36,7 @@ def held_by_operators(
 
 
 class Occupants:
-    """Also counts the pods that come back, so that evicting them does not go on for ever."""
+    """Finds the pods to move, and counts those that come back, lest they be evicted for ever."""
 
     def __init__(
         self, log: Callable[[str], None], may_lose: Callable[[Workload], bool], settings: Drain

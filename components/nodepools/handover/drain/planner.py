@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodepools.handover.drain import protection, restart
-from nodepools.handover.drain.batch import Batch
+from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions, Move
 from nodepools.handover.drain.health import Monitor, Wait, in_grace, replica_failure
 from nodepools.handover.drain.recovery import Recovery
@@ -30,7 +30,7 @@ class EvictionPlanner:
     claims: Mapping[str, Object]
     settings: Drain
     recovery: Recovery
-    batch: Batch
+    batch: NodeBatch
     evictions: Evictions
     waits: dict[str, Wait] = field(default_factory=dict)
     """One for each workload, by its key."""
@@ -92,7 +92,9 @@ class EvictionPlanner:
         Otherwise it would count as already broken, and nothing would have to come back in their place.
         """
         for node, pods in self.pods.items():
-            for pod in pods if objects.ready(self.leaving[node]) else ():
+            if not objects.ready(self.leaving[node]):
+                continue
+            for pod in pods:
                 if objects.terminating(pod) or not self.monitor.is_starting(pod):
                     continue
                 workload = self.workloads.of(pod)
@@ -217,7 +219,9 @@ class EvictionPlanner:
 
     def _why_wait_for_peers(self, workload: Workload) -> Wait | None:
         """The only pod of a ReplicaSet stays while its controller's other sets are short of one."""
-        for peer in workload.peers if workload.replicas == 1 else ():
+        if workload.replicas != 1:
+            return None
+        for peer in workload.peers:
             before = self.recovery.on_record.get(peer.key)
             if self._taken[peer.key] or (before and self.monitor.missing(peer, before)):
                 return Wait(f"{workload} is losing one pod at a time")

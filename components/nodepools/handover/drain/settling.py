@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from nodepools.handover.drain.health import Wait, is_crash_looping
 from nodepools.handover.drain.recovery import Recovery
+from nodepools.handover.drain.timeout import DrainError, Stalled
 from nodepools.kube import deadline, objects
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload, Workloads
-from nodepools.spec import Drain, UserError
+from nodepools.spec import Drain
 
 _RECENT_SECONDS = 600
 _FLAKY_RESTARTS = 3
@@ -17,16 +18,17 @@ _PROBE_SECONDS = 30
 """How long a probe takes to fail by default, so how long an outage can still show in other pods."""
 
 
-class PodsFailed(UserError):
+class PodsFailed(DrainError):
     """Moved pods are failing where they are now, on these `nodes`, so they must move back."""
 
     def __init__(
         self,
-        message: str,
+        headline: str,
         nodes: Collection[str] = (),
         has_moved: Callable[[Object], bool] = lambda pod: False,
+        details: str = "",
     ) -> None:
-        super().__init__(message)
+        super().__init__(headline, details)
         self.nodes, self.has_moved = nodes, has_moved
 
 
@@ -40,7 +42,7 @@ class _Spell(NamedTuple):
 
 
 class Settling:
-    """A moved pod is one of a recorded workload that is new since the first look, or is on a new node."""
+    """Judges the moved pods: those of recorded workloads that are new to us, or are on a new node."""
 
     def __init__(self, settings: Drain, recovery: Recovery) -> None:
         self._seconds, self._recovery = settings.settle_seconds, recovery
@@ -101,13 +103,15 @@ class Settling:
                     extra_seconds=window,
                 )
 
-    def blame_unready_pod(self, error: UserError) -> None:
+    def blame_unready_pod(self, error: Stalled) -> None:
         """Raises PodsFailed in place of a timeout, if a moved pod got a node and never became ready."""
         for pod, workload in self._moved:
             owed = self._recovery.owed.get(workload.key)
             started_badly = objects.node_name(pod) and not objects.ready(pod)
             if owed and started_badly and (owed.healthy or self._recovery.monitor.missing(workload, owed)):
-                self._fail(pod, workload, f"was not ready when the drain stopped: {error}")
+                self._fail(
+                    pod, workload, f"was not ready when the drain stopped: {error.headline}", error.details
+                )
 
     def _first_look(self, cache: Cache, workloads: Workloads, leaving: Mapping[str, Object]) -> None:
         """Notes what was there before us. An unready pod of a workload on record is an earlier run's."""
@@ -197,10 +201,10 @@ class Settling:
                         self.has_moved,
                     )
 
-    def _fail(self, pod: Object, workload: Workload, problem: str) -> None:
+    def _fail(self, pod: Object, workload: Workload, problem: str, details: str = "") -> None:
         failing = [pod, *(other for other, _ in self._moved if not objects.ready(other))]
         nodes = set(map(objects.node_name, failing))
-        raise PodsFailed(f"{named(pod, workload)} {problem}", nodes, self.has_moved) from None
+        raise PodsFailed(f"{named(pod, workload)} {problem}", nodes, self.has_moved, details) from None
 
 
 def named(pod: Object, workload: Workload) -> str:

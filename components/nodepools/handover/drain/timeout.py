@@ -9,16 +9,25 @@ from nodepools.kube.deadline import Deadline
 from nodepools.run.progress import Tracked
 from nodepools.spec import UserError
 
+BROKEN_WATCHES = Wait("the watches on the API server keep breaking; check the network")
 _GIVE_UP_SECONDS = 120
 """How long to wait for what is unlikely to pass by itself, such as a quota, if the timeout is longer."""
 _QUIET_SECONDS = 5
 _ROUTINE_SECONDS = 45
 _WAITS_SHOWN = 10
 _EXCUSES = 2
-"""There is a limit, or a pod that keeps turning ready and failing again would hold the drain for ever."""
+"""How often an excused wait starts the time anew. With no limit, a flapping pod could hold a drain."""
 
 
-class Stalled(UserError):
+class DrainError(UserError):
+    """The `headline` may go on a node or in a warning. The `details` follow it only in the run's error."""
+
+    def __init__(self, headline: str, details: str = "") -> None:
+        super().__init__(headline + details)
+        self.headline, self.details = headline, details
+
+
+class Stalled(DrainError):
     """A drain has waited for too long."""
 
 
@@ -59,10 +68,10 @@ class DrainTimeout:
             self._deadline.renew()
         waited, minutes = self._deadline.waited, self._deadline.minutes
         permanent = [wait for wait in waits if wait.needs_user or (wait.needs_room and not self._may_grow)]
-        if any(waited > minutes * 60 + wait.extra_seconds for wait in waits):
-            raise Stalled(f"nothing moved for {minutes:g} minutes:{listed(waits)}")
+        if overdue(self._deadline, waits):
+            raise Stalled(f"nothing moved for {minutes:g} minutes", f":{listed(waits)}")
         if permanent and waited > _GIVE_UP_SECONDS:
-            raise Stalled(f"the drain cannot go on:{listed(permanent)}")
+            raise Stalled("the drain cannot go on", f":{listed(permanent)}")
         first = (permanent or waits)[0]
         routine = first.summary and not permanent and waited < _ROUTINE_SECONDS + first.extra_seconds
         cause = first.summary if routine else first.text
@@ -78,6 +87,10 @@ class DrainTimeout:
         if message != self._said:
             self._said = message
             self._deadline.say(Tracked(message))
+
+
+def overdue(deadline: Deadline, waits: list[Wait]) -> bool:
+    return any(deadline.waited > deadline.minutes * 60 + wait.extra_seconds for wait in waits)
 
 
 def listed(waits: list[Wait]) -> str:

@@ -9,12 +9,11 @@ from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop
 from nodepools.handover.node_replace import targets
-from nodepools.handover.node_replace.stages import Stages
+from nodepools.handover.node_replace.stages import ReplaceStages
 from nodepools.handover.preflight import Snapshot
-from nodepools.handover.tracker import Tracker
+from nodepools.handover.removal import NodeRemoval
 from nodepools.kube import objects
 from nodepools.kube.client import Kube
-from nodepools.kube.deadline import Deadline
 from nodepools.run.report import ClusterReport, NodeReplacement, ReplacedPool
 from nodepools.spec import UserError
 
@@ -24,15 +23,8 @@ _CHECK_SECONDS = 10
 class NodeReplace:
     """One cluster's part. Both methods raise UserError."""
 
-    def __init__(
-        self,
-        changes: Changes,
-        client: CloudClient,
-        report: ClusterReport,
-        log: ClusterLog,
-    ) -> None:
-        self._changes, self._client, self._report = changes, client, report
-        self._log, self._cluster_log, self._secrets = log, log, log.secrets
+    def __init__(self, changes: Changes, client: CloudClient, report: ClusterReport, log: ClusterLog) -> None:
+        self._changes, self._client, self._report, self._log = changes, client, report, log
 
     async def check(self, names: list[str], kubeconfig: str) -> None:
         """Changes nothing, and writes what it finds to the report."""
@@ -58,19 +50,10 @@ class NodeReplace:
         )
 
     async def run(self) -> NodeReplacement:
-        deadline = Deadline(self._changes.cluster.spec.drain.timeout_minutes, self._log.status)
-        with await Kube.open(self._kubeconfig, deadline) as kube:
-            stages = Stages(
-                self._changes,
-                self._targets,
-                self._client,
-                kube,
-                log=self._log.say,
-                status=self._log.status,
-                tracker=Tracker(self._changes, self._log),
-                announce=self._report_marks,
-            )
-            self._report_marks([])
+        removal = NodeRemoval(self._changes, self._client, self._report, self._log)
+        await removal.connect(self._kubeconfig)
+        with removal.kube as kube:
+            stages = ReplaceStages(removal, self._targets)
             try:
                 await stages.run()
             except UserError as error:
@@ -83,14 +66,7 @@ class NodeReplace:
         for target, pool in zip(self._targets, self._result.pools, strict=True):
             new = [node for node in target.others(nodes) if objects.uid(node) not in self._known]
             pool.added = sorted(map(objects.name, new))
-        self._result.unready = self._secrets.redact(stages.unready)
-        self._result.degraded = self._secrets.redact(list(stages.degraded.values()))
+        self._result.unready = self._log.secrets.redact(stages.unready)
+        self._result.degraded = self._log.secrets.redact(list(stages.degraded.values()))
         self._result.done = True
         return self._result
-
-    def _report_marks(self, removing: list[str]) -> None:
-        """If the engine ends the program, the command or the guardian lifts the cordons."""
-        self._report.nodes_marked = True
-        self._report.removing_nodes += removing
-        clean_stop.guard_marks(self._report, self._kubeconfig)
-        self._cluster_log.save(self._report)

@@ -26,7 +26,7 @@ _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSWORD|PASSPHRASE|KEY-DATA|_KEY$", re
 _SHORTEST_SECRET = 8
 
 
-class Outcome(NamedTuple):
+class CheckOutcome(NamedTuple):
     failure: str | None
     """Words that follow "the check", or None if it passed."""
     output: str
@@ -72,7 +72,7 @@ async def run(
     *,
     kubeconfig: str,
     redact: Callable[[str], str],
-) -> Outcome:
+) -> CheckOutcome:
     """With no shell and no input. `redact` blanks the config's secrets in a text."""
     env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
     tail = bytearray()
@@ -97,13 +97,13 @@ async def run(
             while (status := process.poll()) is None and monotonic() < limit:
                 await asyncio.sleep(_POLL_SECONDS)
     except OSError as error:
-        return Outcome(f"could not start ({error.strerror})", "")
+        return CheckOutcome(f"could not start ({error.strerror})", "")
     await asyncio.to_thread(reader.join, 2)  # A daemon that the check started may keep the pipe open.
     output = _shown(bytes(tail), _credentials(kubeconfig, env), redact)
     if status is None:
-        return Outcome(f"did not end within {minutes:g} minutes (`rollout.checkTimeoutMinutes`)", output)
+        return CheckOutcome(f"did not end within {minutes:g} minutes (`rollout.checkTimeoutMinutes`)", output)
     failure = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
-    return Outcome(failure if status else None, output)
+    return CheckOutcome(failure if status else None, output)
 
 
 def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:
@@ -131,10 +131,10 @@ def _shown(data: bytes, credentials: list[str], redact: Callable[[str], str]) ->
         text = text.replace(secret, "[secret]")
     lines = redact(text).rstrip().splitlines()
     # The first line of a full buffer may start in the middle of a secret.
-    kept = lines[len(data) == _BYTES_KEPT :][-_LINES_SHOWN:]
+    whole = lines[1:] if len(data) == _BYTES_KEPT else lines
+    kept = whole[-_LINES_SHOWN:]
     kept = [line if len(line) <= _LINE_LENGTH else f"{line[:_LINE_LENGTH]}..." for line in kept]
+    if len(kept) < len(lines):
+        kept.insert(0, "...")
     # The bar keeps a line from passing for ours, or for a CI system's command. `<{%` starts Pulumi's colours.
-    return "".join(
-        f"\n  | {printable(line.expandtabs(4))}".replace("<{%", "<{ %")
-        for line in ["..."] * (len(kept) < len(lines)) + kept
-    )
+    return "".join(f"\n  | {printable(line.expandtabs(4))}".replace("<{%", "<{ %") for line in kept)

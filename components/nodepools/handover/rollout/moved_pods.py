@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Iterator
 from nodepools.handover.drain import record
 from nodepools.handover.drain.health import Monitor
 from nodepools.handover.drain.settling import PodsFailed, named, restart_of
-from nodepools.handover.rollout.replacement import Replacement
+from nodepools.handover.drain.timeout import Stalled
+from nodepools.handover.rollout.replacement import StagedPool
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Kube, Object
@@ -16,7 +17,7 @@ from nodepools.spec import UserError
 _LOOK_SECONDS = 0.5
 
 
-def has_arrived(pod: Object, node: Object | None, replacement: Replacement) -> bool:
+def has_arrived(pod: Object, node: Object | None, replacement: StagedPool) -> bool:
     """Whether the pod is where it is because of this replacement. `node` is None if it has none yet.
 
     A pool that takes over from one with another key may have run pods of its own for long.
@@ -28,9 +29,9 @@ def has_arrived(pod: Object, node: Object | None, replacement: Replacement) -> b
 
 
 class MovedPods:
-    """A moved pod is a new pod of a workload that the old nodes' health record names, on any other node."""
+    """Judges the new pods, on any other node, of the workloads that the old nodes' record names."""
 
-    def __init__(self, kube: Kube, replacements: list[Replacement]) -> None:
+    def __init__(self, kube: Kube, replacements: list[StagedPool]) -> None:
         self._replacements = replacements
         self._cluster = replacements[0].pool.cluster
         self._cache = Cache(kube, lambda: None)
@@ -56,7 +57,8 @@ class MovedPods:
             raise
         except UserError as error:
             for pod, workload in self._holding_up_the_drain():
-                stopped = str(error).partition("\n")[0].rstrip(":")
+                # Any other error may quote several lines from the API server.
+                stopped = error.headline if isinstance(error, Stalled) else str(error).partition("\n")[0]
                 raise PodsFailed(
                     f"{named(pod, workload)} was not ready{_cause(pod)} when the drain stopped: {stopped}"
                 ) from None
@@ -64,11 +66,11 @@ class MovedPods:
         await self._cache.load()  # A watch can be behind, so a fresh list has the last word.
         self._judge()
 
-    def on_new_nodes(self, replacement: Replacement) -> int:
+    def on_new_nodes(self, replacement: StagedPool) -> int:
         new = {objects.name(node) for node in self._cache["Node"] if replacement.is_new(node)}
         return sum(objects.node_name(pod) in new for pod, *_ in self._moved(replacement))
 
-    def _moved(self, replacement: Replacement) -> Iterator[tuple[Object, Workload, record.Health]]:
+    def _moved(self, replacement: StagedPool) -> Iterator[tuple[Object, Workload, record.Health]]:
         nodes = {objects.name(node): node for node in self._cache["Node"]}
         old = {name: node for name, node in nodes.items() if replacement.is_old(node)}
         workloads = self._cache.workloads()

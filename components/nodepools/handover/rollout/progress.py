@@ -17,8 +17,8 @@ Stage = Literal["canary", "rest", "passed", "rolling-back", "rolled-back"]
 UNFINISHED: tuple[Stage, ...] = ("canary", "rest", "rolling-back")
 
 
-class Progress(Record):
-    """Pools go by their cloud names."""
+class RolloutState(Record):
+    """Where a staged replacement stands. Pools go by their cloud names."""
 
     owner: str
     origin: str
@@ -35,16 +35,16 @@ class Progress(Record):
     """Why a stage failed."""
 
 
-def read(among: Iterable[Object], owner: str) -> Progress | None:
+def read(among: Iterable[Object], owner: str) -> RolloutState | None:
     """The latest on these nodes. An annotation that is another owner's, or garbled, records nothing."""
     found = []
     for text in filter(None, {objects.annotation(node, ANNOTATION) for node in among}):
         with suppress(ValidationError):
-            found.append(Progress.model_validate_json(text))
+            found.append(RolloutState.model_validate_json(text))
     return max((item for item in found if item.owner == owner), key=lambda item: item.serial, default=None)
 
 
-async def write(kube: Kube, to: Iterable[Object], progress: Progress) -> None:
+async def write(kube: Kube, to: Iterable[Object], progress: RolloutState) -> None:
     text = progress.model_dump_json()
     await tasks.gather(nodes.Patch(node, progress.owner).annotate(ANNOTATION, text).send(kube) for node in to)
 
@@ -55,4 +55,4 @@ async def clear(kube: Kube, owner: str, keep: Callable[[Object], bool]) -> None:
     for patch in patches:
         if read([patch.node], owner):
             patch.annotate(ANNOTATION, None)
-    await tasks.gather(patch.send(kube) for patch in patches if patch)
+    await nodes.send_all(kube, patches)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.handover.rollout import progress
-from nodepools.handover.rollout.progress import Progress, Stage
+from nodepools.handover.rollout.progress import RolloutState, Stage
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.spec import Pool, Rollout
 
 
 @dataclass
-class Replacement:
+class StagedPool:
     """A pool in config, and those that it takes over from. Pools go by their cloud names."""
 
     pool: Pool
@@ -23,7 +23,7 @@ class Replacement:
     new: LivePool | None
     origin: str
     """The pool that ran the pods before the edit. After a revert, that is the pool in config."""
-    latest: Progress | None
+    latest: RolloutState | None
     serial: int
 
     @property
@@ -40,7 +40,7 @@ class Replacement:
 
     @property
     def staged(self) -> bool:
-        """A revert is not staged, since a failed stage would send the pods back to the bad pool."""
+        """Whether it goes by stages. A revert never does: a failure would send pods to the bad pool."""
         return self.settings.staged and not self.reverts
 
     @property
@@ -77,14 +77,17 @@ class Replacement:
             return f"staged: a stage has failed, so `up` moves the pods back to {self.origin} and stops"
         if self.stage == "passed":
             return "staged: every stage has passed"
-        after = [f"soak {settings.soak_minutes:g} min"] * bool(settings.soak_minutes)
-        after += ["check"] * bool(settings.check)
+        after = []
+        if settings.soak_minutes:
+            after.append(f"soak {settings.soak_minutes:g} min")
+        if settings.check:
+            after.append("check")
         if not settings.canary_nodes:
             return f"staged: {', '.join(['all nodes', *after])}"
         rest = ", ".join(["the rest", *after])
         if self.stage == "rest":
             return f"staged: the canary has passed; {rest}"
-        canary = f"{settings.canary_nodes} canary node{'s' * (settings.canary_nodes > 1)}"
+        canary = f"{settings.canary_nodes} canary node{'s' if settings.canary_nodes > 1 else ''}"
         return f"staged: {', '.join([canary, *after])}; then {rest}"
 
 
@@ -93,7 +96,7 @@ def any_staged(changes: Changes) -> bool:
     return any(change.predecessor and change.pool.spec.rollout.staged for change in changes.pools.values())
 
 
-def find(changes: Changes, live: Mapping[str, LivePool], nodes: list[Object]) -> Iterator[Replacement]:
+def find(changes: Changes, live: Mapping[str, LivePool], nodes: list[Object]) -> Iterator[StagedPool]:
     """`changes` is from the start of the run, and `live` has the pools that the cloud has now."""
     for change in changes.pools.values():
         old = [
@@ -107,7 +110,7 @@ def find(changes: Changes, live: Mapping[str, LivePool], nodes: list[Object]) ->
 
 def _replacement(
     change: PoolChange, old: list[LivePool], new: LivePool | None, nodes: list[Object]
-) -> Replacement:
+) -> StagedPool:
     # A pool that this run makes cannot be the one that the pods came from.
     candidates = {pool.name: pool for pool in (*old, change.live) if pool}
     members = [node for node in nodes if _in(node, [*old, new] if new else old)]
@@ -115,12 +118,12 @@ def _replacement(
     serial = latest.serial if latest else 0
     if latest is None or latest.origin not in candidates:
         origin = min(candidates, key=lambda name: _first_joined(candidates[name], members))
-        return Replacement(change.pool, old, new, origin, None, serial)
+        return StagedPool(change.pool, old, new, origin, None, serial)
     origin = latest.origin
     passed_on = latest.stage == "passed" and latest.target in candidates
     if passed_on and change.pool.cloud_name not in (latest.origin, latest.target):
         origin = latest.target
-    return Replacement(change.pool, old, new, origin, latest, serial)
+    return StagedPool(change.pool, old, new, origin, latest, serial)
 
 
 def _first_joined(pool: LivePool, nodes: list[Object]) -> float:

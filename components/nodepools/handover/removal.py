@@ -1,0 +1,200 @@
+"""The steps by which nodes are added, drained and removed, whatever the reason that they leave.
+
+A script puts them in order: `stages.py` for an edit, with `rollout/runner.py` where it is staged, and
+`node_replace/stages.py` for `nodes replace`. Each step can be repeated, so a second run resumes the first.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from nodepools.discovery.changes import Changes
+from nodepools.discovery.client import CloudClient
+from nodepools.discovery.live import LivePool
+from nodepools.discovery.log import ClusterLog
+from nodepools.handover import checks, clean_stop, nodes
+from nodepools.handover.drain.drainer import Drainer
+from nodepools.handover.pools import Pools, in_pools
+from nodepools.handover.tracker import Tracker
+from nodepools.kube import objects
+from nodepools.kube.client import Kube, Object
+from nodepools.kube.deadline import Deadline
+from nodepools.kube.objects import NodeFilter
+from nodepools.run.progress import Tracked
+from nodepools.run.report import ClusterReport
+from nodepools.spec import UserError
+from nodepools.spec.resolved import HANDOVER_TAG
+
+SHRINK_ROUNDS = 5
+"""How often a script removes the nodes that an autoscaler has added beyond a pool's maximum."""
+
+
+class NodeRemoval:
+    """One cluster's steps in one run. Each raises UserError if it cannot finish, and most need `connect`."""
+
+    kube: Kube
+
+    def __init__(self, changes: Changes, client: CloudClient, report: ClusterReport, log: ClusterLog) -> None:
+        self.changes, self.log, self._client, self._report = changes, log, client, report
+        self.owner, self.settings = changes.cluster.owner, changes.cluster.spec.drain
+        self.deadline = Deadline(self.settings.timeout_minutes, log.status)
+        self.pools, self.tracker = Pools(changes, client, self.deadline), Tracker(changes, log)
+        self.kubeconfig = ""
+        """Empty until `connect`."""
+        self.to_delete = changes.to_delete if self.settings.enabled else []
+        """The pools that are to be drained whole."""
+        wanted = (change.live for change in changes.pools.values() if change.live)
+        self.tagged = {pool.name: pool for pool in wanted if HANDOVER_TAG in pool.tags}
+        """The pools in config whose nodes may have marks of ours, from this run or an earlier one."""
+        self.abandoned: set[str] = set()
+        """The names of the workloads that `--allow-disruption` has given up so far."""
+        self.removed: set[str] = set()
+        """The names of the nodes that the cloud may have begun to delete. They stay cordoned."""
+
+    async def connect(self, kubeconfig: str) -> None:
+        """Opens the cluster. Should the program die from here on, the command or guardian lifts our marks."""
+        clean_stop.guard_marks(self._report, kubeconfig)
+        self.report_marks(True)
+        self.kube = await Kube.open(kubeconfig, self.deadline)
+        self.kubeconfig = kubeconfig
+
+    async def grow(self, pool: LivePool, before: int, size: int, maximum: int) -> None:
+        """Adds nodes to a pool. The minimum rises, which makes an autoscaler add them and keep them."""
+        self.log.say(f"growing {pool.name} from {before} to {size} nodes")
+        self.tracker.stage([self.tracker.key(pool)], "adding nodes", f"growing the pool to {size} nodes")
+        await self.pools.set_bounds(pool, size, maximum)
+
+    async def wait_for_pools(self, arriving: list[LivePool]) -> None:
+        """Waits until all the nodes of these pools take pods, and holds each against scale-down."""
+        everything = await self.kube.list("nodes")
+        # The tag comes before the wait, so that a revert knows the pool to be empty however this run ends.
+        for pool in arriving:
+            if everything and pool.nodes and not any(map(in_pools([pool]), everything)):
+                await self.tag(pool, checks.NEVER_JOINED)
+        self.deadline.renew()
+        for pool in arriving:
+            self.log.say(f"waiting until the nodes of {pool.name} are Ready")
+            while True:
+                found = await self.hold([pool])
+                ready = sum(checks.takes_pods(node, self.changes.cluster, pool) for node in found)
+                self.tracker.nodes(self.tracker.key(pool), ready, pool.nodes)
+                if ready >= pool.nodes:
+                    break
+                self._give_up_if_late(f"only {ready} of the {pool.nodes} nodes of {pool.name} were Ready")
+                self.log.status(Tracked(f"{ready} of {pool.nodes} nodes of {pool.name} are Ready"))
+                await self.deadline.pause(1)
+                pool = await self.pools.read_again(pool)
+
+    async def wait_for_added_nodes(
+        self, pool: LivePool, size: int, added: int, awaited: Callable[[list[Object]], int]
+    ) -> None:
+        """Waits for the nodes of `grow`. Given all nodes, `awaited` counts those yet to take pods."""
+        self.log.say(f"waiting until the new nodes of {pool.name} are Ready")
+        self.deadline.renew()
+        while True:
+            # An old node that recovers meanwhile must not pass for one that the cloud has yet to add.
+            uncounted = size - (await self.pools.read_again(pool)).nodes
+            if (missing := max(uncounted, awaited(await self.kube.list("nodes")))) <= 0:
+                break
+            self._give_up_if_late(f"{pool.name} still lacked {missing} Ready nodes")
+            self.log.status(Tracked(f"nodes that {pool.name} still lacks: {missing}"))
+            wanted = max(added, missing)
+            self.tracker.nodes(self.tracker.key(pool), wanted - missing, wanted)
+            await self.deadline.pause(1)
+        self.tracker.nodes(self.tracker.key(pool), added, added)
+
+    async def hold(self, pools: Iterable[LivePool]) -> list[Object]:
+        """Keeps an autoscaler from removing these pools' nodes while they are empty. Returns the nodes."""
+        found = list(filter(in_pools(pools), await self.kube.list("nodes")))
+        await nodes.send_all(self.kube, (nodes.Patch(node, self.owner).hold() for node in found))
+        return found
+
+    def drainer(self, leaving: NodeFilter, arriving: NodeFilter, **narrowed: Any) -> Drainer:
+        """The drain of the `leaving` nodes. `narrowed` has a Drainer's other ways to pick nodes and pods."""
+        cluster = self.changes.cluster
+        return Drainer(
+            self.kube,
+            self.owner,
+            self.settings,
+            leaving=leaving,
+            arriving=arriving,
+            may_grow=cluster.spec.existing or any(pool.spec.autoscale for pool in cluster.pools.values()),
+            log=self.log.say,
+            status=self.log.status,
+            abandoned=self.abandoned,
+            tracker=self.tracker,
+            **narrowed,
+        )
+
+    async def drain(self, drainer: Drainer, pool_keys: Sequence[str]) -> None:
+        """Cordons the leaving nodes, and moves the pods that must be kept until they are available again."""
+        self.tracker.stage(pool_keys, "draining")
+        await drainer.move()
+
+    async def settle(self, drainer: Drainer, pool_keys: Sequence[str] = ()) -> None:
+        """Watches the moved pods while they can still go back. Progress shows it for the pools given."""
+        if not drainer.must_settle:
+            return
+        waiting = f"the moved pods must stay available for {self.settings.settle_seconds:g} s"
+        if pool_keys:
+            self.log.status(Tracked(waiting))
+        self.tracker.stage(pool_keys, "settling", waiting)
+        await drainer.settle()
+        self.tracker.stage(pool_keys, "settled")
+
+    async def remove(self, pool: LivePool, drained: Sequence[Object]) -> None:
+        """Has the cloud delete these nodes. They are reported first, so that no clean-up uncordons them."""
+        names = list(map(objects.name, drained))
+        self.log.say(f"removing {', '.join(names)} from {pool.name}")
+        self.tracker.stage([self.tracker.key(pool)], "removing nodes", ", ".join(names))
+        self._report.removing_nodes += names
+        clean_stop.nodes_removed(self._report)
+        self.report_marks(True)
+        self.removed.update(names)
+        await self.deadline.retry(partial(self._client.remove_nodes, pool, drained))
+
+    async def wait_until_gone(self, removed: Sequence[Object]) -> None:
+        """Waits until Kubernetes lists none of these nodes, which a second command could choose again."""
+        uids = set(map(objects.uid, removed))
+        self.deadline.renew()
+        while listed := [objects.name(n) for n in await self.kube.list("nodes") if objects.uid(n) in uids]:
+            self._give_up_if_late(
+                f"Kubernetes still listed {', '.join(listed)}",
+                "once the cloud has deleted the machine, remove it with `kubectl delete node`",
+            )
+            self.log.status(f"waiting until {', '.join(listed)} has left the cluster")
+            await self.deadline.pause(1)
+
+    async def tag(self, wanted: LivePool, value: str | None) -> None:
+        """Sets or removes the tag by which a pool in config tells later runs where this one stands."""
+        await self.pools.tag(wanted, {HANDOVER_TAG: value})
+        self.tagged[wanted.name] = wanted
+
+    async def tag_until_finished(self, wanted: LivePool) -> None:
+        """Tells later runs to look for our marks on a pool in config, unless it has the tag already."""
+        await self.pools.tag_as_started(wanted)
+        self.tagged[wanted.name] = wanted
+
+    async def reopen_old_pools(self) -> None:
+        """Lets the pools to delete take pods and grow again, unless pods have failed on them."""
+        live = (await self.pools.live()).pools
+        failed = [node for node in await self.kube.list("nodes") if nodes.rolled_back(node, self.owner)]
+        for name in (pool.name for pool in self.to_delete):
+            if (pool := live.get(name)) and not pool.deleting and not any(map(in_pools([pool]), failed)):
+                await self.pools.reopen_old(pool, self.kube)
+
+    async def unmark(self, keep: NodeFilter, forget: bool = False) -> list[Object]:
+        """Lifts our marks from all nodes but those to `keep`, as `nodes.release` describes."""
+        return await nodes.release(self.kube, self.owner, keep, lambda _: forget)
+
+    def is_removed(self, node: Object) -> bool:
+        return objects.name(node) in self.removed
+
+    def report_marks(self, marked: bool) -> None:
+        """Tells the command whether there are marks to lift, should the engine end the program now."""
+        self._report.nodes_marked = marked
+        self.log.save(self._report)
+
+    def _give_up_if_late(self, what: str, fix: str = "check its quota, image, network and scripts") -> None:
+        if self.deadline.over:
+            raise UserError(f"{what} after {self.deadline.minutes:g} minutes; {fix}")
