@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.measure import NODEPOOLS, Settings, finished, measure
 from benchmarks.projects import ROOT, UP, cluster, project
 from benchmarks.report import verdict
-from nodepools_cli.main import COMMANDS
+from nodepools_cli.parser import COMMANDS
 
 SDKS = {
     "aks": {"pulumi_azure_native", "azure"},

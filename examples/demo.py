@@ -20,6 +20,7 @@ import yaml
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from nodepools_cli.render import terminal
+from nodepools_cli.render.plan import layout
 
 EXAMPLES = Path(__file__).resolve().parent
 STACK_FILE = Path("Pulumi.dev.yaml")
@@ -106,7 +107,7 @@ def foresee_a_blocker(project: Project, cluster: Cluster) -> None:
     cluster.set_budget(REPLICAS)
     edit_pool(size=BIGGER)
     plan = project.stack("dev").plan()
-    terminal.show_plans(terminal.console(), [plan])
+    terminal.show(layout([plan]))
     expect(any("web" in blocker for blocker in plan.blockers()), "the plan to name web as a blocker")
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from nodepools.spec import stackfile
-from nodepools_cli.main import build_parser
+from nodepools_cli.parser import build_parser
 from tests.support.mocks import ROOT, clusters_of, run_program
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,9 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from nodepools_cli.parser import COMMANDS, build_parser, parse
-
-__all__ = ["COMMANDS", "build_parser", "main"]
+from nodepools_cli.parser import parse
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.imports import SDKS, packages_for_help, sdks_for_deployment
 from benchmarks.measure import Settings
-from nodepools_cli.main import COMMANDS
+from nodepools_cli.parser import COMMANDS
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from nodepools_cli.commands.init import TEMPLATES
-from nodepools_cli.main import build_parser
+from nodepools_cli.parser import build_parser
 from nodepools_sandbox.tools import ensure
 
 ROOT = Path(__file__).parents[2]

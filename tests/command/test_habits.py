@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from nodepools_cli.main import COMMANDS, build_parser, main
+from nodepools_cli.main import main
+from nodepools_cli.parser import COMMANDS, build_parser
 
 NODEPOOLS = [sys.executable, "-m", "nodepools_cli"]
 
@@ -92,13 +93,13 @@ def test_completion_in_bash(pulumi, tmp_path, line, offered):
 
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_no_color(monkeypatch, no_color):
-    from nodepools_cli.render import tables
+    from nodepools_cli.render.terminal import console, text
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("NO_COLOR", no_color)
     reader, writer = pty.openpty()
     with os.fdopen(reader, "rb", 0) as screen, os.fdopen(writer, "w") as terminal:
-        tables.console(terminal).print(tables.text("blocked", "red"))
+        console(terminal).print(text("blocked", "red"))
         assert (b"\x1b[31m" in screen.read(100)) == (not no_color)
 
 

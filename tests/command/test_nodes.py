@@ -12,8 +12,9 @@ from nodepools_cli.api.cost import Cost
 from nodepools_cli.api.nodes import describe
 from nodepools_cli.api.plan import Cause, Step
 from nodepools_cli.api.replacement import other_changes
-from nodepools_cli.main import build_parser, main
-from nodepools_cli.render import nodes, tables
+from nodepools_cli.main import main
+from nodepools_cli.parser import build_parser
+from nodepools_cli.render import nodes, terminal
 from tests.command.previews import report
 
 CREATED = "2026-01-01T00:00:00Z"
@@ -48,7 +49,7 @@ def test_the_list_has_each_nodes_pool_health_image_age_and_requests(monkeypatch)
         pod("sick", "Succeeded", cpu="1"),
     ]
     cluster = ClusterNodes("main", "aws", describe("aws", [("app", {GROUP: "app-1"})], listed, pods))
-    nodes.show_nodes(tables.console(out := io.StringIO()), "dev", cluster)
+    terminal.show(nodes.layout("dev", cluster), terminal.console(out := io.StringIO()))
     assert [" ".join(line.split()) for line in out.getvalue().splitlines()[3:5]] == [
         "sick app Ready, DiskPressure, cordoned z1 1.34.2-eks-1 ami-1 47h 1.25/1.93 1.5/7.0 2/29 1/4",
         "a-theirs [red]x (not ours) NotReady 1.34.2-eks-1 Bottlerocket 47h 0/1.93 0.0/7.0 0/29",

@@ -21,6 +21,7 @@ from nodepools_cli.api import ClusterPlan, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, base_cost, pool_cost, price_sources
 from nodepools_cli.main import main
 from nodepools_cli.render import headline, markdown
+from nodepools_cli.render.plan import layout
 
 STACK = """config:
   nodepools:clusters:
@@ -201,7 +202,7 @@ def test_a_total_with_an_unknown_part_is_unknown_and_says_how_to_get_it():
         "Unknown, as shop/gpu has no price in eu-west-1. Run `nodepools prices --refresh`, or give your own "
         "in nodepools.sizes.yaml."
     )
-    assert "Prices for shop: eu-west-1, 2026-11-30." in markdown.render([plan])
+    assert "Prices for shop: eu-west-1, 2026-11-30." in markdown.comment(layout([plan]))
     assert plan.clusters[0].to_json()["monthlyUsd"] == {"min": None, "max": None}
     assert pools[1].to_json()["prices"] == [{"source": "unknown", "region": "eu-west-1", "dated": None}]
 

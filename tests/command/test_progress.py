@@ -15,7 +15,7 @@ from nodepools.run.progress import Progress
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from nodepools_cli.render.progress import ProgressView
-from nodepools_cli.render.progress_rows import Row, Table
+from nodepools_cli.render.progress_rows import ProgressTable, Row
 from tests.command.previews import cluster, pool, report, says
 
 slow = pytest.mark.slow
@@ -141,7 +141,7 @@ def test_the_table_fits_the_terminal_and_keeps_the_pools_at_work(width):
     rows.append(Row("prod", "main", "x" * 25, "draining", (3, 3), (120, 600), HOSTILE + BUDGET, began=0))
     console = Console(width=width, height=24)
     with console.capture() as captured:
-        console.print(Table(rows, 75, running_since=0))
+        console.print(ProgressTable(rows, 75, running_since=0))
     shown = captured.get()
     assert len(shown.splitlines()) < 24 and max(map(len, shown.splitlines())) <= width - 2
     assert all(

@@ -17,6 +17,7 @@ from nodepools_cli.api import ClusterPlan, ClusterStatus, Drift, Plan, PoolPlan,
 from nodepools_cli.api.cost import Cost, base_cost, pool_cost
 from nodepools_cli.api.plan import Cause, Step
 from nodepools_cli.render import markdown, terminal
+from nodepools_cli.render.plan import layout
 
 ODD = "<b>[red]x[/red] | `y` *z* @team [a](http://b)"
 
@@ -31,7 +32,7 @@ def pool(name, action="update", value="b", cost=Cost(10, 20)):  # noqa: B008
 
 def in_terminal(plan):
     out = io.StringIO()
-    terminal.show_plans(terminal.console(out), [plan])
+    terminal.show(layout([plan]), terminal.console(out))
     return out.getvalue()
 
 
@@ -41,7 +42,7 @@ def as_html(text):
 
 def test_users_text_stays_text():
     plan = Plan("dev", [cluster("shop", pool("app", value=ODD))])
-    page = as_html(markdown.render([plan]))
+    page = as_html(markdown.comment(layout([plan])))
     assert page.count("<td") == 6 and f"<code>{html.escape(ODD)}</code></td>" in page
     assert ODD in in_terminal(plan)
 
@@ -69,7 +70,7 @@ def test_no_text_becomes_markup_or_a_mention():
 def test_fifty_clusters_fit_in_a_comment_with_the_gravest_lines_kept():
     clusters = [cluster(f"c{n}", *(pool(f"p{m}", value=f"{m}" * 100) for m in range(10))) for n in range(50)]
     clusters[-1].pools.append(pool("doomed", "delete"))
-    text = markdown.render([Plan("prod", clusters)])
+    text = markdown.comment(layout([Plan("prod", clusters)]))
     assert len(text) < 65_536 and "| doomed | delete |" in text
     assert "1 pool to delete, 500 pools to update" in text and "more lines do not fit" in text
 
@@ -106,7 +107,7 @@ def test_the_headline_has_the_gravest_first():
     shop.moves, shop.peak_nodes = [WorkloadMove(workload="shop/web", pool="app", pods=3)], 7
     shop.irreversible, shop.access = ["It is for good."], [Grant("ann", "cluster-admin")]
     shop.upgrade = Upgrade(extended_support_usd_before=365)
-    for text in (in_terminal(Plan("dev", [shop])), markdown.render([Plan("dev", [shop])])):
+    for text in (in_terminal(Plan("dev", [shop])), markdown.comment(layout([Plan("dev", [shop])]))):
         places = [
             text.index(part)
             for part in (
@@ -129,7 +130,7 @@ def test_like_changes_share_a_line_and_no_deletion_is_folded():
         each.renewed_by, each.image = ["tags.note"], Change(before="old-1", after="new-2")
     shop.action, shop.causes = "update", shop.pools[0].causes
     shop.steps = [Step(op, f"Subnet {op}-{n}", ("tags",)) for op in ("update", "delete") for n in range(6)]
-    for text in (in_terminal(Plan("dev", [shop])), markdown.render([Plan("dev", [shop])])):
+    for text in (in_terminal(Plan("dev", [shop])), markdown.comment(layout([Plan("dev", [shop])]))):
         assert "Changing `tags.note` rolls all 8 nodes of shop." in text
         assert re.search(r"a, b, c\D+6\b", text) and text.count("because of the cluster's `tags.note`") == 1
         assert text.count("old-1") == text.count("new-2") == 2
@@ -175,7 +176,7 @@ def test_a_violation_leads_with_its_finding():
 def test_a_narrow_terminal_wraps_between_words_and_under_the_label():
     shop = cluster("shop", *(pool(f"pool-number-{n}", "replace") for n in range(9)))
     out = Console(file=io.StringIO(), width=60, force_terminal=True, color_system=None)
-    terminal.show_plans(out, [Plan("dev", [shop], warnings=["word " * 9 + "`a: b c`"])])
+    terminal.show(layout([Plan("dev", [shop], warnings=["word " * 9 + "`a: b c`"])]), out)
     text = out.file.getvalue()
     assert max(map(len, text.split("\n"))) <= 60 and "\n         `a: b c`\n" in text
     assert all(f" pool-number-{n}" in text for n in range(9))
@@ -185,7 +186,7 @@ def test_users_text_cannot_start_a_line_or_steer_the_terminal():
     plan = Plan("dev", [cluster("shop", pool("app", value="x\ny\x1b[2J"))], warnings=["one\nerror: two\x9b"])
     text = in_terminal(plan)
     assert r"x\ny\x1b[2J" in text and "warning: one\n         error: two\\x9b\n" in text
-    assert all(line.isprintable() for line in markdown.render([plan]).split("\n"))
+    assert all(line.isprintable() for line in markdown.comment(layout([plan])).split("\n"))
 
 
 def test_reports_are_read_as_the_first_release_wrote_them():

@@ -5,7 +5,8 @@ import io
 from rich.console import Console
 
 from nodepools_cli.api import ClusterStatus, PoolStatus
-from nodepools_cli.render.terminal import show_status
+from nodepools_cli.render.surveys import cluster_status
+from nodepools_cli.render.terminal import show
 
 IMAGE = "AKSUbuntu-gen2containerd-202607.15.0"
 TAINT = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
@@ -20,7 +21,7 @@ def status(width):
     ]
     screen = io.StringIO()
     out = Console(file=screen, width=width, force_terminal=True, color_system=None)
-    show_status(out, "dev", [ClusterStatus("main", "azure", "main-dev", "1.35.4", pools)])
+    show(cluster_status("dev", ClusterStatus("main", "azure", "main-dev", "1.35.4", pools)), out)
     return screen.getvalue()
 
 

@@ -14,7 +14,9 @@ from nodepools_cli.fit import Workloads
 from nodepools_cli.fit.doubts import Unchecked
 from nodepools_cli.fit.report import PoolUsage
 from nodepools_cli.main import main
-from nodepools_cli.render.rightsize import markdown, show
+from nodepools_cli.render.markdown import render
+from nodepools_cli.render.rightsize import layout
+from nodepools_cli.render.terminal import show
 from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing
 
 MANUAL = (Path(__file__).parents[2] / "docs/rightsize.md").read_text()
@@ -84,9 +86,13 @@ def test_a_terminal_breaks_sentences_between_words():
     pool = advice(sizing(1, 10.0), sizing(1, 10.0), reason=reason)
     screen = io.StringIO()
     out = Console(file=screen, width=70, force_terminal=True, color_system=None)
-    show(out, "dev", report(pool))
+    show(layout("dev", report(pool)), out)
     assert max(map(len, screen.getvalue().splitlines())) <= 70
     assert reason in " ".join(screen.getvalue().split())
+
+
+def markdown(stack, report):
+    return render(layout(stack, report))
 
 
 def test_markdown_tells_of_growth_and_what_is_unchecked_and_keeps_text_as_text():

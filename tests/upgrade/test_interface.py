@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from nodepools_cli import api
 from nodepools_cli.fit import FitReport
-from nodepools_cli.main import COMMANDS, build_parser
+from nodepools_cli.parser import COMMANDS, build_parser
 from nodepools_cli.rightsize import RightsizeReport
 from nodepools_policy import policies
 from tests.support.config_keys import config_keys

@@ -13,6 +13,7 @@ from nodepools_cli.commands import next_steps
 
 if TYPE_CHECKING:
     from nodepools_cli.api import Outcome, Plan, Project, Stack
+    from nodepools_cli.render.document import Block
     from nodepools_cli.render.progress import ProgressView
 
 
@@ -146,12 +147,20 @@ def print_json(stacks: Iterable[dict[str, Any]]) -> None:
     print(json.dumps({"stacks": list(stacks)}, indent=2))
 
 
-def print_outcomes_json(outcomes: Sequence["Outcome[Any]"], key: str) -> None:
-    """Each stack's list of results under `key`, beside its error."""
-    print_json(
-        {"stack": item.stack, key: [found.to_json() for found in item.value or ()], "error": item.error}
-        for item in outcomes
-    )
+def show(args: argparse.Namespace, blocks: Iterable["Block"]) -> None:
+    """Print a document as --format asks. Beside JSON, it goes to standard error."""
+    from nodepools_cli.render import markdown, terminal
+
+    if args.format == "markdown":
+        print(markdown.render(blocks), end="")
+    else:
+        terminal.show(blocks, terminal.console(sys.stderr if args.format == "json" else None))
+
+
+def outcome_json(outcome: "Outcome[Any]", key: str, **more: object) -> dict[str, Any]:
+    """A stack's list of results under `key`, beside its error."""
+    found = [item.to_json() for item in outcome.value or ()]
+    return {"stack": outcome.stack, key: found, **more, "error": outcome.error}
 
 
 def print_errors(outcomes: Sequence["Outcome[Any]"]) -> bool:
@@ -171,7 +180,7 @@ def plan_then_apply(
 ) -> int:
     """Plan every stack, show the plans, ask once, apply those that are `ok`, and sum up."""
     from nodepools_cli.api import each
-    from nodepools_cli.render import terminal
+    from nodepools_cli.render.plan import layout
     from nodepools_cli.render.progress import ProgressView
 
     def follow(name: str) -> None:
@@ -184,9 +193,7 @@ def plan_then_apply(
         planned = on_stacks(args, project, lambda stack: (stack, plan(stack)))
         ready: dict[str, tuple[Stack, Plan]] = {item.stack: item.value for item in planned if item.value}
         plans = {name: found for name, (_, found) in ready.items()}
-        terminal.show_plans(
-            terminal.console(sys.stderr if args.format == "json" else None), list(plans.values())
-        )
+        show(args, layout(list(plans.values())))
         errors = {item.stack: item.error for item in planned}
         for name, found in plans.items():
             errors[name] = found.refusal()

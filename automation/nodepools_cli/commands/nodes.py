@@ -41,12 +41,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    from nodepools_cli.render import nodes, tables
+    from nodepools_cli.render import nodes
 
     with common.open_project(args) as project:
         outcomes = common.on_stacks(args, project, lambda stack: stack.nodes(args.cluster))
     if args.format == "json":
-        common.print_outcomes_json(outcomes, "clusters")
+        common.print_json(common.outcome_json(item, "clusters") for item in outcomes)
     failed = common.print_errors(outcomes)
     for outcome in outcomes:
         for cluster in outcome.value or ():
@@ -54,7 +54,7 @@ def _list(args: argparse.Namespace) -> int:
                 failed = True
                 print(f"error: {outcome.stack}: cluster {cluster.name}: {cluster.error}", file=sys.stderr)
             elif args.format == "text":
-                nodes.show_nodes(tables.console(), outcome.stack, cluster)
+                common.show(args, nodes.layout(outcome.stack, cluster))
     return int(failed)
 
 
@@ -65,7 +65,7 @@ def _replace(args: argparse.Namespace) -> int:
     args.stack = stacks or [common.only_stack(args)]
     common.require_someone_to_ask(args)
     from nodepools.spec import UserError
-    from nodepools_cli.render import nodes, tables
+    from nodepools_cli.render import nodes
     from nodepools_cli.render.progress import ProgressView
 
     (name,) = args.stack
@@ -76,7 +76,7 @@ def _replace(args: argparse.Namespace) -> int:
         try:
             stack = project.stack(name)
             found = stack.plan_replace_nodes(args.node, args.cluster)
-            nodes.show_replacement(tables.console(sys.stderr if args.format == "json" else None), found)
+            common.show(args, nodes.replacement_layout(found))
             if not (found.blockers or common.confirmed(args, f"Replace {', '.join(found.nodes)}?")):
                 declined = True
                 raise UserError("nothing was changed: you said no")

@@ -21,17 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from nodepools_cli.api import Stack
-    from nodepools_cli.render import outdated
-    from nodepools_cli.render.tables import console
+    from nodepools_cli.render.outdated import layout
 
-    outcomes = surveys.take(args, Stack.outdated)
-    if args.format == "json":
-        surveys.print_json(outcomes, "clusters")
-    elif args.format == "markdown":
-        print(outdated.markdown(outcomes), end="")
-    else:
-        outdated.show(console(), outcomes)
-    if common.print_errors(outcomes):
-        return 1
-    found = {kind for item in outcomes for cluster in item.value or () for kind in cluster.kinds}
-    return 3 if found.intersection(args.fail_on or _BY_DEFAULT) else 0
+    failing = set(args.fail_on or _BY_DEFAULT)
+    return surveys.run(
+        args, Stack.outdated, "clusters", layout, lambda found: failing.intersection(found.kinds)
+    )

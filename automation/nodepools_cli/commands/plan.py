@@ -25,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from nodepools_cli.api import Plan
-    from nodepools_cli.render import markdown, terminal
+    from nodepools_cli.render import markdown
+    from nodepools_cli.render.plan import layout
 
     if args.cluster and not args.workloads:
         args.usage_error("--cluster says where --workloads run; give both")
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "json":
         common.print_json(found.to_json() for found in plans)
     elif args.format == "markdown":
-        print(markdown.render(plans), end="")
+        print(markdown.comment(layout(plans)), end="")
     else:
-        terminal.show_plans(terminal.console(), plans)
+        common.show(args, layout(plans))
     return int(not all(found.ok for found in plans))

@@ -60,12 +60,8 @@ def run(args: argparse.Namespace) -> int:
         raise
     if args.format == "json":
         print(json.dumps({"stack": stack.stack, **report.to_json()}, indent=2))
-        return 0
-    from nodepools_cli.render import rightsize as render
-    from nodepools_cli.render.tables import console
-
-    if args.format == "markdown":
-        print(render.markdown(stack.stack, report), end="")
     else:
-        render.show(console(), stack.stack, report)
+        from nodepools_cli.render.rightsize import layout
+
+        common.show(args, layout(stack.stack, report))
     return 0

@@ -47,6 +47,9 @@ def _row(machine: Machine, source: PriceSource, usual: PriceSource) -> list[str]
     def figure(number: float | None) -> str:
         return "?" if number is None else f"{number:g}"
 
+    remarks = ["burstable"] if machine.burstable else []
+    if source != usual:
+        remarks.append(str(source))
     return [
         machine.size,
         figure(machine.vcpus),
@@ -54,7 +57,7 @@ def _row(machine: Machine, source: PriceSource, usual: PriceSource) -> list[str]
         machine.arch or "?",
         f"{figure(machine.gpus)} {machine.gpu_vendor or ''}".strip(),
         "?" if machine.usd_per_hour is None else f"{machine.usd_per_hour:.4f}",
-        "; ".join(["burstable"] * machine.burstable + [str(source)] * (source != usual)),
+        "; ".join(remarks),
     ]
 
 
@@ -83,10 +86,10 @@ def run(args: argparse.Namespace) -> int:
     elif not found:
         print("No size matches; ask for less.")
     else:
-        from nodepools_cli.render.tables import console, show_table
+        from nodepools_cli.render.document import Table
 
-        rows = (_row(*item, prices.source) for item in shown)
-        show_table(console(), ("Size", "vCPUs", "GiB", "Arch", "GPUs", "USD/hour", ""), rows)
+        rows = [_row(*item, prices.source) for item in shown]
+        common.show(args, [Table(("Size", "vCPUs", "GiB", "Arch", "GPUs", "USD/hour", ""), rows)])
         about = f"List prices: {prices.source}"
         if prices.source.source == "unknown":
             about = f"For prices, run `{REFRESH} --cloud {args.cloud} --region {prices.region}`"

@@ -1,44 +1,41 @@
-"""What `fit` found, as plain text."""
+"""The layout of `fit`, which is plain text."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from rich.console import Console
-from rich.table import Table
-
 from nodepools.scheduling.prediction import GPU_RESOURCES
-from nodepools.spec.hints import printable
 from nodepools_cli.fit.doubts import in_lines
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
+from nodepools_cli.render import document as doc
+from nodepools_cli.render import terminal
 from nodepools_cli.render.bars import bar
-
-_NO_WRAPPING = 100_000
 
 
 def fit_text(report: FitReport) -> str:
+    return terminal.to_text(_layout(report))
+
+
+def _layout(report: FitReport) -> Iterator[doc.Block]:
     shown = [*report.workloads, *(each for each in report.system_pods if not each.fits)]
-    blocks = [
-        _workloads(shown),
-        _pools(report.pools),
-        *_details(shown),
-        *_unchecked(report),
-        list(_ending(report)),
-    ]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in blocks if lines)
+    for table in (_workloads(shown), _pools(report.pools)):
+        if table.rows:
+            yield from (table, doc.Gap())
+    for lines in (*_details(shown), *_unchecked(report)):
+        yield from (doc.Paragraph(lines, wrap=False), doc.Gap())
+    yield doc.Paragraph(list(_ending(report)), wrap=False)
 
 
-def _workloads(workloads: Sequence[Placement]) -> list[str]:
+def _workloads(workloads: Sequence[Placement]) -> doc.Table:
     rows = []
     for each in workloads:
         others = ", ".join(pool for pool in each.allowed_pools if pool not in each.pools)
         pools = (", ".join(each.pools) or "-") + (f" (also allowed: {others})" if others else "")
         verdict = "yes" if each.fits else "NO" if each.reason else "maybe"
         rows.append((each.name, each.kind, f"{each.placed}/{each.pods}", verdict, pools))
-    return _table(("WORKLOAD", "KIND", "PODS", "FITS", "POOLS"), rows)
+    return doc.Table(("WORKLOAD", "KIND", "PODS", "FITS", "POOLS"), rows, plain=True)
 
 
-def _pools(pools: Sequence[PoolUsage]) -> list[str]:
+def _pools(pools: Sequence[PoolUsage]) -> doc.Table:
     columns = {"CPU": ["cpu"], "MEMORY": ["memory"], "PODS": ["pods"]}
     if any(pool.allocatable.get(name) for pool in pools for name in GPU_RESOURCES.values()):
         columns["GPUS"] = list(GPU_RESOURCES.values())
@@ -51,7 +48,7 @@ def _pools(pools: Sequence[PoolUsage]) -> list[str]:
     rows = [
         (pool.name, str(pool.nodes), *(cell(pool, names) for names in columns.values())) for pool in pools
     ]
-    return _table(("POOL", "MAX NODES", *columns), rows)
+    return doc.Table(("POOL", "MAX NODES", *columns), rows, plain=True)
 
 
 def _details(workloads: Sequence[Placement]) -> Iterator[list[str]]:
@@ -92,12 +89,3 @@ def _ending(report: FitReport) -> Iterator[str]:
     if report.accepted:
         yield f"Accepted unchecked: {', '.join(report.accepted)}."
     yield report.summary
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    table = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    text = io.StringIO()
-    Console(file=text, width=_NO_WRAPPING, color_system=None, markup=False, emoji=False).print(table)
-    return [line.rstrip() for line in text.getvalue().splitlines()] if rows else []

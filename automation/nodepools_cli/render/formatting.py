@@ -1,4 +1,4 @@
-"""The rows and phrases of a plan that the terminal and Markdown share."""
+"""The rows and phrases of a plan."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -19,22 +19,24 @@ _OTHER_FATES = (
     ("goes with its node", "ends with their nodes"),
     ("may be lost", "may lose"),
 )
+UNKNOWN = "unknown"
 _FEW = 3
 """Up to this many like resources are named, and more are counted."""
 
 
-class Row(NamedTuple):
+class ChangeRow(NamedTuple):
     """Pools that change alike, with their totals. `pools` is empty for the cluster's own resources."""
 
     pools: list[str]
     action: str
     nodes: int
-    cost: str
+    cost: list[str]
+    """The monthly cost, and then any change to it."""
     why: list[Cause | str]
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def listed(names: Iterable[str], most: int | None = None) -> str:
@@ -54,7 +56,7 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def money(cost: Cost, sign: bool = False) -> str:
     if cost.min is None or cost.max is None:
-        return "unknown"
+        return UNKNOWN
     low, high = (f"{'-' if usd < 0 else '+' if sign else ''}${abs(usd):,.2f}" for usd in (cost.min, cost.max))
     return low if low == high else f"{low} to {high}"
 
@@ -64,15 +66,17 @@ def cost_change(before: Cost, after: Cost) -> str:
     return "" if change == Cost() else money(change, sign=True)
 
 
-def _monthly(before: Cost, after: Cost) -> str:
+def _monthly(before: Cost, after: Cost) -> list[str]:
     change = cost_change(before, after)
     if after == Cost() and change:
-        return change
-    return money(after) + f" ({change})" * bool(change and before != Cost() and after.min is not None)
+        return [change]
+    if change and before != Cost() and after.min is not None:
+        return [money(after), f"({change})"]
+    return [money(after)]
 
 
 def steps(found: Sequence[Step], named: bool = True) -> Iterator[str]:
-    """Like steps are counted by type. What is deleted or replaced is always named."""
+    """Steps as lines. Like steps are counted by type, but what is deleted or replaced is always named."""
     for (op, properties), alike in grouped(found, lambda step: (step.op, step.properties)).items():
         types = Counter(step.resource.partition(" ")[0] for step in alike).most_common()
         what = f"{listed(properties)} of " if properties else ""
@@ -87,7 +91,7 @@ def steps(found: Sequence[Step], named: bool = True) -> Iterator[str]:
 
 
 def _why(cluster: ClusterPlan, pool: PoolPlan) -> Iterator[Cause | str]:
-    """What renews the nodes comes first. A value that the cluster's row gives is not repeated."""
+    """Why a pool changes, with what renews its nodes first. It repeats no value of the cluster's row."""
     own = {cause.setting: cause for cause in pool.causes if cause not in cluster.causes}
     for setting in pool.renewed_by:
         yield own.pop(setting) if setting in own else f"because of the cluster's `{setting}`"
@@ -107,7 +111,7 @@ def _why(cluster: ClusterPlan, pool: PoolPlan) -> Iterator[Cause | str]:
 
 
 def _cluster_details(cluster: ClusterPlan) -> Iterator[Cause | str]:
-    """Making or deleting a cluster takes dozens of resources, which are counted."""
+    """What changes besides the pools. The dozens of resources of a new or deleted cluster are counted."""
     if cluster.action in ("create", "delete"):
         counts = Counter(step.op for step in cluster.steps)
         yield from (f"{op} {counted(count, 'resource')} besides the pools" for op, count in counts.items())
@@ -147,7 +151,7 @@ def _fates(cluster: ClusterPlan, pools: Sequence[str]) -> Iterator[str]:
     return fates(moves, [item for item in cluster.fates if item.pool in pools])
 
 
-def rows(cluster: ClusterPlan) -> list[Row]:
+def rows(cluster: ClusterPlan) -> list[ChangeRow]:
     """The cluster's own row, then the pools', the gravest first. Unchanged pools share the last."""
 
     def likeness(pool: PoolPlan) -> Hashable:
@@ -155,16 +159,16 @@ def rows(cluster: ClusterPlan) -> list[Row]:
         return pool.action, *_why(cluster, pool), pool.monthly_usd if pool.action == "create" else None
 
     base = _monthly(cluster.base_usd_before, cluster.base_usd)
-    found = [Row([], cluster.action, 0, base, list(_cluster_details(cluster)))]
+    found = [ChangeRow([], cluster.action, 0, base, list(_cluster_details(cluster)))]
     for pools in grouped(sorted(cluster.pools, key=lambda p: ACTIONS.index(p.action)), likeness).values():
         names = [pool.name for pool in pools]
         cost = _monthly(total(p.monthly_usd_before for p in pools), total(p.monthly_usd for p in pools))
         why = [*_why(cluster, pools[0]), *_fates(cluster, names)]
-        found.append(Row(names, pools[0].action, sum(pool.nodes for pool in pools), cost, why))
+        found.append(ChangeRow(names, pools[0].action, sum(pool.nodes for pool in pools), cost, why))
     return found
 
 
-def peak(cluster: ClusterPlan) -> list[str]:
+def peak(cluster: ClusterPlan) -> str:
     """The most nodes that the cluster will have during the run, if that is known."""
     parts, quota = [], cluster.quota
     if cluster.peak_nodes is not None and cluster.peak_nodes != (quota and quota.nodes):
@@ -175,7 +179,7 @@ def peak(cluster: ClusterPlan) -> list[str]:
             f"the quota must hold {_machines(quota.nodes, quota.vcpus)}, which is "
             f"{_machines(quota.extra_nodes, quota.extra_vcpus)} more than now ({sizes})"
         )
-    return ["; ".join(parts)] if parts else []
+    return "; ".join(parts)
 
 
 def _machines(nodes: int, vcpus: int | None) -> str:
@@ -189,14 +193,15 @@ def _prices(cluster: ClusterPlan) -> str:
         for source in pool.prices:
             if source.source != "unknown":
                 pools.setdefault(source, []).append(pool.name)
-    parts = (f"{source}" + f" ({', '.join(names)})" * (len(pools) > 1) for source, names in pools.items())
-    return "; ".join(parts)
+    if len(pools) == 1:
+        return str(next(iter(pools)))
+    return "; ".join(f"{source} ({', '.join(names)})" for source, names in pools.items())
 
 
 def footnotes(plan: Plan) -> Iterator[str]:
     """Which policies judged the plan, and where its prices come from."""
     if plan.policies_ran and not plan.locked:
-        passed = "Policies pass. " * (plan.preview_ok and not plan.violations)
+        passed = "Policies pass. " if plan.preview_ok and not plan.violations else ""
         yield f"{passed}Policy file: {plan.policy_config or 'none, so each policy has its default level'}"
     clusters = plan.clusters if plan.preview_ok else []
     for sources, alike in grouped(clusters, _prices).items():

@@ -1,17 +1,16 @@
-"""A plan as one pull-request comment."""
+"""Prints a document as GitHub's Markdown."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 
 from nodepools.spec.hints import printable
-from nodepools_cli.api import ClusterPlan, Plan
-from nodepools_cli.api.cost import LEFT_OUT
-from nodepools_cli.api.plan import Cause
-from nodepools_cli.render import formatting, headline
+from nodepools_cli.render import document as doc
 
 LIMIT = 60_000
 """In bytes. GitHub takes 65,536 characters in a comment."""
-_TABLE_HEAD = "\n| Cluster | Pools | Action | Nodes | Monthly | Why |\n|---|---|---|--:|--:|---|"
+_LONGEST = 2000
+"""The most characters that one finding may take of a comment."""
 _WORD = re.compile(r"(\(?)`([^`]+)`([.,;:)]*)(?!\S)|\S+")
 """A word, or what a message quotes in backticks with the punctuation around it."""
 _LINKED = re.compile(r"@\w|#\d|GH-\d|://|www\.|:[\w+-]+:", re.IGNORECASE)
@@ -41,61 +40,87 @@ def escape(lines: str | Sequence[str], limit: int | None = None) -> str:
     return "<br>".join(_WORD.sub(_word, line) for line in text.split("\n"))
 
 
-def _reason(item: Cause | str) -> str:
-    if isinstance(item, str):
-        return escape(item, 2000)
-    setting, before, after = (_code(printable(text)) for text in (item.setting, item.before, item.after))
-    return f"{setting}: {before} → {after}"
+def _cell(cell: doc.Cell | doc.BeforeAfter, longest: int | None = None) -> str:
+    if isinstance(cell, doc.BeforeAfter):
+        setting, before, after = (_code(printable(text)) for text in cell)
+        return f"{setting}: {before} → {after}"
+    if isinstance(cell, doc.Styled):
+        return f"*{escape(cell.text)}*"
+    if isinstance(cell, str):
+        return escape(cell)
+    return "<br>".join(escape(line, longest) if isinstance(line, str) else _cell(line) for line in cell)
 
 
-def _item(item: headline.Item) -> str:
-    return f"- **{item.kind.capitalize()}:** " + escape(item.text.split("\n"), 2000)
+def _table(table: doc.Table, longest: int | None) -> Iterator[tuple[int, str]]:
+    yield 0, f"| {' | '.join(table.headings)} |"
+    yield 0, "|" + "".join("--:|" if heading in table.numbers else "---|" for heading in table.headings)
+    for row, rank in zip(table.rows, table.ranks or repeat(0), strict=False):
+        yield rank, f"| {' | '.join(_cell(cell, longest) for cell in row)} |"
 
 
-def _rows(cluster: ClusterPlan) -> Iterator[tuple[int, str]]:
-    for row in formatting.rows(cluster):
-        if row.action != "none":
-            pools = escape(", ".join(row.pools)) or f"*{formatting.base_label(cluster)}*"
-            cost = row.cost.replace(" (", "<br>(")
-            why = "<br>".join(map(_reason, row.why))
-            cells = (escape(cluster.name), pools, row.action, str(row.nodes or ""), cost, why)
-            yield {"delete": 2, "replace": 2, "create": 4}.get(row.action, 3), f"| {' | '.join(cells)} |"
+def _items(items: Sequence[doc.Item], longest: int | None) -> Iterator[tuple[int, str]]:
+    for item in items:
+        yield item.rank, f"- **{item.kind.capitalize()}:** " + escape(item.text.split("\n"), longest)
+        yield from ((item.rank, f"  - <code>{escape(edit)}</code>") for edit in item.edits)
 
 
-def _lines(plans: Sequence[Plan]) -> Iterator[tuple[int, str]]:
-    """Each line with its priority. If there is no room for all, the highest numbers are left out."""
-    yield 0, "## Node pools"
-    for plan in plans:
-        yield 0, f"\n### Stack {escape(plan.stack)}: {headline.verdict(plan)}\n"
-        yield from ((1, _item(item)) for item in headline.headline(plan))
-        changed = [cluster for cluster in plan.clusters if plan.preview_ok and cluster.changes]
-        if changed:
-            yield 0, _TABLE_HEAD
-            yield from (row for cluster in changed for row in _rows(cluster))
-            yield 0, ""
-        for step in formatting.steps(plan.steps if plan.preview_ok else []):
-            yield 3, _item(headline.Item("also", step))
-        for cluster in changed:
-            for line in formatting.peak(cluster):
-                yield 6, _item(headline.Item("peak", f"on {cluster.name}, {line}"))
-        yield from ((5, _item(item)) for item in headline.warnings(plan))
-        notes = [*_unchanged(plan), *formatting.footnotes(plan)]
-        yield 0, f"\n<sub>{escape(notes, 4000)}</sub>" * bool(notes)
-    if any(plan.preview_ok and plan.clusters for plan in plans):
-        yield 0, f"\n<sub>{LEFT_OUT}</sub>"
+def _fenced(code: doc.Code) -> str:
+    """The fence is longer than any run of backticks inside it."""
+    body = "\n".join(map(printable, code.lines))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{code.language}\n{body}\n{fence}"
 
 
-def _unchanged(plan: Plan) -> list[str]:
-    count = sum(pool.action == "none" for cluster in plan.clusters for pool in cluster.pools)
-    return (
-        [f"Unchanged: {formatting.counted(count, 'pool')}."]
-        if count and plan.preview_ok and plan.changes
-        else []
-    )
+def _block(block: doc.Block, longest: int | None) -> Iterator[tuple[int, str]]:
+    """Its lines, each with its rank."""
+    match block:
+        case doc.Heading():
+            yield 0, f"{'#' * block.level} {escape(block.text)}"
+        case doc.Paragraph() if block.lines:
+            yield 0, escape(block.lines)
+        case doc.Footnote() if block.lines:
+            yield 0, f"<sub>{escape(block.lines, longest and 2 * longest)}</sub>"
+        case doc.Items():
+            yield from _items(block.items, longest)
+        case doc.Bullets():
+            yield from ((0, f"- {escape(line)}") for line in block.lines)
+        case doc.Code() if block.lines:
+            yield 0, _fenced(block)
+        case doc.Table():
+            yield from _table(block, longest)
 
 
-def render(plans: Sequence[Plan]) -> str:
-    lines = list(_lines(plans))
+def _in_order(blocks: Iterable[doc.Block]) -> Iterator[doc.Block]:
+    for block in blocks:
+        if isinstance(block, doc.Section):
+            yield from _in_order([*block.summary, *block.details])
+        elif isinstance(block, doc.Either):
+            yield from _in_order(block.markdown)
+        else:
+            yield block
+
+
+def _lines(blocks: Iterable[doc.Block], longest: int | None) -> list[tuple[int, str]]:
+    """An empty line parts the blocks, but items that follow items join their list."""
+    lines: list[tuple[int, str]] = []
+    in_list = False
+    for block in _in_order(blocks):
+        if own := list(_block(block, longest)):
+            is_list = isinstance(block, doc.Items)
+            if lines and not (in_list and is_list):
+                lines.append((0, ""))
+            lines += own
+            in_list = is_list
+    return lines
+
+
+def render(blocks: Iterable[doc.Block]) -> str:
+    return "".join(f"{line}\n" for _, line in _lines(blocks, None))
+
+
+def comment(blocks: Iterable[doc.Block]) -> str:
+    """As much of a plan as one pull-request comment holds."""
+    lines = _lines(blocks, _LONGEST)
     room, kept = LIMIT - 200, set()
     for index in sorted(range(len(lines)), key=lambda index: lines[index][0]):
         if (room := room - len(lines[index][1].encode()) - 1) < 0:

@@ -1,32 +1,26 @@
-"""Nodes, and their replacement, for a terminal."""
+"""The layouts of `nodes` and `nodes replace`."""
 
-from rich.console import Console
-from rich.text import Text
+from collections.abc import Iterator
 
+from nodepools.spec.hints import printable
 from nodepools_cli.api import ClusterNodes, NodeStatus, Replacement
 from nodepools_cli.api.plan import describe
-from nodepools_cli.render.formatting import fates
-from nodepools_cli.render.tables import Cell, show_table, text
+from nodepools_cli.render import document as doc
+from nodepools_cli.render.formatting import counted, fates
 
 _HEADINGS = ("Node", "Pool", "Status", "Zone", "Version", "Image", "Age", "CPU", "Memory (GiB)", "Pods")
 _GIB = 2**30
 
 
-def show_nodes(out: Console, stack: str, cluster: ClusterNodes) -> None:
-    out.print(text(f"Stack {stack}, cluster {cluster.name} ({cluster.cloud})", "bold"))
-    gpus = any(map(_gpus, cluster.nodes))
-    headings = (*_HEADINGS, "GPUs") if gpus else _HEADINGS
-    show_table(
-        out,
-        headings,
-        (_row(node)[: len(headings)] for node in cluster.nodes),
-        unbroken="Node",
-        below=("Version", "Image"),
-    )
-    out.print("Resources are requested/allocatable.\n", style="dim")
+def layout(stack: str, cluster: ClusterNodes) -> Iterator[doc.Block]:
+    yield doc.Heading(f"Stack {stack}, cluster {cluster.name} ({cluster.cloud})")
+    headings = (*_HEADINGS, "GPUs") if any(map(_gpus, cluster.nodes)) else _HEADINGS
+    rows = [_row(node)[: len(headings)] for node in cluster.nodes]
+    yield doc.Table(headings, rows, unbroken="Node", below=("Version", "Image"))
+    yield from (doc.Footnote(["Resources are requested/allocatable."]), doc.Gap())
 
 
-def _row(node: NodeStatus) -> list[Cell]:
+def _row(node: NodeStatus) -> list[doc.Cell]:
     used, room = node.requested, node.allocatable
     return [
         node.name,
@@ -43,9 +37,11 @@ def _row(node: NodeStatus) -> list[Cell]:
     ]
 
 
-def _status(node: NodeStatus) -> Text:
-    words = ["Ready" if node.ready else "NotReady", *node.problems, *["cordoned"] * node.cordoned]
-    return text(", ".join(words), "red" if not node.ready else "yellow" if words[1:] else "")
+def _status(node: NodeStatus) -> doc.Styled:
+    troubles = [*node.problems, "cordoned"] if node.cordoned else node.problems
+    if not node.ready:
+        return doc.Styled(", ".join(["NotReady", *troubles]), "red")
+    return doc.Styled(", ".join(["Ready", *troubles]), "yellow" if troubles else "")
 
 
 def _gpus(node: NodeStatus) -> list[str]:
@@ -59,28 +55,24 @@ def _age(seconds: int) -> str:
     return next((f"{seconds // size}{unit}" for unit, size in units if seconds >= 2 * size), f"{seconds}s")
 
 
-def show_replacement(out: Console, replacement: Replacement) -> None:
-    """The blockers are left to the error that follows."""
+def replacement_layout(replacement: Replacement) -> Iterator[doc.Block]:
+    """What `nodes replace` is about to do. The blockers are left to the error that follows."""
     lines = []
     for pool in replacement.pools:
-        count, names = len(pool.nodes), ", ".join(pool.nodes)
+        count, names = counted(len(pool.nodes), "node"), ", ".join(pool.nodes)
         if pool.resumed:
             rest = f"drains and removes {names}" if names else "puts the pool's bounds back"
             lines.append(f"pool {pool.name}: goes on where an earlier run stopped, and {rest}")
         else:
-            lines.append(
-                f"pool {pool.name}: adds {count} node{'s' * (count > 1)}, then drains and removes {names}"
-            )
+            lines.append(f"pool {pool.name}: adds {count}, then drains and removes {names}")
         if pool.volume_zones:
             lines.append(
                 f"  volumes need a new node in {', '.join(pool.volume_zones)}, which may take a few more"
             )
     lines += [f"  {line}" for line in fates(replacement.moves, replacement.fates)]
-    out.print(text(f"Stack {replacement.stack}, cluster {replacement.cluster}", "bold"))
-    out.print(text(lines), soft_wrap=True)
-    for label, problems in (
-        ("warning:", replacement.warnings),
-        ("allowed by `drain.allowDisruption`:", replacement.allowed),
-    ):
-        for item in problems:
-            out.print(text(label, "yellow"), text(describe(replacement.cluster, item)), soft_wrap=True)
+    yield doc.Heading(f"Stack {replacement.stack}, cluster {replacement.cluster}")
+    yield doc.Paragraph(lines, wrap=False)
+    problems = {"warning": replacement.warnings, "allowed by `drain.allowDisruption`": replacement.allowed}
+    for kind, found in problems.items():
+        items = [doc.Item(kind, printable(describe(replacement.cluster, item))) for item in found]
+        yield doc.Items(items, {kind: "yellow"}, aligned=False)

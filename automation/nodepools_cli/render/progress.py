@@ -12,8 +12,8 @@ from rich.live import Live
 
 from nodepools.run.progress import Progress
 from nodepools_cli import output
-from nodepools_cli.render.progress_rows import Row, Table
-from nodepools_cli.render.tables import text
+from nodepools_cli.render.progress_rows import ProgressTable, Row
+from nodepools_cli.render.terminal import text
 
 _TICK_SECONDS = 0.25
 _NEW_CAUSE_SECONDS = 20
@@ -118,7 +118,9 @@ class ProgressView:
             now = self._clock()
             if self._live:
                 with suppress(OSError):
-                    self._live.update(Table(list(self._rows.values()), now, self._since), refresh=True)
+                    self._live.update(
+                        ProgressTable(list(self._rows.values()), now, self._since), refresh=True
+                    )
                 return
             for row in self._rows.values():
                 when, cause = self._printed.get((row.stack, row.name), (now, ""))
@@ -134,7 +136,7 @@ class ProgressView:
             live.update("")
             live.stop()
             if self._rows:
-                live.console.print(Table(list(self._rows.values()), self._clock()))
+                live.console.print(ProgressTable(list(self._rows.values()), self._clock()))
                 live.console.print()
 
     def _print(self, stack: str, message: str, style: str = "") -> None:

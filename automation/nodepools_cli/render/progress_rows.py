@@ -74,7 +74,8 @@ class Row:
 
     def line(self, now: float, *, still: bool = False) -> str:
         """Such as `shop/app: draining, 3/3 nodes ready, 2/6 pods moved (41s)`."""
-        parts = [] if self.stage == "nodes ready" and self.nodes else ["still " * still + self.shown_stage]
+        stage = f"still {self.shown_stage}" if still else self.shown_stage
+        parts = [] if self.stage == "nodes ready" and self.nodes else [stage]
         if self.nodes and self.stage in ("waiting for nodes", "nodes ready", "done"):
             parts.append("{}/{} nodes ready".format(*self.nodes))
         if self.pods and self.pods[1]:
@@ -85,7 +86,7 @@ class Row:
 
 
 @dataclass
-class Table:
+class ProgressTable:
     """The rows, by stack and cluster. While it runs, those at rest give way if the terminal is too short."""
 
     rows: Sequence[Row]

@@ -1,16 +1,13 @@
-"""What `rightsize` advises, for a terminal and as Markdown."""
+"""The layout of `rightsize`."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import yaml
-from rich.console import Console
 
 from nodepools.scheduling.prediction import GPU_RESOURCES
 from nodepools.scheduling.resources import MIB, UNIT
-from nodepools.spec.hints import printable
+from nodepools_cli.render import document as doc
 from nodepools_cli.render.bars import bar
-from nodepools_cli.render.tables import hanging, show_table, text
 from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 
 _HEADINGS = ("Pool", "Now", "A month", "Advised", "A month", "Saving")
@@ -23,7 +20,9 @@ _RESOURCES = {
 
 
 def _usd(amount: float | None) -> str:
-    return "unknown" if amount is None else f"{'-' * (amount < 0)}${abs(amount):,.2f}"
+    if amount is None:
+        return "unknown"
+    return f"-${-amount:,.2f}" if amount < 0 else f"${abs(amount):,.2f}"
 
 
 def _nodes(sizing: Sizing) -> str:
@@ -80,10 +79,11 @@ def _details(pool: PoolAdvice) -> Iterator[str]:
     yield from pool.notes
 
 
-def _edit(report: RightsizeReport) -> list[str]:
-    pools = {pool.name: dict(pool.edit) for pool in report.pools if pool.edit}
-    written = yaml.safe_dump({report.cluster: {"pools": pools}}, sort_keys=False)
-    return [printable(line) for line in written.splitlines()] if pools else []
+def _edit(report: RightsizeReport) -> Iterator[doc.Block]:
+    if pools := {pool.name: dict(pool.edit) for pool in report.pools if pool.edit}:
+        written = yaml.safe_dump({report.cluster: {"pools": pools}}, sort_keys=False)
+        yield from (doc.Gap(), doc.Paragraph("Change these settings under nodepools:clusters:", "bold"))
+        yield doc.Code(written.splitlines(), "yaml")
 
 
 def _ending(report: RightsizeReport) -> Iterator[str]:
@@ -102,38 +102,19 @@ def _ending(report: RightsizeReport) -> Iterator[str]:
         yield f"Prices are on-demand list prices for nodes alone ({'; '.join(sources)})."
 
 
-def show(out: Console, stack: str, report: RightsizeReport) -> None:
-    out.print(text(f"Stack {stack}, cluster {report.cluster}", "bold"))
-    show_table(out, _HEADINGS, _rows(report))
+def layout(stack: str, report: RightsizeReport) -> Iterator[doc.Block]:
+    which = f"{stack}, cluster {report.cluster}"
+    yield doc.Either([doc.Heading(f"Stack {which}")], [doc.Heading(f"Right-sizing stack {which}", 2)])
+    yield doc.Section(_advice(report), [doc.Paragraph(_headline(report), "bold")])
+
+
+def _advice(report: RightsizeReport) -> Iterator[doc.Block]:
+    yield doc.Table(_HEADINGS, list(_rows(report)), numbers=("A month", "Saving"))
+    yield doc.Section(_pools(report), _edit(report))
+    yield from (doc.Gap(), doc.Paragraph(list(_ending(report)), "dim"))
+
+
+def _pools(report: RightsizeReport) -> Iterator[doc.Block]:
     for pool in report.pools:
-        out.print(text(["", f"{pool.name}: {_nodes(pool.after)}"], "bold"), soft_wrap=True)
-        for line in (*_bars(pool), *_details(pool)):
-            hanging(out, text("  "), printable(line), indent="  ")
-    if edit := _edit(report):
-        out.print(text(["", "Change these settings under nodepools:clusters:"], "bold"))
-        out.print(text([f"  {line}" for line in edit]), soft_wrap=True)
-    out.print()
-    for line in _ending(report):
-        hanging(out, text(""), printable(line), "dim")
-    hanging(out, text(""), printable(_headline(report)), "bold")
-
-
-def _fenced(lines: Sequence[str], language: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for line in lines for run in re.findall("`+", line))])
-    return "\n".join([fence + language, *lines, fence])
-
-
-def markdown(stack: str, report: RightsizeReport) -> str:
-    from nodepools_cli.render.markdown import escape  # It loads Pulumi.
-
-    table = [f"| {' | '.join(_HEADINGS)} |", "|---|---|--:|---|--:|--:|"]
-    table += [f"| {' | '.join(map(escape, row))} |" for row in _rows(report)]
-    title = escape(f"Right-sizing stack {stack}, cluster {report.cluster}")
-    blocks = [f"## {title}", escape(_headline(report)), "\n".join(table)]
-    if edit := _edit(report):
-        blocks += ["Change these settings under `nodepools:clusters`:", _fenced(edit, "yaml")]
-    for pool in report.pools:
-        blocks.append(f"### {escape(f'{pool.name}: {_nodes(pool.after)}')}")
-        blocks += [_fenced(bars, "text")] if (bars := list(_bars(pool))) else []
-        blocks.append("\n".join(f"- {escape(line)}" for line in _details(pool)))
-    return "\n\n".join([*blocks, escape(" ".join(_ending(report)))]) + "\n"
+        yield from (doc.Gap(), doc.Heading(f"{pool.name}: {_nodes(pool.after)}"))
+        yield from (doc.Code(list(_bars(pool))), doc.Bullets(list(_details(pool))))

@@ -1,123 +1,155 @@
-"""Plans and statuses for a terminal."""
+"""Prints a document in a terminal. This module loads no Pulumi."""
 
-from collections.abc import Sequence
+import io
+import re
+import shutil
+import sys
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TextIO
 
+import rich.table
+from rich import box
 from rich.console import Console
 from rich.text import Text
 
 from nodepools.spec.hints import printable
-from nodepools_cli.api import ClusterPlan, ClusterStatus, Plan
-from nodepools_cli.api.cost import LEFT_OUT
-from nodepools_cli.render import formatting, headline
-from nodepools_cli.render.tables import console, hanging, show_table, text
+from nodepools_cli import output
+from nodepools_cli.render import document as doc
 
-__all__ = ["console", "show_plans", "show_status"]
-
-_STYLES = {
-    **dict.fromkeys(
-        ("blocker", "error", "policy", "disruption", "workload", "evicts pods", "may lose"), "bold red"
-    ),
-    **dict.fromkeys(("irreversible", "moves pods", "new access", "unchecked", "allowed"), "bold yellow"),
-    **dict.fromkeys(("update", "roll", "drift", "advisory", "warning"), "yellow"),
-    "cost": "bold",
-    "create": "green",
-    "replace": "magenta",
-    "delete": "red",
-}
-_ACTION_WIDTH = len("  unchanged ")
+_Column = tuple[str, list[Text]]
+_TOGETHER = re.compile(r"`[^`]+`|-> \S+|(\S+ to )?\S+( \([^()]+\))? a month|\b\d+ \w+")
+_GLUE = "\x00"
+"""Stands for a space at which no line may break. Printable text has none."""
+_NO_WRAPPING = 100_000
 
 
-def _label(word: str, kind: str, width: int) -> Text:
-    return Text.assemble((word, _STYLES.get(kind, "")), " " * (width - len(word)))
+def console(file: TextIO | None = None) -> Console:
+    """It writes colours, so it bypasses the command's escaping: print users' text through `text`."""
+    file = output.unescaped(file or sys.stdout)
+    width = shutil.get_terminal_size().columns if file.isatty() else 200
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
 
 
-def _show_items(out: Console, items: Sequence[headline.Item]) -> None:
-    width = max((len(item.kind) for item in items), default=0) + 2
-    for item in items:
-        hanging(out, _label(f"{item.kind}:", item.kind, width), item.text)
+def text(lines: str | list[str], style: str = "") -> Text:
+    """Users' text, with no markup and no control character."""
+    return Text("\n".join(map(printable, [lines] if isinstance(lines, str) else lines)), style)
 
 
-def _a_month(cost: str) -> str:
-    return "cost unknown" if cost == "unknown" else f"{cost} a month"
-
-
-def _show_cluster(out: Console, cluster: ClusterPlan) -> None:
-    title = f"Cluster {cluster.name} ({cluster.cloud})"
-    if not cluster.changes:
-        pools, cost = formatting.counted(len(cluster.pools), "pool"), formatting.money(cluster.monthly_usd)
-        hanging(out, Text(), f"{title}: unchanged, {pools}, {_a_month(cost)}", "dim")
-        return
-    out.print(text(title, "bold"))
-    unchanged = []
-    for row in formatting.rows(cluster):
-        name = ", ".join(row.pools) or formatting.base_label(cluster)
-        if row.action == "none":
-            unchanged.append(name)
-            continue
-        nodes = f"{formatting.counted(row.nodes, 'node')}, " * bool(row.nodes)
-        label = _label(f"  {row.action}", row.action, _ACTION_WIDTH)
-        hanging(out, label, printable(f"{name}: {nodes}{_a_month(row.cost)}"), "bold")
-        for reason in row.why:
-            hanging(out, Text(" " * (_ACTION_WIDTH + 2)), printable(str(reason)), indent="  ")
-    for line in formatting.peak(cluster):
-        hanging(out, _label("  peak", "", _ACTION_WIDTH), line)
-    if unchanged:
-        hanging(out, Text("  unchanged ", "dim"), printable(", ".join(unchanged)), "dim")
-
-
-def show_plans(out: Console, plans: Sequence[Plan]) -> None:
-    """Each headline comes last, where it is still on the screen when `up` asks."""
-    for plan in plans:
-        clusters = plan.clusters if plan.preview_ok else []
-        if len(plans) > 1:
-            out.rule(text(plan.stack, "bold"), align="left", style="dim")
-        for cluster in sorted(clusters, key=lambda cluster: cluster.changes):
-            if cluster.changes:
+def show(blocks: Iterable[doc.Block], out: Console | None = None) -> None:
+    out = out or console()
+    for block in blocks:
+        match block:
+            case doc.Section():
+                show([*block.details, *block.summary], out)
+            case doc.Either():
+                show(block.terminal, out)
+            case doc.Heading():
+                _paragraph(out, doc.Paragraph(block.text, "bold"))
+            case doc.Paragraph():
+                _paragraph(out, block)
+            case doc.Footnote():
+                _paragraph(out, doc.Paragraph(block.lines, "dim"))
+            case doc.Items():
+                _items(out, block)
+            case doc.Bullets():
+                _paragraph(out, doc.Paragraph(list(block.lines), margin=2, indent="  "))
+            case doc.Code():
+                _paragraph(out, doc.Paragraph(list(block.lines), margin=2, wrap=False))
+            case doc.Table(plain=True):
+                _show_plain_table(out, block)
+            case doc.Table():
+                _show_table(out, block)
+            case doc.Rule():
+                out.rule(text(block.title, "bold"), align="left", style="dim")
+            case doc.Gap():
                 out.print()
-            _show_cluster(out, cluster)
-        others = [
-            headline.Item("also", step) for step in formatting.steps(plan.steps if plan.preview_ok else [])
-        ]
-        if items := [*others, *headline.warnings(plan)]:
-            out.print()
-            _show_items(out, items)
-        out.print()
-        left_out = [LEFT_OUT] * (
-            bool(clusters) and plan is next(p for p in plans if p.preview_ok and p.clusters)
-        )
-        if notes := [*formatting.footnotes(plan), *left_out]:
-            hanging(out, Text(), "\n".join(map(printable, notes)), "dim")
-            out.print()
-        hanging(out, Text(), printable(f"Stack {plan.stack}: {headline.verdict(plan)}"), "bold")
-        _show_items(out, headline.headline(plan))
-        out.print()
 
 
-def show_status(out: Console, stack: str, clusters: Sequence[ClusterStatus]) -> None:
-    for cluster in clusters:
-        out.print(text(f"Stack {stack}, cluster {cluster.name} ({cluster.cloud}, {cluster.version})", "bold"))
-        show_table(
-            out,
-            ("Pool", "Cloud name", "Role", "Size", "Nodes", "Bounds", "Version", "Image", "Taints", "Labels"),
-            (
-                (
-                    pool.name + ("" if pool.in_config else " (not in config)"),
-                    pool.cloud_name,
-                    pool.role,
-                    ", ".join(pool.sizes),
-                    str(pool.nodes),
-                    "fixed" if pool.min == pool.max else f"{pool.min}-{pool.max}",
-                    pool.version or "unknown",
-                    pool.image or "unknown",
-                    pool.taints,
-                    [
-                        f"{key}={value}"
-                        for key, value in pool.labels.items()
-                        if not key.startswith("nodepools/")
-                    ],
-                )
-                for pool in cluster.pools
-            ),
-            below=("Image", "Taints", "Labels"),
-        )
-        out.print()
+def to_text(blocks: Iterable[doc.Block]) -> str:
+    """As a pipe would get it, less the last line feed."""
+    show(blocks, console(file := io.StringIO()))
+    return file.getvalue().removesuffix("\n")
+
+
+def _items(out: Console, block: doc.Items) -> None:
+    widest = max((len(item.kind) for item in block.items), default=0)
+    for item in block.items:
+        label = doc.Styled(f"{item.kind}:", block.styles.get(item.kind, ""))
+        lines = item.text.split("\n")
+        if block.aligned:
+            _paragraph(out, doc.Paragraph(lines, label=label, margin=widest + 2))
+        else:
+            out.print(text(*label), text([*lines, *(f"    {edit}" for edit in item.edits)]), soft_wrap=True)
+
+
+def _paragraph(out: Console, block: doc.Paragraph) -> None:
+    """Only a terminal's lines are wrapped, so that a log can be searched."""
+    if not block.lines:
+        return
+    lines = text(block.lines).plain.split("\n")
+    if block.wrap and out.is_terminal:
+        room = max(out.width - block.margin, 20)
+        lines = [part for line in lines for part in _wrapped(line, room, block.indent)]
+    label = Text.assemble(text(*block.label))
+    label.pad_right(block.margin - len(label))
+    out.print(label + Text("\n".ljust(block.margin + 1).join(lines), block.style), soft_wrap=True)
+
+
+def _wrapped(line: str, room: int, indent: str) -> list[str]:
+    """Broken between words, but not inside a phrase such as `3 nodes`."""
+    glued = _TOGETHER.sub(lambda m: m[0].replace(" ", _GLUE) if len(m[0]) < room - 2 else m[0], line)
+    parts = textwrap.wrap(
+        glued, room, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return [part.replace(_GLUE, " ") for part in parts]
+
+
+def _cell(cell: doc.Cell) -> Text:
+    if isinstance(cell, doc.Styled):
+        return text(*cell)
+    return text(cell if isinstance(cell, str) else list(map(str, cell)))
+
+
+def _show_plain_table(out: Console, block: doc.Table) -> None:
+    table = rich.table.Table(*block.headings, box=None, pad_edge=False)
+    for row in block.rows:
+        table.add_row(*map(_cell, row))
+    Console(file=(drawn := io.StringIO()), width=_NO_WRAPPING, color_system=None).print(table)
+    out.print(text([line.rstrip() for line in drawn.getvalue().splitlines()]), soft_wrap=True)
+
+
+def _table(columns: Sequence[_Column], unbroken: str, *, tight: bool = False) -> rich.table.Table:
+    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=tight)
+    for heading, _ in columns:
+        table.add_column(heading, overflow="fold", no_wrap=heading == unbroken)
+    for row in zip(*(cells for _, cells in columns), strict=True):
+        table.add_row(*row)
+    return table
+
+
+def _show_below(out: Console, column: _Column, names: Sequence[Text]) -> None:
+    """Each value once, with the rows that have it unless all do."""
+    heading, cells = column
+    holders = defaultdict(list)
+    for name, cell in zip(names, cells, strict=True):
+        holders[cell.plain.replace("\n", ", ")].append(name.plain)
+    for value, rows in holders.items():
+        if value:
+            of = f" of {', '.join(rows)}" if len(holders) > 1 else ""
+            _paragraph(out, doc.Paragraph(f"{heading}{of}: {value}", indent="  "))
+
+
+def _show_table(out: Console, block: doc.Table) -> None:
+    unbroken, below = block.unbroken, block.below
+    columns = [(heading, [_cell(row[at]) for row in block.rows]) for at, heading in enumerate(block.headings)]
+    table = _table(columns, unbroken)
+    unlimited = out.options.update_width(sys.maxsize)
+    if not out.is_terminal or out.measure(table, options=unlimited).maximum <= out.width:
+        out.print(table)
+        return
+    out.print(_table([column for column in columns if column[0] not in below], unbroken, tight=True))
+    for column in columns:
+        if column[0] in below:
+            _show_below(out, column, columns[0][1])
