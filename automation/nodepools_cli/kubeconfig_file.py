@@ -66,7 +66,7 @@ def _holds_other_clusters(path: Path, kubeconfig: str) -> bool:
     return len(found) > 1
 
 
-def _servers(document: yaml_tree.Document) -> set[str]:
+def _servers(document: yaml_tree.YamlDocument) -> set[str]:
     return {value for path, value in leaves(document.root.plain()) if path[-2:] == ("cluster", "server")}
 
 

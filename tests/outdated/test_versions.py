@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from nodepools.clouds.aks.releases import AksReleases
-from nodepools.clouds.eks.addon_versions import Addon
+from nodepools.clouds.eks.addon_versions import LiveAddon
 from nodepools.upgrades.removed_apis import in_metrics
 from tests.support.preflight_cluster import Live
 
@@ -33,7 +33,7 @@ DEFAULT = "v1.10.0-eksbuild.10"
     ],
 )
 def test_an_addon_goes_to_the_default_and_never_back(name, version, steps):
-    assert Addon(name, version, "ACTIVE", None, None, OFFERED, DEFAULT).steps() == steps
+    assert LiveAddon(name, version, "ACTIVE", None, None, OFFERED, DEFAULT).steps() == steps
 
 
 def test_only_apis_that_the_next_minor_lacks_are_blockers():

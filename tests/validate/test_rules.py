@@ -1,6 +1,8 @@
 import pytest
 
 from nodepools.spec import Cluster, ClusterSpec, PoolSpec, parse_clusters, rules
+from nodepools.spec.findings import dotted
+from nodepools.spec.shape import type_at
 from tests.support.stacks import brief, cluster, findings
 from tests.validate.cases import CASES
 
@@ -10,6 +12,22 @@ from tests.validate.cases import CASES
 )
 def test_a_change_gets_exactly_its_findings(cloud, changes, expected):
     assert brief(findings(cloud, changes)) == expected
+
+
+def test_rules_depend_only_on_settings_that_exist(monkeypatch):
+    """Rules name settings in plain text, and a misspelt one would never withhold its finding."""
+    named, evaluate = set(), rules.evaluate
+
+    def noting(*arguments, **options):
+        results = evaluate(*arguments, **options)
+        named.update(path for result in results for path in result.depends_on)
+        return results
+
+    monkeypatch.setattr(rules, "evaluate", noting)
+    for cloud, changes, _ in CASES:
+        findings(cloud, changes)
+    assert len(named) > 50
+    assert sorted(dotted(path) for path in named if type_at(ClusterSpec, path) is None) == []
 
 
 def test_a_spec_built_in_python_meets_the_same_rules():

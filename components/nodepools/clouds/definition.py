@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from nodepools import clouds
 from nodepools.spec.catalog import Machine
 from nodepools.spec.cluster import ClusterSpec
-from nodepools.spec.fields import Edit, Setting
+from nodepools.spec.fields import EditEffect, Setting
 from nodepools.spec.findings import KeyPath
 from nodepools.spec.generation import minor, slug
 from nodepools.spec.pool import PoolSpec
@@ -48,7 +48,7 @@ class PoolKind:
     """That resource's input for the number of nodes."""
     deletes_twice: bool = True
     """Whether the provider succeeds when it is asked to delete a pool that has gone."""
-    edits: Mapping[str, Edit | None] = field(default_factory=dict)
+    edits: Mapping[str, EditEffect | None] = field(default_factory=dict)
     """Shared pool settings whose edit does something else here than usual. None is "not offered"."""
     not_read: Collection[str] = ()
     """Shared pool settings that the cloud does not report back, so that `drift` cannot see them."""
@@ -63,7 +63,7 @@ class PoolKind:
     refused_labels: Collection[str] = ()
     """Labels that the cloud sets on each node, and refuses from config."""
 
-    def edit(self, setting: Setting) -> Edit | None:
+    def edit(self, setting: Setting) -> EditEffect | None:
         return self.edits.get(setting.key, setting.behavior.edit(self.name))
 
     def offers(self, shared_setting: str) -> bool:
@@ -124,7 +124,7 @@ class CloudDefinition(ABC):
     bootstrap_pool: ClassVar[BootstrapPool | None] = None
 
     # Settings and their rules.
-    cluster_edits: ClassVar[Mapping[str, Edit | None]] = {}
+    cluster_edits: ClassVar[Mapping[str, EditEffect | None]] = {}
     """Shared cluster settings whose edit does something else here than usual."""
     used_when_existing: ClassVar[Collection[str]] = ()
     """The settings of the cloud's block that still have an effect with `existing: true`."""
@@ -233,7 +233,7 @@ class CloudDefinition(ABC):
     def kind(self, name: str) -> PoolKind:
         return next(kind for kind in self.kinds if kind.name == name)
 
-    def cluster_edit(self, setting: Setting) -> Edit | None:
+    def cluster_edit(self, setting: Setting) -> EditEffect | None:
         return self.cluster_edits.get(setting.key, setting.behavior.edit(self.kinds[0].name))
 
     @abstractmethod

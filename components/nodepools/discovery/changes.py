@@ -10,7 +10,7 @@ from nodepools.discovery.cluster_settings import ClusterSettings
 from nodepools.discovery.live import LiveCluster, LivePool, tag_map
 from nodepools.discovery.removed_labels import RemovedLabels
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.discovery.settings import Difference, differences, pool_settings
+from nodepools.discovery.settings import Difference, differences, pool_drift, pool_settings
 from nodepools.discovery.state import Outputs, State
 from nodepools.discovery.unread import Unread
 from nodepools.discovery.updates import Selectors
@@ -47,6 +47,8 @@ class PoolChange:
     """Whether a run that stopped has deleted it and left it in state, so that it must be made again."""
     removed_labels: dict[str, str] = field(default_factory=dict)
     """The labels that this run takes off its nodes itself, since the cloud would leave them."""
+    resource_drift: list[Difference] = field(default_factory=list)
+    """What was done by hand to the resources beside the pool's own, such as its launch template."""
 
     @property
     def name(self) -> str:
@@ -81,18 +83,17 @@ class PoolChange:
         """It is being adopted, or a run made it and died before recording it."""
         return self.live is not None and self.recorded is None
 
-    @cached_property
+    @property
     def drift(self) -> list[Difference]:
+        """What was changed by hand. The bounds that our own drain has lowered do not count."""
         if self.live is None or self.recorded is None:
             return []
-        edits = differences(self.settings, self.live)
+        found = pool_drift(self.settings, self.deployed or self.settings, self.live)
         if self.was_leaving:
-            edits = [item for item in edits if not (item.path in ("min", "max") and item.live < item.wanted)]
-        if self.deployed is None:  # As after a roll that failed, whose version is a pending edit.
-            return [item for item in edits if not (self.rolls and item.path == "version")]
-        # A setting that the cloud has as last deployed is a pending edit, not drift.
-        by_hand = {item.path for item in differences(self.deployed, self.live)}
-        return [item for item in edits if item.path in by_hand]
+            found = [item for item in found if not (item.path in ("min", "max") and item.live < item.wanted)]
+        if self.deployed is None and self.rolls:  # After a roll that failed, the version is a pending edit.
+            found = [item for item in found if item.path != "version"]
+        return [*found, *self.resource_drift]
 
     @property
     def steady(self) -> bool:
@@ -132,10 +133,9 @@ def _is_retained(state: State, pool: LivePool, name: str, recorded: Outputs) -> 
     if state.retained_on_delete is not None:
         return (names.POOL_TYPES[pool.kind], name) in state.retained_on_delete
     # State never gets an adopted pool's tags.
-    deployed = (state.get(names.POOL_COMPONENT, name) or {}).get("settings") or {}
-    return bool(deployed.get("adopt") and deployed.get("retain")) or RETAIN_TAG in tag_map(
-        recorded.get("tags")
-    )
+    deployed = state.pool_settings(name) or {}
+    adopted_and_retained = bool(deployed.get("adopt") and deployed.get("retain"))
+    return adopted_and_retained or RETAIN_TAG in tag_map(recorded.get("tags"))
 
 
 class Changes:
@@ -169,11 +169,12 @@ class Changes:
                 continue
             name = names.logical(pool.name, cluster.owner)
             if (recorded := state.get(names.POOL_TYPES[pool.kind], name)) is None:
-                (self.unrecorded if self._was_left_behind(pool, name) else self.others).append(pool)
-                continue
-            (self.retained if _is_retained(state, pool, name, recorded) else self.to_delete).append(pool)
+                fate = self.unrecorded if self._was_left_behind(pool, name) else self.others
+            else:
+                fate = self.retained if _is_retained(state, pool, name, recorded) else self.to_delete
+            fate.append(pool)
         self.to_delete += self.unrecorded
-        self._pair()
+        self._pair_with_predecessors()
         self.predict_updates()
 
     def _was_left_behind(self, pool: LivePool, name: str) -> bool:
@@ -241,9 +242,11 @@ class Changes:
     @property
     def shrinking(self) -> list[PoolChange]:
         """The pools that we drain before they get smaller: those that are too big, or could become so."""
+        if not self.cluster.spec.drain.enabled:
+            return []
         return [
             change
-            for change in (self.pools.values() if self.cluster.spec.drain.enabled else ())
+            for change in self.pools.values()
             if change.live and (change.excess_nodes or change.pool.max < change.live.settings["max"])
         ]
 
@@ -267,15 +270,18 @@ class Changes:
             pool,
             live=None if live and live.deleting else live,  # An update waits until it has gone.
             recorded=self.state.get(names.POOL_TYPES[pool.kind], name),
-            deployed=(self.state.get(names.POOL_COMPONENT, name) or {}).get("settings"),
+            deployed=self.state.pool_settings(name),
         )
         if self.live and change.recorded is not None and change.live is None:
             dropped_by_refresh = self.state.run.refreshes and live is None
             change.remade = not dropped_by_refresh and pool.cloud_name in self.last_run.get("leaving", ())
         return change
 
-    def _pair(self) -> None:
-        """A successor has the old pool's key, or else its labels and taints, or is the only new pool."""
+    def _pair_with_predecessors(self) -> None:
+        """Give pools their predecessors.
+
+        A successor has the old pool's key, or else its labels and taints, or is the only new pool.
+        """
         unpaired = sorted(self.to_delete, key=lambda old: -old.nodes)
         for key, change in self.pools.items():
             change.predecessor = next((old for old in unpaired if old.had_key(key)), None)
@@ -289,5 +295,7 @@ class Changes:
                 for change in (*new, *free)
                 if _placement(change.pool.labels, change.settings["taints"]) == placement
             ]
-            if alike or len(new) == len(unpaired) == 1:
-                (alike or new)[0].predecessor = old
+            if alike:
+                alike[0].predecessor = old
+            elif len(new) == len(unpaired) == 1:
+                new[0].predecessor = old

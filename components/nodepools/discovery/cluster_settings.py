@@ -1,11 +1,12 @@
 """A cluster's own settings: what config asks for, what was last deployed, and what the cloud has."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from nodepools.discovery import names
 from nodepools.discovery.live import LiveCluster
-from nodepools.discovery.settings import Difference, folded
+from nodepools.discovery.settings import Difference, agrees, drift
 from nodepools.discovery.state import Outputs, State
 from nodepools.spec import Cluster
 from nodepools.spec.fields import Model, settings
@@ -21,7 +22,8 @@ class ClusterSettings:
     """
 
     def __init__(self, cluster: Cluster, state: State) -> None:
-        self._cluster, self._cloud, self._state = cluster, cluster.cloud, state
+        self._cluster, self._state = cluster, state
+        self._agree = partial(agrees, cluster.cloud)
         self.name = names.logical("settings", cluster.owner)
         """The name of the component that records them."""
         recorded = state.get(names.SETTINGS, self.name) or {}
@@ -31,7 +33,7 @@ class ClusterSettings:
         self.wanted: dict[str, Any] = {
             item.key: _as_data(item.value)
             for item in settings(cluster.spec)
-            if item.key in self._cloud.watched_settings and (not item.is_default or item.key in paths)
+            if item.key in cluster.cloud.watched_settings and (not item.is_default or item.key in paths)
         }
 
     @property
@@ -40,14 +42,7 @@ class ClusterSettings:
         return self.deployed if self._state.run.is_targeted else self.wanted
 
     def drift(self, live: LiveCluster) -> list[Difference]:
-        """A setting that the cloud has as last deployed is a pending edit, not drift."""
-        return [
-            Difference(path, value, live.settings[path])
-            for path, value in self.wanted.items()
-            if path in live.settings
-            and not self._agree(path, value, live.settings[path])
-            and not self._agree(path, self.deployed.get(path), live.settings[path])
-        ]
+        return drift(self.wanted, self.deployed, live.settings, self._agree)
 
     def changed_by_hand(
         self, live: LiveCluster, read: Callable[[Outputs], dict[str, Any]]
@@ -62,23 +57,13 @@ class ClusterSettings:
         actual, in_state = read(live.raw), read(recorded)
         # A refresh records edits by hand in the cluster's state, so the config of the last run comes first.
         last_run = self._state.last_run(cluster.owner)
-        found = []
+        wanted, deployed = {}, {}
         for item in settings(cluster.spec):
-            if item.key not in actual:
-                continue
-            deployed = at(last_run["spec"], item.key) if "spec" in last_run else in_state.get(item.key)
-            wanted = _as_data(item.value)
-            expected = (wanted, _as_data(item.default) if deployed is None else deployed)
-            if not any(self._agree(item.key, value, actual[item.key]) for value in expected):
-                found.append(Difference(item.key, wanted, actual[item.key]))
-        return found
-
-    def _agree(self, path: str, value: Any, actual: Any) -> bool:
-        if value is None:
-            return True
-        if compare := self._cloud.comparisons.get(path):
-            return compare(value, actual)
-        return bool(folded(value) == folded(actual))
+            if item.key in actual:
+                before = at(last_run["spec"], item.key) if "spec" in last_run else in_state.get(item.key)
+                deployed[item.key] = _as_data(item.default) if before is None else before
+                wanted[item.key] = _as_data(item.value)
+        return drift(wanted, deployed, actual, self._agree)
 
 
 def _as_data(value: Any) -> Any:

@@ -1,12 +1,14 @@
 """Calls to a component's provider, and the settings that it runs with."""
 
+import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import metadata
 from typing import Any
 
 import pulumi
+from pydantic.alias_generators import to_camel
 
 from nodepools.run import engine
 from nodepools.spec import UserError
@@ -59,6 +61,19 @@ class Lookups:
 def stack_settings(package: str, keys: Iterable[str]) -> dict[str, Any]:
     found = {key: pulumi.runtime.get_config(f"{package}:{key}") for key in keys}
     return {key: _decoded(value) for key, value in found.items() if value}
+
+
+def provider_arguments(package: str, args_class: type, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for a provider of our own, which the stack's config would not reach by itself."""
+    names = {to_camel(name): name for name in inspect.signature(args_class).parameters}
+    arguments = {}
+    for key, value in {**stack_settings(package, names), **overrides}.items():
+        # Config gives booleans as text, which the SDK would send as quoted strings.
+        if value in ("true", "false"):
+            value = value == "true"
+        secret = pulumi.runtime.is_config_secret(f"{package}:{key}")
+        arguments[names[key]] = pulumi.Output.secret(value) if secret else value
+    return arguments
 
 
 def _decoded(value: Any) -> Any:

@@ -1,13 +1,14 @@
 """Edits that the stack's state or the live cloud rules out, on any cloud."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
-from nodepools.discovery.settings import differences, identity, shown
+from nodepools.discovery.live import LivePool
+from nodepools.discovery.settings import differences, folded, identity, shown, unordered
 from nodepools.discovery.state import State
-from nodepools.spec import Cluster, Finding, PoolSpec
+from nodepools.spec import Cluster, Finding, Pool, PoolSpec
 from nodepools.spec.fields import REPLACE, ROLL, UPDATE, SignsIn, mark, settings
 from nodepools.spec.generation import minor
 from nodepools.spec.outputs import is_unknown, without_placeholders
@@ -15,9 +16,14 @@ from nodepools.spec.resolved import OWNER_TAG
 
 
 def refuse(cluster: Cluster, path: str, message: str, pool: str | None = None) -> Finding:
+    """The finding that stops a run, about a setting of the cluster or of the pool with that key."""
     where = ("pools", pool) if pool else ()
     at = (cluster.key, *where, *filter(None, path.split(".")))
     return Finding("error", "refused", at, without_placeholders(message))
+
+
+def refuse_pool(pool: Pool, path: str, message: str) -> Finding:
+    return refuse(pool.cluster, path, message, pool.key)
 
 
 def against_state(cluster: Cluster, state: State, owners: Collection[str] | None = None) -> Iterator[Finding]:
@@ -27,6 +33,7 @@ def against_state(cluster: Cluster, state: State, owners: Collection[str] | None
     """
     wanted, records = identity_to_record(cluster, state), _records(state)
     own = [(key, was) for key, was in records if was["owner"] == cluster.owner]
+    can_be_renamed = cluster.cloud.cluster_edits.get("name") == UPDATE and not cluster.spec.existing
     for key, was in own or records:
         same_region = all(was.get(path) == wanted.get(path) for path in ("cloud", "region"))
         gone = owners is not None and was["owner"] not in owners
@@ -41,12 +48,7 @@ def against_state(cluster: Cluster, state: State, owners: Collection[str] | None
         for path in sorted(was.keys() | wanted.keys()):
             if was.get(path) == wanted.get(path):
                 continue
-            if (
-                path == "name"
-                and own
-                and cluster.cloud.cluster_edits.get("name") == UPDATE
-                and not cluster.spec.existing
-            ):
+            if path == "name" and own and can_be_renamed:
                 continue
             fix = f"set `{path}: {shown(was[path])}`" if path in was else f"remove `{path}`"
             yield refuse(
@@ -59,8 +61,9 @@ def against_state(cluster: Cluster, state: State, owners: Collection[str] | None
 
 
 def identity_to_record(cluster: Cluster, state: State) -> dict[str, Any]:
-    """A sign-in setting that is added to a deployed cluster is left out, as the cluster keeps its provider.
+    """The settings that hold for the cluster's life, as state is to have them.
 
+    A sign-in setting that is added to a deployed cluster is left out, as the cluster keeps its provider.
     The component checks such a setting against that provider, so it can be corrected or removed again.
     A setting that only spells out what the cluster already has is left out too.
     """
@@ -135,17 +138,16 @@ def against_cloud(changes: Changes) -> Iterator[Finding]:
         yield from _changed_outputs(change)
         for old in changes.retained:
             if change.live is None and old.had_key(change.pool.key):
-                yield refuse(
-                    cluster,
+                yield refuse_pool(
+                    change.pool,
                     "retain",
                     f"this edit needs a new pool, and the retained {old.name} would keep running with the "
                     "pods on it; deploy `retain: false` first",
-                    change.pool.key,
                 )
 
 
 def _is_in_state_alone(changes: Changes) -> bool:
-    """Without a refresh, the engine would take the cluster for granted."""
+    """Whether the cluster has gone, and this update would not notice, for lack of a refresh."""
     cluster, state = changes.cluster, changes.state
     recorded = state.cluster(cluster.spec.cloud, cluster.owner) is not None
     return changes.is_gone and recorded and state.run.is_update and not state.run.refreshes
@@ -173,14 +175,14 @@ def _version(changes: Changes, live: str) -> Iterator[Finding]:
 
 
 def _changed_outputs(change: PoolChange) -> Iterator[Finding]:
-    """A generation does not hash an Output's value, so a new value would not make a new pool by itself."""
+    """Refuse a fixed setting whose Output has a new value. No generation hashes it, so no pool is made."""
     pool, live, deployed = change.pool, change.live, change.deployed
     if live is None or pool.spec.adopt:
         return
     for path in pool.fixed_by_outputs:
         value = pool.fixed_settings.get(path)
         if deployed and path in deployed:
-            differs = _comparable(value) != _comparable(deployed[path])
+            differs = unordered(value, folded) != unordered(deployed[path], folded)
         elif path in live.settings:
             differs = any(item.path == path for item in differences({path: value}, live))
         else:
@@ -192,22 +194,12 @@ def _changed_outputs(change: PoolChange) -> Iterator[Finding]:
                 if is_unknown(value)
                 else f"is now {shown(value)}, which is not"
             )
-            yield refuse(
-                pool.cluster,
+            yield refuse_pool(
+                pool,
                 path,
                 f"this Output {problem} what the live pool {live.name} has, and that cannot change in place; "
                 "change the pool's `revision` to move to a new pool",
-                pool.key,
             )
-
-
-def _comparable(value: Any) -> Any:
-    """A setting without the order of its lists or the letter case of its ids."""
-    if isinstance(value, Mapping):
-        return frozenset((key, _comparable(item)) for key, item in value.items())
-    if isinstance(value, list):
-        return frozenset(map(_comparable, value))
-    return value.lower() if isinstance(value, str) else value
 
 
 def _pool(change: PoolChange) -> Iterator[Finding]:
@@ -215,20 +207,18 @@ def _pool(change: PoolChange) -> Iterator[Finding]:
     cluster = pool.cluster
     if live is None:
         if change.remade and not pool.kind_definition.deletes_twice:
-            yield refuse(
-                cluster,
+            yield refuse_pool(
+                pool,
                 "",
                 f"a run that stopped has deleted {pool.cloud_name}, and state still has it; run `up "
                 "--refresh`, which makes it again",
-                pool.key,
             )
         if pool.spec.adopt:
-            yield refuse(
-                cluster,
+            yield refuse_pool(
+                pool,
                 "adopt",
                 f"the cluster has no pool {pool.spec.adopt}; correct the name, or remove `adopt` to make "
                 "a pool",
-                pool.key,
             )
         return
     if change.importing and live.owner != cluster.owner and (live.owner or not pool.spec.adopt):
@@ -237,39 +227,32 @@ def _pool(change: PoolChange) -> Iterator[Finding]:
             if pool.spec.adopt
             else "set `revision` to get another name"
         )
-        yield refuse(
-            cluster,
-            "",
-            f"the live pool {live.name} has another owner ({live.owner or 'none'}); {fix}",
-            pool.key,
+        yield refuse_pool(
+            pool, "", f"the live pool {live.name} has another owner ({live.owner or 'none'}); {fix}"
         )
     wanted, have = minor(change.settings.get("version", "")), minor(live.settings.get("version", ""))
     if wanted and wanted < have:
-        yield refuse(
-            cluster,
+        yield refuse_pool(
+            pool,
             "version",
             f"the pool runs {live.settings['version']} and cannot go back; set that, or change `revision` "
             "too",
-            pool.key,
         )
     if pool.spec.adopt:
-        fixed = {
-            item.key for item in settings(PoolSpec()) if pool.kind_definition.edit(item) in (REPLACE, ROLL)
-        }
-        for item in differences(change.settings, live):
-            if item.path in fixed - {"version", "tags"}:
-                yield refuse(
-                    cluster,
-                    item.path,
-                    f"the adopted pool {live.name} has {shown(item.live)}, not {shown(item.wanted)}, and "
-                    "that cannot change in place; write the live value, or remove `adopt` to move to a new "
-                    "pool",
-                    pool.key,
-                )
-        if pool.spec.revision:
-            yield refuse(
-                cluster,
-                "revision",
-                "an adopted pool keeps its nodes; remove `adopt` to replace them",
-                pool.key,
+        yield from _adopted(change, live)
+
+
+def _adopted(change: PoolChange, live: LivePool) -> Iterator[Finding]:
+    """Refuse the edits that would need new nodes."""
+    pool = change.pool
+    fixed = {item.key for item in settings(PoolSpec()) if pool.kind_definition.edit(item) in (REPLACE, ROLL)}
+    for item in differences(change.settings, live):
+        if item.path in fixed - {"version", "tags"}:
+            yield refuse_pool(
+                pool,
+                item.path,
+                f"the adopted pool {live.name} has {shown(item.live)}, not {shown(item.wanted)}, and that "
+                "cannot change in place; write the live value, or remove `adopt` to move to a new pool",
             )
+    if pool.spec.revision:
+        yield refuse_pool(pool, "revision", "an adopted pool keeps its nodes; remove `adopt` to replace them")

@@ -1,13 +1,15 @@
 """Pools and clusters as flat maps of settings, so that config, state and cloud can be compared."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from nodepools.clouds.definition import CloudDefinition
 from nodepools.discovery.live import LivePool
 from nodepools.spec import Cluster, Pool, PoolSpec
 from nodepools.spec.fields import REFUSED, settings
-from nodepools.spec.generation import plain
+from nodepools.spec.generation import is_release_of, plain
 from nodepools.spec.resolved import HANDOVER_TAG
 
 POOL_DEFAULTS = {item.key: plain(item.value) for item in settings(PoolSpec.model_construct())}
@@ -75,23 +77,53 @@ def folded(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def unordered(value: Any, leaf: Callable[[Any], Any] = lambda value: value) -> Any:
+    """A value with its lists as sets, and `leaf` applied to all that they and its maps hold."""
+    if isinstance(value, Mapping):
+        return frozenset((key, unordered(item, leaf)) for key, item in value.items())
+    if isinstance(value, list):
+        return frozenset(unordered(item, leaf) for item in value)
+    return leaf(value)
+
+
+def drift(
+    wanted: Mapping[str, Any],
+    deployed: Mapping[str, Any],
+    live: Mapping[str, Any],
+    same: Callable[[str, Any, Any], bool],
+) -> list[Difference]:
+    """What was changed by hand: each live setting that is neither as config wants it nor as it was deployed.
+
+    One that the cloud has as last deployed is a pending edit. `same` takes a path, a value and the live one.
+    """
+    return [
+        Difference(path, value, live[path])
+        for path, value in wanted.items()
+        if path in live and not (same(path, value, live[path]) or same(path, deployed.get(path), live[path]))
+    ]
+
+
+def agrees(cloud: CloudDefinition, path: str, value: Any, actual: Any) -> bool:
+    """Whether the cloud has a setting as `value` gives it. One that is left to the cloud always agrees."""
+    if value is None:
+        return True
+    if path == "tags":
+        # Clouds and their policies add tags of their own.
+        have = {key.lower(): tag for key, tag in actual.items() if key != HANDOVER_TAG}
+        return all(folded(have.get(key.lower())) == folded(tag) for key, tag in value.items())
+    if path == "version":
+        return is_release_of(actual, value)
+    if compare := cloud.comparisons.get(path):
+        return compare(value, actual)
+    return bool(value == actual if path in _EXACT else folded(value) == folded(actual))
+
+
+def pool_drift(wanted: Mapping[str, Any], deployed: Mapping[str, Any], live: LivePool) -> list[Difference]:
+    """`drift` for `pool_settings`, which leave out their defaults."""
+    in_full = {path: wanted.get(path, POOL_DEFAULTS.get(path)) for path in live.settings}
+    return drift(in_full, {**POOL_DEFAULTS, **deployed}, live.settings, partial(agrees, live.cloud))
+
+
 def differences(wanted: Mapping[str, Any], live: LivePool) -> list[Difference]:
-    """Where a live pool is not as `wanted` says. A setting left to the cloud never differs."""
-    found = []
-    for path, actual in live.settings.items():
-        value = wanted.get(path, POOL_DEFAULTS.get(path))
-        if value is None:
-            continue
-        if path == "tags":
-            # Clouds and their policies add tags of their own.
-            have = {key.lower(): tag for key, tag in actual.items() if key != HANDOVER_TAG}
-            same = all(folded(have.get(key.lower())) == folded(tag) for key, tag in value.items())
-        elif path == "version":
-            same = f"{actual}.".startswith(f"{value}.")
-        elif compare := live.cloud.comparisons.get(path):
-            same = compare(value, actual)
-        else:
-            same = value == actual if path in _EXACT else folded(value) == folded(actual)
-        if not same:
-            found.append(Difference(path, value, actual))
-    return found
+    """Where a live pool is not as `wanted` says, whether by hand or by a pending edit."""
+    return pool_drift(wanted, wanted, live)

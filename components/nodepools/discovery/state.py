@@ -35,6 +35,10 @@ class State:
     def get(self, type_: str, name: str) -> Outputs | None:
         return self._by_type[type_].get(name)
 
+    def pool_settings(self, name: str) -> dict[str, Any] | None:
+        """The settings of a pool's last successful deployment, by its Pulumi name."""
+        return (self.get(names.POOL_COMPONENT, name) or {}).get("settings")
+
     def last_run(self, owner: str) -> Outputs:
         """The `spec` of the last run that made its pools, and the names of those that were `leaving`."""
         return self.get(names.PROTECTION, names.logical("protection", owner)) or {}

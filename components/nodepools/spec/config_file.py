@@ -11,10 +11,10 @@ from nodepools.spec import yaml_tree
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.hints import misspelt, show
-from nodepools.spec.located import FileError, Located, Source, unreadable
+from nodepools.spec.located import FileError, Located, SourceFile
 from nodepools.spec.partial_validation import Secure
 from nodepools.spec.shape import bare, type_at
-from nodepools.spec.yaml_tree import Node, Unreadable, as_text
+from nodepools.spec.yaml_tree import Unreadable, YamlNode, as_text
 
 NAMESPACE = "nodepools"
 CLUSTERS, EXTENDS, POLICY_CONFIG = KEYS = ("clusters", "extends", "policyConfig")
@@ -26,15 +26,15 @@ class Entry:
     """One of our keys in one file."""
 
     name: str
-    source: Source
+    source: SourceFile
     line: int
-    node: Node
+    node: YamlNode
     value: Any
     """As the program gets it, but with a `Secure` for each `secure:` value."""
     prefixed: bool = True
     """Whether the key starts with `nodepools:`. The program takes such a key before the project's own."""
 
-    def place(self, path: KeyPath) -> Node | None:
+    def place(self, path: KeyPath) -> YamlNode | None:
         place = self.node.place(path)
         return None if place is self.node else place
 
@@ -48,22 +48,22 @@ class Entry:
 
 @dataclass
 class ConfigFile:
-    source: Source
+    source: SourceFile
     entries: dict[str, Entry] = field(default_factory=dict)
     other_keys: dict[str, int] = field(default_factory=dict)
     """The line of each key that is not ours, such as `aws:region`."""
     findings: list[Located] = field(default_factory=list)
 
 
-def read(path: Path) -> Source:
+def read(path: Path) -> SourceFile:
     """Raises FileError."""
     try:
-        return Source(path, yaml_tree.read(path))
+        return SourceFile(path, yaml_tree.read(path))
     except Unreadable as error:
-        raise FileError([unreadable(path, error)]) from None
+        raise FileError([Located("error", error.code, (), str(error), path, error.line, root=())]) from None
 
 
-def _value(node: Node) -> Any:
+def _value(node: YamlNode) -> Any:
     value = node.plain(Secure)
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
         try:  # `pulumi config set` writes JSON as text, unless it is given --path.
@@ -81,12 +81,12 @@ def meant_key(key: str) -> str | None:
     return misspelt(name, KEYS)
 
 
-def parse(source: Source, project: str, *, is_project: bool = False) -> ConfigFile:
-    """A key with no prefix belongs to the project. In Pulumi.yaml, a map has the value under a key."""
+def parse(source: SourceFile, project: str, *, is_project: bool = False) -> ConfigFile:
+    """Our keys in a file. One with no prefix is the project's, and Pulumi.yaml may nest its value."""
     found, root = ConfigFile(source, findings=source.yaml_problems()), source.document.root
-    config = root.get("config") or Node({}, 1)
+    config = root.get("config") or YamlNode({}, 1)
 
-    def report(finding: Finding, place: Node) -> None:
+    def report(finding: Finding, place: YamlNode) -> None:
         found.findings.append(source.locate(finding, place.line))
 
     for key, place in config.keys.items():
@@ -104,9 +104,9 @@ def parse(source: Source, project: str, *, is_project: bool = False) -> ConfigFi
         elif (meant := meant_key(key)) and misspelt(namespace, [NAMESPACE, project]):
             message = f"nothing here reads {show(key)}; did you mean {NAMESPACE}:{meant}?"
             # The project's own program may well read a key such as `cluster`.
-            may_be_own = meant == CLUSTERS and namespace == project != NAMESPACE
+            may_be_own = meant == CLUSTERS and namespace == project and project != NAMESPACE
             report(Finding("warning" if may_be_own else "error", "unknown-key", (key,), message), place)
-        elif namespace == NAMESPACE != project:
+        elif namespace == NAMESPACE and project != NAMESPACE:
             message = f"nothing here reads {show(key)}; the keys of {NAMESPACE} are {', '.join(KEYS)}"
             report(Finding("error", "unknown-key", (key,), message), place)
         else:
@@ -118,7 +118,7 @@ def parse(source: Source, project: str, *, is_project: bool = False) -> ConfigFi
     return found
 
 
-def altered(node: Node, path: KeyPath = ()) -> Iterator[Finding]:
+def altered(node: YamlNode, path: KeyPath = ()) -> Iterator[Finding]:
     """Unquoted keys and values under the clusters that the program would get as something else."""
     if isinstance(node.value, dict | list):
         for key, child in node.value.items() if isinstance(node.value, dict) else enumerate(node.value):
@@ -137,7 +137,7 @@ def altered(node: Node, path: KeyPath = ()) -> Iterator[Finding]:
             yield Finding("error", "unquoted-number", path, message)
 
 
-def _quote_it(path: KeyPath, node: Node) -> Finding:
+def _quote_it(path: KeyPath, node: YamlNode) -> Finding:
     message = (
         f'Pulumi reads the unquoted {node.unquoted} as {as_text(node.value)}; quote it: "{node.unquoted}"'
     )

@@ -12,7 +12,7 @@ from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.hints import show
 from nodepools.spec.located import FileError, Located
 from nodepools.spec.partial_validation import reach
-from nodepools.spec.yaml_tree import Node
+from nodepools.spec.yaml_tree import YamlNode
 
 MAX_FILES = 100
 MAX_VALUES = 500_000
@@ -33,6 +33,7 @@ class SharedFiles:
     failures: list[Located] = field(default_factory=list)
     """Why some could not. The clusters are then incomplete."""
     _values: int = 0
+    _reported_too_big: bool = False
 
     @property
     def _is_too_big(self) -> bool:
@@ -57,7 +58,8 @@ class SharedFiles:
                     f"the stack extends more than {MAX_FILES} files, or {MAX_VALUES:,} values in all; join "
                     "some files, or split the stack"
                 )
-                if not any(failure.message == message for failure in self.failures):
+                if not self._reported_too_big:
+                    self._reported_too_big = True
                     self.failures.append(extends.error("too-big", message, at))
                 return
 
@@ -135,7 +137,7 @@ def _tidy(path: Path) -> Path:
     return short if _same(path, short) else path
 
 
-def _secure_lines(node: Node) -> Iterator[int]:
+def _secure_lines(node: YamlNode) -> Iterator[int]:
     if node.keys.keys() == {"secure"} and isinstance(node.value["secure"].value, str):
         yield node.keys["secure"].line
     elif isinstance(node.value, dict | list):
@@ -190,7 +192,7 @@ class Layers:
         return self.holder(finding.path).locate(finding)
 
 
-def _left_empty(node: Node | None, path: KeyPath) -> bool:
+def _left_empty(node: YamlNode | None, path: KeyPath) -> bool:
     for part in path:
         node = node.get(part) if node else None
     return node is not None and node.unquoted == ""

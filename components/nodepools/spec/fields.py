@@ -19,7 +19,7 @@ Kind = str
 """The name of a kind of pool, as its cloud's definition gives it."""
 
 
-class Edit(StrEnum):
+class EditEffect(StrEnum):
     """What changing a setting does."""
 
     UPDATE = "update"
@@ -28,7 +28,7 @@ class Edit(StrEnum):
     REFUSED = "refused"
 
 
-UPDATE, ROLL, REPLACE, REFUSED = Edit
+UPDATE, ROLL, REPLACE, REFUSED = EditEffect
 
 
 class ChangeBehavior:
@@ -38,10 +38,10 @@ class ChangeBehavior:
     a setting, replaces users' pools. Cluster settings go by the name of their cloud's first kind.
     """
 
-    def __init__(self, usual: Edit | None = None, /, **by_kind: Edit) -> None:
+    def __init__(self, usual: EditEffect | None = None, /, **by_kind: EditEffect) -> None:
         self._usual, self._by_kind = usual, by_kind
 
-    def edit(self, kind: Kind) -> Edit | None:
+    def edit(self, kind: Kind) -> EditEffect | None:
         """None where the setting is not offered."""
         return self._by_kind.get(kind, self._usual)
 

@@ -29,6 +29,11 @@ def minor(version: str) -> tuple[int, ...]:
     return tuple(map(int, match.groups())) if match else ()
 
 
+def is_release_of(version: str | None, wanted: str | None) -> bool:
+    """Whether `version` is `wanted`, or one of its patches."""
+    return f"{version}.".startswith(f"{wanted}.")
+
+
 def plain(value: Any) -> Any:
     """A setting as JSON data. Blocks leave out their defaults, so that a new key changes no hash."""
     if isinstance(value, BaseModel):

@@ -11,7 +11,7 @@ from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.located import FileError
 from nodepools.spec.outputs import leaves
 from nodepools.spec.parse import parse_clusters
-from nodepools.spec.partial_validation import Secure, find
+from nodepools.spec.partial_validation import secure_paths
 from nodepools.spec.resolved import Cluster
 from nodepools.spec.stackfile import ConfigFiles, altered_values, raise_errors
 
@@ -41,7 +41,7 @@ class GivenClusters:
                 raise_errors([*files.own.findings, *files.fallback.findings])
             if extends:
                 self._extend(files, extends)
-        self._secure = find(self._written.value, Secure) if is_secret and self._written else []
+        self._secure = secure_paths(self._written.value) if is_secret and self._written else []
         self.secrets = list(_secret_texts(value, self._secure)) if is_secret else []
 
     def _extend(self, files: ConfigFiles, extends: Any) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nodepools.spec.findings import Finding, KeyPath, UserError, dotted
 from nodepools.spec.hints import printable
-from nodepools.spec.yaml_tree import Document, Unreadable
+from nodepools.spec.yaml_tree import YamlDocument
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class FileError(UserError):
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """A file that has been read."""
 
     path: Path
-    document: Document
+    document: YamlDocument
 
     def locate(self, finding: Finding, line: int, root: KeyPath = ()) -> Located:
         text = "".join(self.document.lines[line - 1 : line])[:300]
@@ -59,11 +59,7 @@ class Source:
             in_clusters = path[:1] == ("config",) and len(path) > 2 and str(path[1]).endswith("clusters")
             root, path = (("clusters",), path[2:]) if in_clusters else ((), path)
             found.append(self.locate(Finding("error", "duplicate-key", path, message), line, root))
-        if line := self.document.ignored_from or 0:
+        if line := self.document.ignored_from:
             message = "only a file's first document is read; remove the --- above"
             found.append(self.locate(Finding("error", "second-document", (), message), line))
         return found
-
-
-def unreadable(path: Path, error: Unreadable) -> Located:
-    return Located("error", error.code, (), str(error), path, error.line, root=())

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from nodepools.spec import yaml_tree
+from nodepools.spec import config_file
 from nodepools.spec.fields import Model, any_case
 from nodepools.spec.findings import Finding
 from nodepools.spec.hints import show
-from nodepools.spec.located import FileError, Source, unreadable
+from nodepools.spec.located import FileError
 from nodepools.spec.partial_validation import UnknownValues, validate_partially
 
 Figure = Annotated[
@@ -46,10 +46,7 @@ class OwnSizes(Model):
 
 def read(path: Path) -> dict[str, dict[str, dict[str, Any]]]:
     """By cloud and lower-case size, the fields of `Machine` that the file sets. Raises FileError."""
-    try:
-        source = Source(path, yaml_tree.read(path))
-    except yaml_tree.Unreadable as error:
-        raise FileError([unreadable(path, error)]) from None
+    source = config_file.read(path)
     root = source.document.root
     data, findings = root.plain(), []
     if not isinstance(data, dict | None):

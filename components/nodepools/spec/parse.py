@@ -25,8 +25,9 @@ _PLACEHOLDERS = {"cloud": "aws", "region": "us-east-1"}
 def parse_clusters(
     raw: Any, project: str, stack: str, secure: Iterable[KeyPath] = (), catalog: SizeCatalog | None = None
 ) -> tuple[dict[str, Cluster], list[Finding]]:
-    """The clusters may be deployed only if no finding is an error; malformed ones are left out.
+    """The clusters in `raw`, and all that is wrong with them. Malformed ones are left out.
 
+    They may be deployed only if no finding is an error.
     `secure` says where `raw` holds secrets. No message shows them.
     """
     secure, catalog = tuple(secure), catalog or SizeCatalog()

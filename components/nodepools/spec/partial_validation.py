@@ -17,6 +17,7 @@ from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.fields import Model
 from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.hints import did_you_mean, meant_key, show
+from nodepools.spec.outputs import leaves
 from nodepools.spec.pool import PoolSpec
 from nodepools.spec.shape import bare, descriptions, is_model, keys, type_at
 from nodepools.spec.taints import Taint
@@ -107,12 +108,8 @@ def is_set(data: Any, path: KeyPath) -> bool:
     return reached == path and value is not None
 
 
-def find(data: Any, kind: type, path: KeyPath = ()) -> list[KeyPath]:
-    """The paths of the values of one type."""
-    if isinstance(data, Mapping | list):
-        items = data.items() if isinstance(data, Mapping) else enumerate(data)
-        return [found for key, item in items for found in find(item, kind, (*path, key))]
-    return [path] if isinstance(data, kind) else []
+def secure_paths(data: Any) -> list[KeyPath]:
+    return [path for path, value in leaves(data) if isinstance(value, Secure)]
 
 
 def _unknown_key(model: type[Model], path: KeyPath, cloud: Any) -> tuple[str, KeyPath | None]:
@@ -217,7 +214,7 @@ def validate_partially(
     placeholders: Mapping[str, Any],
 ) -> tuple[M, list[Finding]]:
     """The model of what is well formed in `data`. `placeholders` fill required keys that are unknown."""
-    findings, secure = list[Finding](), find(data, Secure)
+    findings, secure = list[Finding](), secure_paths(data)
     while True:
         filled = {key: value for key, value in placeholders.items() if (key,) in unknowns.removed}
         try:

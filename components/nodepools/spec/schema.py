@@ -28,7 +28,7 @@ def _scalar(kind: str, quoted: str) -> Schema:
     return {"anyOf": [{"type": kind}, {"type": "string", "pattern": f"^({quoted})$"}, _SECURE]}
 
 
-class _Builder:
+class _SchemaBuilder:
     def __init__(self) -> None:
         self.definitions: dict[str, Schema] = {
             "secure": {
@@ -97,7 +97,7 @@ def _or_null(schema: Schema) -> Schema:
 
 def json_schema() -> Schema:
     """The schema of a stack file or a shared one. It knows keys and types; `validate` knows the rules."""
-    builder = _Builder()
+    builder = _SchemaBuilder()
     clusters = {
         "description": "The clusters, by a key of your choice.",
         "type": "object",

@@ -20,15 +20,15 @@ from nodepools.spec.config_file import (
 )
 from nodepools.spec.extends import Layers, SharedFiles, strictly
 from nodepools.spec.findings import Finding
-from nodepools.spec.located import FileError, Located, Source
+from nodepools.spec.located import FileError, Located, SourceFile
 from nodepools.spec.parse import parse_clusters
-from nodepools.spec.partial_validation import Secure, find
+from nodepools.spec.partial_validation import secure_paths
 from nodepools.spec.policy_config import PolicyConfig
 from nodepools.spec.policy_options import SYSTEM_TAINT_POLICY
 from nodepools.spec.policy_pack import OwnRules
 from nodepools.spec.resolved import Cluster
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
-from nodepools.spec.yaml_tree import Document, Node
+from nodepools.spec.yaml_tree import YamlDocument, YamlNode
 
 STACK_FILE = re.compile(r"Pulumi\.(.+)(?<!\.deploy)\.(ya?ml|json)")
 
@@ -63,7 +63,7 @@ def raise_errors(findings: Iterable[Located]) -> None:
 class ConfigFiles:
     """The files that Pulumi reads for a stack: its own, and the project's."""
 
-    def __init__(self, source: Source, folder: Path | None = None) -> None:
+    def __init__(self, source: SourceFile, folder: Path | None = None) -> None:
         """Raises FileError."""
         self.source, self.folder, self.project = source, folder or project_dir(source.path), NAMESPACE
         self.fallback = ConfigFile(source)
@@ -82,13 +82,15 @@ class ConfigFiles:
         try:
             source = config_file.read(path)
         except FileError:
-            source = Source(path, Document(Node(None, 1), [], [], None))
+            source = SourceFile(path, YamlDocument(YamlNode(None, 1), [], [], None))
         return cls(source, project)
 
     def entry(self, name: str) -> Entry | None:
         """What the program gets: the stack's value, or else the project's."""
         own, fallback = self.own.entries.get(name), self.fallback.entries.get(name)
-        return fallback if not own or (fallback and fallback.prefixed > own.prefixed) else own
+        if own and fallback and fallback.prefixed and not own.prefixed:
+            return fallback
+        return own or fallback
 
     def shared(self, extends: Entry | None) -> SharedFiles:
         shared = SharedFiles(self.folder, self.project)
@@ -126,7 +128,7 @@ class ConfigFiles:
 
     def as_given(self, name: str, value: Any) -> Entry:
         """A value from the engine, at the place where it is written, if it is."""
-        return replace(self.entry(name) or Entry(name, self.source, 1, Node(None, 1), None), value=value)
+        return replace(self.entry(name) or Entry(name, self.source, 1, YamlNode(None, 1), None), value=value)
 
 
 def project_dir(path: Path) -> Path:
@@ -135,12 +137,12 @@ def project_dir(path: Path) -> Path:
     return folder if path.is_absolute() else Path(relpath(folder))
 
 
-def _project_file(folder: Path) -> Source | None:
+def _project_file(folder: Path) -> SourceFile | None:
     path = next((folder / name for name in catalog.PROJECT_FILES if (folder / name).is_file()), None)
     return config_file.read(path) if path else None
 
 
-def _no_clusters(source: Source) -> Located:
+def _no_clusters(source: SourceFile) -> Located:
     if source.document.root.get("environment"):
         message = "the clusters are not in this file, so only a preview can check those from its environment"
         return source.locate(Finding("warning", "no-clusters", (), message), 1, (CLUSTERS,))
@@ -155,7 +157,7 @@ def altered_values(layers: Layers) -> list[tuple[Entry, Finding]]:
 def _evaluate(layers: Layers, stack_file: StackFile, sizes: catalog.SizeCatalog) -> list[Located]:
     raw = layers.value
     stack_file.clusters, findings = parse_clusters(
-        raw, stack_file.project, stack_file.stack, find(raw, Secure), sizes
+        raw, stack_file.project, stack_file.stack, secure_paths(raw), sizes
     )
     altered = altered_values(layers)
     misread = {id(entry.place(finding.path)) for entry, finding in altered}
@@ -181,7 +183,7 @@ def _as_enforced(findings: list[Finding], stack_file: StackFile) -> Iterator[Fin
 
 
 def load(path: Path | str) -> StackFile:
-    """Never raises: whatever is wrong, with this file or with one that it needs, is among the findings."""
+    """Read and check a stack file. It never raises: all that is wrong is among the findings."""
     stack_file = StackFile(path := Path(path))
     if named := STACK_FILE.fullmatch(path.name):
         stack_file.stack = named[1]
@@ -259,7 +261,7 @@ def policies_for_run(
     chosen, written = config.policy_entry(shared), config.entry(POLICY_CONFIG)
     _, name = given(POLICY_CONFIG)
     if name is not None and not (written and str(written.value) == str(name)):
-        chosen = Entry(POLICY_CONFIG, config.source, 1, Node(None, 1), name)
+        chosen = Entry(POLICY_CONFIG, config.source, 1, YamlNode(None, 1), name)
     found = policy_config.choose(pack, stack, chosen, own)
     if needs_file:
         raise_errors(policy_config.check_production(pack, stack, config.source, chosen))

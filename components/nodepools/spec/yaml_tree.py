@@ -47,18 +47,18 @@ class Unreadable(Exception):
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     """A scalar, a list of nodes, or a map of text to nodes. An alias shares its anchor's node."""
 
     value: Any
     line: int
     unquoted: str | None = None
     """How a scalar was spelt, if YAML took it for something other than text."""
-    keys: dict[str, "Node"] = field(default_factory=dict)
+    keys: dict[str, "YamlNode"] = field(default_factory=dict)
     size: tuple[int, int, int] = (1, 0, 0)
     """Its values, characters and depth, with aliases expanded."""
 
-    def get(self, key: str | int) -> "Node | None":
+    def get(self, key: str | int) -> "YamlNode | None":
         if isinstance(self.value, list):
             return self.value[key] if isinstance(key, int) and key < len(self.value) else None
         return self.value.get(key) if isinstance(self.value, dict) else None
@@ -73,7 +73,7 @@ class Node:
             return secure()
         return {key: item.plain(secure) for key, item in self.value.items()}
 
-    def place(self, path: KeyPath) -> "Node":
+    def place(self, path: KeyPath) -> "YamlNode":
         """The key or item that `path` ends at, or the nearest one above it."""
         node = place = self
         for part in path:
@@ -84,8 +84,8 @@ class Node:
 
 
 @dataclass
-class Document:
-    root: Node
+class YamlDocument:
+    root: YamlNode
     lines: list[str]
     duplicates: list[tuple[KeyPath, int, int]]
     """Each repeated key's path, its line, and the line of the first."""
@@ -120,7 +120,7 @@ def _resolve(text: str) -> Any:
     return text
 
 
-def _scalar(event: yaml.ScalarEvent, line: int) -> Node:
+def _scalar(event: yaml.ScalarEvent, line: int) -> YamlNode:
     text, tag = event.value, event.tag or "!"
     value: Any = text
     if tag.removeprefix(_CORE) in ("int", "float", "bool", "null") or (tag == "!" and not event.style):
@@ -129,13 +129,13 @@ def _scalar(event: yaml.ScalarEvent, line: int) -> Node:
         raise Unreadable("bad-yaml", line, "!!binary is not supported; write the text itself")
     if value == math.inf:
         raise Unreadable("bad-yaml", line, f"Pulumi cannot read the number {text}; quote it")
-    return Node(value, line, None if value is text else text, size=(1, len(text), 0))
+    return YamlNode(value, line, None if value is text else text, size=(1, len(text), 0))
 
 
-class _Builder:
+class _TreeBuilder:
     def __init__(self, data: bytes) -> None:
         self.events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, YamlNode] = {}
         self.duplicates: list[tuple[KeyPath, int, int]] = []
         self.values = self.text = 0
 
@@ -150,7 +150,7 @@ class _Builder:
                 "too-big", line, f"more than {limit} with aliases expanded; shorten or split the file"
             )
 
-    def node(self, event: Any, path: KeyPath) -> Node:
+    def node(self, event: Any, path: KeyPath) -> YamlNode:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
@@ -168,7 +168,7 @@ class _Builder:
             values, text = self.values, self.text
             self.count((1, 0, 0), len(path), line)
             self.anchors.pop(event.anchor, None)
-            node = Node([], line)
+            node = YamlNode([], line)
             if isinstance(event, yaml.MappingStartEvent):
                 self.fill_map(node, path)
             else:
@@ -181,8 +181,8 @@ class _Builder:
             self.anchors[event.anchor] = node
         return node
 
-    def fill_map(self, node: Node, path: KeyPath) -> None:
-        node.value, merged = {}, list[Node]()
+    def fill_map(self, node: YamlNode, path: KeyPath) -> None:
+        node.value, merged = {}, list[YamlNode]()
         merge_line = None
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             key = self.node(event, (*path, "?"))
@@ -209,7 +209,7 @@ class _Builder:
                     node.value[name], node.keys[name] = source.value[name], source.keys[name]
 
 
-def read(path: Path) -> Document:
+def read(path: Path) -> YamlDocument:
     """Raises Unreadable."""
     try:
         data = files.read_bytes(path, MAX_BYTES)
@@ -220,7 +220,7 @@ def read(path: Path) -> Document:
     return parse(data)
 
 
-def parse(data: bytes) -> Document:
+def parse(data: bytes) -> YamlDocument:
     """Raises Unreadable."""
     try:
         text = files.decode(data)
@@ -228,9 +228,9 @@ def parse(data: bytes) -> Document:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable("bad-yaml", line, "this is not UTF-8 text; save the file as UTF-8") from None
     data = text.encode()
-    builder = _Builder(data)
-    document = Document(
-        Node(None, 1), re.split("\r\n|[\r\n\x85\u2028\u2029]", text), builder.duplicates, None
+    builder = _TreeBuilder(data)
+    document = YamlDocument(
+        YamlNode(None, 1), re.split("\r\n|[\r\n\x85\u2028\u2029]", text), builder.duplicates, None
     )
     first = True
     try:

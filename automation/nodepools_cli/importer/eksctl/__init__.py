@@ -11,7 +11,7 @@ from nodepools_cli.importer.draft import Draft
 from nodepools_cli.importer.eksctl import addons, cluster, groups
 
 
-def _data(node: yaml_tree.Node) -> Any:
+def _data(node: yaml_tree.YamlNode) -> Any:
     if isinstance(node.value, dict):
         return {key: _data(item) for key, item in node.value.items()}
     if isinstance(node.value, list):

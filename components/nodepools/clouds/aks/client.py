@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nodepools.clouds.aks.definition import resource_group
 from nodepools.clouds.aks.inputs import BOOTSTRAP_NAME, BOOTSTRAP_TAG
@@ -31,7 +31,7 @@ _ENDPOINTS = {
     "usgov": "https://management.usgovcloudapi.net",
     "": "https://management.azure.com",
 }
-Operation = Callable[[PoolOperations], None]
+T = TypeVar("T")
 
 
 class _Token:
@@ -69,38 +69,28 @@ class AksClient(CloudClient):
         return pool if pool and BOOTSTRAP_TAG in pool.tags else None
 
     async def tag(self, pool: LivePool, tags: dict[str, str | None]) -> None:
-        await self._operate(f"tagging pool {pool.name}", pool, lambda operations: operations.tag(tags))
+        await self.operate(f"tagging pool {pool.name}", pool, lambda operations: operations.tag(tags))
 
     async def remove_nodes(self, pool: LivePool, nodes: Sequence[Mapping[str, Any]]) -> None:
-        await self._operate(
+        await self.operate(
             f"removing nodes from pool {pool.name}",
             pool,
             lambda operations: operations.delete_machines(nodes),
         )
 
     async def set_bounds(self, pool: LivePool, minimum: int, maximum: int) -> bool:
-        fits: list[bool] = []
-        await self._operate(
-            f"resizing pool {pool.name}",
-            pool,
-            lambda operations: fits.append(operations.set_bounds(minimum, maximum)),
-        )
-        return fits[0]
+        what = f"resizing pool {pool.name}"
+        return await self.operate(what, pool, lambda operations: operations.set_bounds(minimum, maximum))
 
     async def cap(self, pool: LivePool) -> None:
-        await self._operate(f"capping pool {pool.name}", pool, PoolOperations.cap)
+        await self.operate(f"capping pool {pool.name}", pool, PoolOperations.cap)
 
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
         what = f"closing pool {pool.name}" if closed else f"opening pool {pool.name}"
-        await self._operate(what, pool, PoolOperations.close if closed else PoolOperations.open)
+        await self.operate(what, pool, PoolOperations.close if closed else PoolOperations.open)
 
     async def delete_pool(self, pool: LivePool) -> None:
-        await self._operate(f"deleting pool {pool.name}", pool, PoolOperations.delete)
-
-    async def read(self, what: str, pool: LivePool, call: Callable[[PoolOperations], Any]) -> Any:
-        answers: list[Any] = []
-        await self._operate(what, pool, lambda operations: answers.append(call(operations)))
-        return answers[0]
+        await self.operate(f"deleting pool {pool.name}", pool, PoolOperations.delete)
 
     async def kubeconfig(self) -> str:
         args = {"resourceGroupName": self.group, "resourceName": self._cluster.name}
@@ -125,23 +115,28 @@ class AksClient(CloudClient):
         if self.bootstrap_pool(await self.get_cluster()):
             raise Transient(f"Azure still lists the pool {pool.name}")
 
-    async def _operate(self, what: str, pool: LivePool, operation: Operation) -> None:
+    async def operate(self, what: str, pool: LivePool, operation: Callable[[PoolOperations], T]) -> T:
         """Run an operation on a pool to its end. A refused token is renewed once."""
         settings = await self._lookups.settings("environment", "metadataHost")
 
-        async def attempt() -> None:
+        async def attempt() -> T:
             token = (await self._lookups.find("authorization:getClientToken", {}))["token"]
-            await asyncio.to_thread(self._send, what, settings, token, pool, operation)
+            return await asyncio.to_thread(self._send, what, settings, token, pool, operation)
 
         async with self._one_at_a_time:
             try:
-                await attempt()
+                return await attempt()
             except _Expired:
-                await attempt()
+                return await attempt()
 
     def _send(
-        self, what: str, settings: dict[str, str], token: str, pool: LivePool, operation: Operation
-    ) -> None:
+        self,
+        what: str,
+        settings: dict[str, str],
+        token: str,
+        pool: LivePool,
+        operation: Callable[[PoolOperations], T],
+    ) -> T:
         from azure.core.exceptions import AzureError, HttpResponseError
         from azure.mgmt.containerservice import ContainerServiceClient
 
@@ -155,7 +150,7 @@ class AksClient(CloudClient):
                 retry_total=2,
                 polling_interval=5,
             ) as client:
-                operation(PoolOperations(client, self.group, self._cluster.name, pool.name))
+                return operation(PoolOperations(client, self.group, self._cluster.name, pool.name))
         except HttpResponseError as error:
             status, text = error.status_code or 0, f"{what}: {error.message}"
             headers = getattr(error.response, "headers", {})
@@ -163,7 +158,9 @@ class AksClient(CloudClient):
             # tell a busy cluster (409) from a refusal (400): both are OperationNotAllowed.
             if status in (408, 409, 412, 429) or status >= 500 or any(part in text for part in _RACES):
                 raise Transient(text, seconds(headers.get("Retry-After"))) from None
-            raise (_Expired if status == 401 else UserError)(text) from None
+            if status == 401:
+                raise _Expired(text) from None
+            raise UserError(text) from None
         except (AzureError, OSError) as error:
             raise Transient(f"{what}: {error}") from None
 

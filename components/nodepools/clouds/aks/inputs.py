@@ -183,8 +183,7 @@ def subnet_of_existing(change: PoolChange, changes: Changes) -> str | None:
     pools = changes.live.pools.values() if changes.live else ()
     system, old = next((pool for pool in pools if pool.role == "system"), None), change.predecessor
     if old and system:
-        recorded = changes.state.get(names.POOL_COMPONENT, names.logical(old.name, changes.cluster.owner))
-        deployed = (recorded or {}).get("settings") or {}
+        deployed = changes.state.pool_settings(names.logical(old.name, changes.cluster.owner)) or {}
         if "azure.subnetId" in deployed or changes.was_set("azure.subnetId"):
             old = None
     model = change.live or old or system

@@ -53,7 +53,7 @@ class PoolOperations:
             raise Transient(f"Azure still lists {', '.join(listed)}")
 
     def set_bounds(self, minimum: int, maximum: int) -> bool:
-        """An autoscaled pool takes no count, but its autoscaler makes up a raised minimum."""
+        """As `CloudClient.set_bounds`. An autoscaled pool takes no count: its autoscaler grows it."""
         body = self._get_idle()
         pool = body["properties"]
         if pool["count"] > maximum:
@@ -74,7 +74,7 @@ class PoolOperations:
             self._put(body, minCount=min(pool["minCount"], maximum), maxCount=maximum)
 
     def close(self) -> None:
-        """A System pool takes no further taint, and any update of a failed pool resumes what failed."""
+        """Add the closing taint. A System pool takes none, and updating a failed pool resumes what failed."""
         body = self._get_editable()
         if body is None or is_closed(taints := body["properties"].get("nodeTaints") or []):
             return

@@ -6,8 +6,9 @@ from nodepools.clouds.aks import inputs, profiles
 from nodepools.clouds.aks.definition import subnet_id
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LiveCluster, LivePool
-from nodepools.discovery.refusals import refuse
+from nodepools.discovery.refusals import refuse, refuse_pool
 from nodepools.spec import Finding
+from nodepools.spec.generation import is_release_of
 from nodepools.spec.outputs import is_unknown
 
 Problems = Iterator[tuple[str, str]]
@@ -21,22 +22,22 @@ def against_cloud(changes: Changes) -> Iterator[Finding]:
     if live.raw.get("aadProfile") and not (cluster.spec.azure.entra_id or cluster.spec.existing):
         yield refuse(cluster, "azure.entraId", "Azure cannot turn Entra ID off again; put the setting back")
     yield from (refuse(cluster, path, message) for path, message in _migrations(changes, live))
-    for key, change in changes.pools.items():
-        problems = [*_against_cluster(change, live), *(_in_place(change, change.live) if change.live else ())]
-        yield from (refuse(cluster, path, message, key) for path, message in problems)
+    for change in changes.pools.values():
+        problems = list(_against_cluster(change, live))
+        if change.live:
+            problems += _in_place(change, change.live)
+        yield from (refuse_pool(change.pool, path, message) for path, message in problems)
 
 
 def _migrations(changes: Changes, live: LiveCluster) -> Problems:
-    """The provider cannot make these edits in place, but `az` can, and then config may follow."""
+    """Refuse the edits that only `az` can make in place, until it has. Then config may follow."""
     cluster, settings = changes.cluster, changes.settings
     for path in cluster.cloud.changed_only_by_hand:
         if path not in settings.wanted or settings.wanted[path] == settings.deployed.get(path):
             continue
         # Only the network policy has no value of its own when it is left out.
-        wanted, have = (
-            settings.wanted[path] or profiles.network_policy(cluster.spec.azure),
-            live.settings[path],
-        )
+        wanted = settings.wanted[path] or profiles.network_policy(cluster.spec.azure)
+        have = live.settings[path]
         if wanted.lower() != have.lower():
             yield (
                 path,
@@ -82,7 +83,7 @@ def _against_cluster(change: PoolChange, live: LiveCluster) -> Problems:
 
 def _in_place(change: PoolChange, live: LivePool) -> Problems:
     spec, version = change.pool.spec, change.settings.get("version")
-    upgrades = version and not f"{live.settings['version']}.".startswith(f"{version}.")
+    upgrades = version and not is_release_of(live.settings["version"], version)
     count = inputs.node_count(change)
     # The nodes that a shrink drains are gone before the pool's update is sent.
     drained = change.nodes < live.nodes and change.pool.cluster.spec.drain.enabled
@@ -92,7 +93,9 @@ def _in_place(change: PoolChange, live: LivePool) -> Problems:
             f"AKS cannot upgrade {live.name} to {version} and scale it from {live.nodes} nodes to {count} in "
             f"one request; upgrade with `count: {live.nodes}`, then change the size in a second run",
         )
-    turns_on = spec.azure.scale_down_mode == "deallocate" != live.settings["azure.scaleDownMode"]
+    turns_on = (
+        spec.azure.scale_down_mode == "deallocate" and live.settings["azure.scaleDownMode"] != "deallocate"
+    )
     if turns_on and live.settings["azure.diskType"] == "ephemeral":
         yield (
             "azure.scaleDownMode",

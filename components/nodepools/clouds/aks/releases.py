@@ -37,7 +37,7 @@ class AksReleases(Releases):
     async def _upgrades(self) -> list[dict[str, Any]]:
         # Any pool's operations reach its cluster, which always has one.
         pool = next(iter(self.live.pools.values()))
-        found = await self._client.read(
+        found = await self._client.operate(
             "reading the cluster's upgrades", pool, PoolOperations.cluster_upgrades
         )
         return list(found["controlPlaneProfile"].get("upgrades") or ())
@@ -71,7 +71,9 @@ class AksReleases(Releases):
         return str(pool.raw.get("nodeImageVersion") or "")
 
     async def newest_image(self, pool: Pool, live: LivePool) -> str | None:
-        found = await self._client.read(f"reading the upgrades of {live.name}", live, PoolOperations.upgrades)
+        found = await self._client.operate(
+            f"reading the upgrades of {live.name}", live, PoolOperations.upgrades
+        )
         return str(found.get("latestNodeImageVersion") or "") or None
 
     async def next_image(self, change: PoolChange, version: str) -> str | None:

@@ -8,7 +8,6 @@ from nodepools.clouds.aks.definition import CLOUD, SPOT_KEY
 from nodepools.clouds.aks.profile_rules import resource_id
 from nodepools.spec.hints import show
 from nodepools.spec.resolved import Cluster, Pool
-from nodepools.spec.rules import kubernetes
 from nodepools.spec.rules.clusters import check_node_total, check_own_autoscaler
 from nodepools.spec.rules.reporter import UUID, Reporter, amount, is_private
 
@@ -178,7 +177,7 @@ def _spot(pool: Pool, report: Reporter) -> None:
         report.no_effect("azure.spotMaxPrice", why, "spot")
     if azure.eviction_policy != "delete" and not pool.spec.spot:
         report.no_effect("azure.evictionPolicy", why, "spot")
-    for at, taint in kubernetes.taints(pool):
+    for at, taint in pool.cloud.written_taints(pool.spec):
         if taint.key == SPOT_KEY and taint not in CLOUD.required_taints(pool):
             message = f"{show(str(taint))} is AKS's own taint for spot pools; remove it"
             report.error("bad-taint", at, message, "spot")

@@ -37,7 +37,9 @@ _IN_EVERY_CLUSTER = (
 
 
 def predict(cluster: Cluster) -> SystemPods:
-    drivers = [_DISK, _FILE, *[_SECRETS] * cluster.spec.azure.key_vault_secrets]
+    drivers = [_DISK, _FILE]
+    if cluster.spec.azure.key_vault_secrets:
+        drivers.append(_SECRETS)
     storage = Storage(
         drivers,
         _CLASSES,
@@ -47,7 +49,9 @@ def predict(cluster: Cluster) -> SystemPods:
         disks_per_node=_disks,
     )
     workloads = [*_ON_EVERY_NODE, *_network(cluster), *_addons(cluster), *nvidia_plugin(cluster)]
-    return SystemPods([*workloads, *(() if cluster.spec.existing else _IN_EVERY_CLUSTER)], storage)
+    if not cluster.spec.existing:
+        workloads += _IN_EVERY_CLUSTER
+    return SystemPods(workloads, storage)
 
 
 def _disks(machine: Machine) -> float:

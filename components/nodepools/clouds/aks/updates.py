@@ -6,6 +6,7 @@ from nodepools.discovery.live import LivePool
 from nodepools.discovery.settings import differences
 from nodepools.discovery.state import Outputs
 from nodepools.discovery.updates import Updates
+from nodepools.spec.generation import is_release_of
 
 
 class AksUpdates(Updates):
@@ -21,7 +22,7 @@ class AksUpdates(Updates):
         if not (wanted := change.settings.get("version")):
             return False
         unfinished = live.status != "Succeeded" and (change.deployed or {}).get("version") != wanted
-        return unfinished or not f"{live.settings.get('version')}.".startswith(f"{wanted}.")
+        return unfinished or not is_release_of(live.settings.get("version"), wanted)
 
     def rolls_every_pool(self) -> bool:
         """AKS reimages the nodes to turn their own updates on, and to turn all updates off after that."""
@@ -38,7 +39,7 @@ class AksUpdates(Updates):
         recorded = self.state.cluster(self.cluster.spec.cloud, self.cluster.owner) or {}
         return (
             _os_channel(recorded) != channel.lower()
-            or not f"{recorded.get('kubernetesVersion')}.".startswith(f"{self.cluster.spec.version}.")
+            or not is_release_of(recorded.get("kubernetesVersion"), self.cluster.spec.version)
             or not self.cluster.tags.items() <= (recorded.get("tags") or {}).items()
         )
 

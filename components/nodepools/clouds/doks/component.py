@@ -92,7 +92,9 @@ class DoksNodePoolComponent(NodePoolComponent):
         own, recorded = cluster.spec.digitalocean, changes.state.cluster(self.CLOUD, cluster.owner) or {}
         vendors = {pool.gpu_vendor for pool in cluster.gpu_plugin_pools}
         # If DigitalOcean has upgraded the cluster itself, sending the live version would repeat the upgrade.
-        upgraded_for_us = live and self._found.slug == live.version != recorded.get("version")
+        upgraded_for_us = (
+            live and self._found.slug == live.version and live.version != recorded.get("version")
+        )
         return digitalocean.KubernetesCluster(
             self._logical("cluster"),
             name=cluster.name,

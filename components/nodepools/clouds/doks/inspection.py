@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from nodepools.clouds.doks import firewall, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient
 from nodepools.discovery import names
-from nodepools.discovery.refusals import refuse
+from nodepools.discovery.refusals import refuse, refuse_pool
 from nodepools.inspection import Inspection
 from nodepools.resource_options import kubeconfig
 from nodepools.run import engine
 from nodepools.spec import Finding, UserError
 from nodepools.spec.generation import minor
+from nodepools.upgrades.releases import order
 
 
 class DoksInspection(Inspection):
@@ -34,37 +35,35 @@ class DoksInspection(Inspection):
 
     def _refusals(self) -> Iterator[Finding]:
         cluster, live = self.cluster, self.changes.live
-        if live and live.raw.get("ha") and not (cluster.spec.digitalocean.ha or cluster.spec.existing):
+        if live is None:
+            return
+        own = cluster.spec.digitalocean
+        if live.raw.get("ha") and not (own.ha or cluster.spec.existing):
             yield refuse(
                 cluster,
                 "digitalocean.ha",
                 "DigitalOcean cannot turn high availability off again; set it to true",
             )
-        if (
-            live
-            and live.raw.get("surge_upgrade")
-            and not (cluster.spec.digitalocean.surge_upgrade or cluster.spec.existing)
-        ):
+        if live.raw.get("surge_upgrade") and not (own.surge_upgrade or cluster.spec.existing):
             yield refuse(
                 cluster,
                 "digitalocean.surgeUpgrade",
                 "the provider cannot turn this off; do so with doctl or in the control panel first",
             )
-        if live and cluster.spec.digitalocean.vpc_id and not live.raw.get("vpc_uuid"):
+        if own.vpc_id and not live.raw.get("vpc_uuid"):
             yield refuse(
                 cluster,
                 "digitalocean.vpcId",
                 "this token cannot read the cluster's VPC, so the provider would see a changed VPC and "
                 "replace the cluster; give the token the scope vpc:read",
             )
-        for key, change in self.changes.pools.items():
+        for change in self.changes.pools.values():
             if change.live and INLINE_TAG in (change.live.raw.get("tags") or ()):
-                yield refuse(
-                    cluster,
+                yield refuse_pool(
+                    change.pool,
                     "adopt",
                     f"the provider takes no pool tagged {INLINE_TAG}; remove that tag once nothing else "
                     "manages the cluster",
-                    key,
                 )
 
     async def _prepare(self) -> None:
@@ -100,7 +99,7 @@ class DoksInspection(Inspection):
         if self.cluster.spec.existing or wanted is None:
             self.certificate_authority = await self.client.certificate_authority()
             return
-        if live and upgrades.order(wanted) <= upgrades.order(live.version):
+        if live and order(wanted) <= order(live.version):
             self.slug = live.version
             if minor(wanted) < minor(live.version):
                 self.log.warn(

@@ -36,6 +36,11 @@ def check_cluster(cluster: Cluster, report: Reporter) -> None:
         what = 'a time of day; write one such as "03:00"'
         start = spec.maintenance.start_time
         report.matches("maintenance.startTime", start, r"([01]?\d|2[0-3]):[0-5]\d", what, "bad-time")
+    _ranges(cluster, report)
+
+
+def _ranges(cluster: Cluster, report: Reporter) -> None:
+    spec = cluster.spec.digitalocean
     pods = report.cidr("clusterSubnet", spec.cluster_subnet)
     services = report.cidr("serviceSubnet", spec.service_subnet)
     for key, network in (("clusterSubnet", pods), ("serviceSubnet", services)):

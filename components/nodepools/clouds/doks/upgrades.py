@@ -6,8 +6,8 @@ from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster
 from nodepools.kube.deadline import Deadline
 from nodepools.spec import UserError
-from nodepools.spec.generation import minor
-from nodepools.upgrades.releases import order as order
+from nodepools.spec.generation import is_release_of, minor
+from nodepools.upgrades.releases import order
 
 MINUTES_A_NODE = 30
 """How long DigitalOcean drains one node before it deletes it anyway."""
@@ -23,7 +23,7 @@ def choose(wanted: str, live: str, available: Sequence[str]) -> str:
     """The newest of the `available` slugs that `wanted`, a minor or a whole slug, stands for."""
     newest_first = sorted(available, key=order, reverse=True)
     for slug in newest_first:
-        if slug == wanted or slug.startswith(f"{wanted}."):
+        if is_release_of(slug, wanted):
             return slug
     patch = next((slug for slug in newest_first if minor(slug) == minor(live)), None)
     if patch and minor(wanted) > minor(live):

@@ -9,13 +9,13 @@ import pulumi_aws as aws
 
 from nodepools.clouds.eks.cluster_settings import Principal
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import ControlPlane
+from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.clouds.eks.grants import ADMIN_POLICY, MASTERS_GROUP
 from nodepools.spec import Pool
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import each
 
-_ENTRY_TYPE = "aws:eks/accessEntry:AccessEntry"
+ENTRY_TYPE = "aws:eks/accessEntry:AccessEntry"
 POLICY_TYPE = "aws:eks/accessPolicyAssociation:AccessPolicyAssociation"
 
 
@@ -26,8 +26,8 @@ def entry_stem(principal: Principal) -> str:
 def _user_name(
     context: EksBuildContext, principal: Principal, last_spec: Mapping[str, Any] | None
 ) -> str | None:
-    """The provider keeps a name that is left out, so a removed one gives way to the one that EKS makes."""
-    recorded = (context.state.get(_ENTRY_TYPE, context.name(entry_stem(principal))) or {}).get("userName")
+    """The name to send. The provider keeps one that is left out, so a removed one gives way to EKS's own."""
+    recorded = (context.state.get(ENTRY_TYPE, context.name(entry_stem(principal))) or {}).get("userName")
     if principal.username or not recorded:
         return principal.username
     if last_spec is None:
@@ -44,9 +44,12 @@ def _user_name(
 
 
 def entry(
-    context: EksBuildContext, plane: ControlPlane, principal: Principal, last_spec: Mapping[str, Any] | None
+    context: EksBuildContext,
+    plane: EksControlPlane,
+    principal: Principal,
+    last_spec: Mapping[str, Any] | None,
 ) -> list[pulumi.Resource]:
-    """`last_spec` is the cluster's config as it was last deployed, if state has that."""
+    """A principal's entry and policies. `last_spec` is the config last deployed, if state has that."""
     stem = entry_stem(principal)
     made = aws.eks.AccessEntry(
         context.name(stem),
@@ -58,10 +61,9 @@ def entry(
         tags=context.cluster.tags,
         opts=context.options(),
     )
-    policies = {
-        *principal.policies,
-        *([ADMIN_POLICY] if MASTERS_GROUP in principal.groups else []),
-    }
+    policies = set(principal.policies)
+    if MASTERS_GROUP in principal.groups:
+        policies.add(ADMIN_POLICY)
     scope: Any = {"type": "cluster"}
     if principal.namespaces:
         scope = {"type": "namespace", "namespaces": sorted(principal.namespaces)}
@@ -84,18 +86,18 @@ def entry(
 
 def node_entry(
     context: EksBuildContext,
-    plane: ControlPlane,
+    plane: EksControlPlane,
     stem: str,
     role_arn: pulumi.Input[str],
-    pool: Pool,
+    type_: str,
     opts: pulumi.ResourceOptions,
 ) -> pulumi.Resource:
-    """EKS would make a managed group's entry by itself, but it would never delete that one."""
+    """Lets a role's nodes join. EKS would make a managed group's entry itself, but never delete it."""
     return aws.eks.AccessEntry(
         context.name(stem),
         cluster_name=plane.name,
         principal_arn=role_arn,
-        type=node_entry_type(pool),
+        type=type_,
         tags=context.cluster.tags,
         opts=opts,
     )

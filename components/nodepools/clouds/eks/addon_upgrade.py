@@ -11,7 +11,7 @@ from functools import partial
 import pulumi
 
 from nodepools.clouds.eks import addon_versions
-from nodepools.clouds.eks.addon_versions import Addon
+from nodepools.clouds.eks.addon_versions import LiveAddon
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
@@ -26,7 +26,7 @@ _MINUTES = 20
 
 
 class AddonUpgrade:
-    """Add-ons move only for a `version` edit, so a new default or a new nodepools changes nothing.
+    """Moves the add-ons after a `version` edit. A new default or a new nodepools changes nothing.
 
     The run that makes the edit puts a record in state, and marks it done once the add-ons have moved. So
     the run after one that stopped knows to finish, although the control plane has its version by then.
@@ -77,15 +77,16 @@ class AddonUpgrade:
         recorded = addon_versions.deployed(self._cluster, self._state)[name].get("addonVersion")
         return recorded is not None and self._cluster.spec.aws.pinned_version(name) == recorded
 
-    def _steps(self, addon: Addon) -> list[str]:
+    def _steps(self, addon: LiveAddon) -> list[str]:
         if addon.pin:
             return [addon.pin] if addon.pin != addon.version and self._pin_unseen(addon.name) else []
         # An update that failed, or is still running, may show its version already.
-        unsettled = addon.status in ("UPDATING", "UPDATE_FAILED")
-        return addon.steps() or [addon.version] * unsettled
+        if addon.status in ("UPDATING", "UPDATE_FAILED"):
+            return addon.steps() or [addon.version]
+        return addon.steps()
 
     def register(self, opts: pulumi.ResourceOptions) -> None:
-        """It depends on nothing, so it is in state before the control plane has moved."""
+        """Register the record. It depends on nothing, so it is in state before the control plane moves."""
         if self._due or self._recorded:
             self._record = pulumi.ComponentResource(_RECORD_TYPE, self._name, {}, opts)
             if not self._due:
@@ -101,7 +102,7 @@ class AddonUpgrade:
         if self._record and self._due and not self._state.run.is_targeted:
             self._record.register_outputs({"done": True})
 
-    async def _settled(self, name: str, deadline: Deadline) -> Addon:
+    async def _settled(self, name: str, deadline: Deadline) -> LiveAddon:
         """The add-on once no update is running, as one may be after a run that was killed."""
         read = partial(addon_versions.read_one, await self._sdk(), self._cluster, name, self._version)
         deadline.renew()
@@ -109,7 +110,7 @@ class AddonUpgrade:
             await _pause(deadline, name)
         return addon
 
-    async def _update(self, addon: Addon, version: str, deadline: Deadline) -> None:
+    async def _update(self, addon: LiveAddon, version: str, deadline: Deadline) -> None:
         """The request is the one that the provider sends for a new version."""
         call = partial((await self._sdk()).call, "eks", addonName=addon.name)
         # Left out, the role would be taken off the add-on.

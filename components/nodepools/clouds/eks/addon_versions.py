@@ -11,14 +11,14 @@ from nodepools.discovery.state import Outputs, State
 from nodepools.spec import Cluster
 from nodepools.upgrades.releases import order
 
-_ADDON_TYPE = "aws:eks/addon:Addon"
+ADDON_TYPE = "aws:eks/addon:Addon"
 _FIRST = ("vpc-cni", "coredns", "kube-proxy")
 """The order of EKS's guide to updating a cluster. Other add-ons follow, by name."""
 _ONE_MINOR_AT_A_TIME = ("vpc-cni",)
 
 
 @dataclass(frozen=True)
-class Addon:
+class LiveAddon:
     """A live add-on, beside what EKS offers for one Kubernetes version."""
 
     name: str
@@ -48,7 +48,7 @@ def deployed(cluster: Cluster, state: State) -> dict[str, Outputs]:
     """The add-ons that this entry has deployed, by name, in the order in which they move."""
     ours = {
         outputs["addonName"]: outputs
-        for name, outputs in state.all(_ADDON_TYPE).items()
+        for name, outputs in state.all(ADDON_TYPE).items()
         if name == logical(outputs["addonName"], cluster.owner)
     }
     return {name: ours[name] for name in (*_FIRST, *sorted(ours)) if name in ours}
@@ -56,7 +56,7 @@ def deployed(cluster: Cluster, state: State) -> dict[str, Outputs]:
 
 async def read(
     sdk: Sdk, cluster: Cluster, state: State, kubernetes: str, only: Callable[[str], bool] = lambda _: True
-) -> list[Addon]:
+) -> list[LiveAddon]:
     """The deployed add-ons that the cluster still has, in the order in which they move."""
     names = list(filter(only, deployed(cluster, state)))
     if not names:
@@ -79,13 +79,13 @@ async def offered(sdk: Sdk, name: str, kubernetes: str) -> dict[str, bool]:
     }
 
 
-async def read_one(sdk: Sdk, cluster: Cluster, name: str, kubernetes: str) -> Addon:
+async def read_one(sdk: Sdk, cluster: Cluster, name: str, kubernetes: str) -> LiveAddon:
     described, is_default = await asyncio.gather(
         sdk.call("eks", "describe_addon", clusterName=cluster.name, addonName=name),
         offered(sdk, name, kubernetes),
     )
     live: dict[str, Any] = described["addon"]
-    return Addon(
+    return LiveAddon(
         name,
         live["addonVersion"],
         live["status"],

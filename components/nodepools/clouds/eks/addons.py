@@ -13,7 +13,7 @@ from nodepools.clouds.eks.addon_versions import deployed
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.cluster_settings import EksAddon
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import ControlPlane
+from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.clouds.eks.wanted_addons import BEFORE_NODES, COREDNS, POD_IDENTITY_AGENT, wanted
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.refusals import refuse
@@ -21,8 +21,6 @@ from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import Outputs, State
 from nodepools.resource_options import created_resources
 from nodepools.spec import Cluster, Finding
-
-ADDON_TYPE = "aws:eks/addon:Addon"
 
 
 async def find(cluster: Cluster, lookups: Lookups, name: str) -> Outputs | None:
@@ -54,8 +52,8 @@ def warnings(cluster: Cluster, state: State) -> Iterator[str]:
             yield f"the add-on {name} will be removed; after that, no pod can mount or release its volumes"
 
 
-class Addons:
-    def __init__(self, context: EksBuildContext, plane: ControlPlane, secrets: Secrets) -> None:
+class ManagedAddons:
+    def __init__(self, context: EksBuildContext, plane: EksControlPlane, secrets: Secrets) -> None:
         self._context, self._plane, self._secrets = context, plane, secrets
         self._wanted = wanted(context.cluster, context.partition)
         self._deployed = deployed(context.cluster, context.state)

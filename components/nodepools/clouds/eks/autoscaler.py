@@ -18,7 +18,7 @@ _SECONDS_TO_TAKE_EFFECT = 15
 
 def make(
     context: EksBuildContext,
-    plane: control_plane.ControlPlane,
+    plane: control_plane.EksControlPlane,
     live: LiveCluster | None,
     agent: list[pulumi.Resource],
     opts: ResourceOptions,

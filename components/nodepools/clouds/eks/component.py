@@ -72,7 +72,7 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
                 context, self._network, changes, found.settings, found.creator, self._secrets, log_group
             )
         self._plane, self._cluster_resource = plane, plane.resource
-        self._addons = eks_addons.Addons(context, plane, self._secrets)
+        self._addons = eks_addons.ManagedAddons(context, plane, self._secrets)
         plane.before_nodes += self._addons.before_nodes()
         groups = security_groups.make_named(context, self._network.vpc_id)
         self._groups = Groups(

@@ -9,7 +9,7 @@ from pulumi import Output, ResourceOptions, ResourceTransformArgs, ResourceTrans
 
 from nodepools.clouds.eks import identity
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.network import Network
+from nodepools.clouds.eks.network import ClusterNetwork
 from nodepools.clouds.eks.userdata import JoinInfo
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster
@@ -20,7 +20,7 @@ CREATOR_TAG = "nodepools-creator"
 
 
 @dataclass
-class ControlPlane:
+class EksControlPlane:
     """What pools need to know of a cluster, made or found."""
 
     name: Output[str]
@@ -73,8 +73,8 @@ def live_settings(cluster: Outputs) -> dict[str, Any]:
     return values
 
 
-def found(live: LiveCluster) -> ControlPlane:
-    return ControlPlane(
+def found(live: LiveCluster) -> EksControlPlane:
+    return EksControlPlane(
         Output.from_input(live.id),
         Output.from_input(live.version),
         Output.from_input(live.id).apply(lambda _: join_info(live)),
@@ -84,18 +84,19 @@ def found(live: LiveCluster) -> ControlPlane:
 
 def make(
     context: EksBuildContext,
-    network: Network,
+    network: ClusterNetwork,
     changes: Changes,
     settings: identity.Settings,
     creator: str,
     secrets: Secrets,
     after: Sequence[pulumi.Resource],
-) -> ControlPlane:
+) -> EksControlPlane:
     import pulumi_eks as eks
 
     cluster, own, live = context.cluster, context.cluster.spec.aws, changes.live
-    windows = any(pool.is_windows for pool in cluster.pools.values())
-    policies = ["AmazonEKSClusterPolicy", *(["AmazonEKSVPCResourceController"] if windows else [])]
+    policies = ["AmazonEKSClusterPolicy"]
+    if any(pool.is_windows for pool in cluster.pools.values()):
+        policies.append("AmazonEKSVPCResourceController")
     role = context.role(
         "control-plane", "eks.amazonaws.com", map(context.policy, policies), context.options()
     )
@@ -105,7 +106,8 @@ def make(
     # The polling is needed only before aws-auth is first made.
     skip_polling = own.endpoint.public and own.endpoint.public_cidrs and (live or mode == "API")
     transforms = [_keep_aws_auth] if mode != "API" else []
-    transforms += [_seal_tags] if secrets.within(cluster.tags) else []
+    if secrets.within(cluster.tags):
+        transforms.append(_seal_tags)
     # The provider keeps the old support type when none is given.
     support = own.support_type or ("extended" if "aws.supportType" in changes.settings.wanted else None)
     made = eks.Cluster(
@@ -147,7 +149,7 @@ def make(
         inner.certificate_authority.data,
         inner.kubernetes_network_config.service_ipv4_cidr,
     )
-    return ControlPlane(
+    return EksControlPlane(
         inner.name,
         inner.version,
         parts.apply(lambda values: JoinInfo(*values)),

@@ -19,17 +19,18 @@ def coredns_pools(cluster: Cluster) -> list[Pool]:
 
 
 def coredns_on_fargate(cluster: Cluster) -> bool:
-    return selects(cluster, "kube-system", LABELS)
+    return bool(profiles_for(cluster, "kube-system", LABELS))
 
 
-def selects(cluster: Cluster, namespace: str, labels: Mapping[str, str]) -> bool:
-    """Whether a Fargate profile takes such a pod. A selector may have `*` and `?` anywhere."""
-    return any(
-        fnmatchcase(namespace, selector.namespace)
+def profiles_for(cluster: Cluster, namespace: str, labels: Mapping[str, str]) -> list[str]:
+    """The Fargate profiles that take such a pod, by name. A selector may have `*` and `?` anywhere."""
+    return [
+        name
+        for name, profile in sorted(cluster.spec.aws.fargate.items())
+        for selector in profile.selectors
+        if fnmatchcase(namespace, selector.namespace)
         and all(
             any(fnmatchcase(key, wanted_key) and fnmatchcase(value, wanted) for key, value in labels.items())
             for wanted_key, wanted in selector.labels.items()
         )
-        for profile in cluster.spec.aws.fargate.values()
-        for selector in profile.selectors
-    )
+    ]

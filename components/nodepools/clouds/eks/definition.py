@@ -45,6 +45,7 @@ STANDARD_SUPPORT_ENDS: dict[tuple[int, ...], date] = {
 }
 _USD_AN_HOUR = 0.10
 EXTENDED_SUPPORT_USD_AN_HOUR = 0.50
+"""Beyond the control plane's usual price."""
 _SOVEREIGN = ("cn-", "eusc-", "us-iso", "eu-iso")  # These partitions have price lists of their own.
 _KUBELET_ARGS = ("aws", "kubeletArgs")
 _TAG_TEXT = r"[\w .:/=+@-]"

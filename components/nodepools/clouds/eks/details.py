@@ -34,8 +34,14 @@ def security_groups(template: Answer) -> set[str]:
     return {*template.get("securityGroupIds", ()), *on_interfaces}
 
 
-class Reader:
-    """A call that fails is noted in `unread`, and stops nothing: a deployer may lack its permission."""
+def source_group(rule: Answer) -> str | None:
+    """The security group that a live rule lets in, unless it is for a range of addresses."""
+    group: str | None = rule.get("referencedGroupInfo", {}).get("groupId")
+    return group
+
+
+class AwsReader:
+    """Reads from AWS. A call that fails, as for lack of a permission, is only noted in `unread`."""
 
     def __init__(self, sdk: Sdk, unread: Unread) -> None:
         self._sdk, self._unread = sdk, unread

@@ -1,19 +1,19 @@
 """Compares a pool's launch template, role and placement with its config."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from nodepools.clouds.eks import images, launch_template
 from nodepools.clouds.eks.control_plane import join_info
 from nodepools.clouds.eks.definition import default_disk_gb
-from nodepools.clouds.eks.details import Answer, Details, Reader, security_groups
+from nodepools.clouds.eks.details import Answer, AwsReader, Details, security_groups, source_group
 from nodepools.clouds.eks.groups import NODE_POLICIES, pool_stem
 from nodepools.clouds.eks.launch_template import BOTTLEROCKET_OS_DEVICE, TEMPLATE_TYPE, edited_settings
 from nodepools.clouds.eks.pool_settings import AwsPool
 from nodepools.clouds.eks.security_groups import deployed_id, named_group_stem
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LiveCluster, LivePool
-from nodepools.discovery.settings import POOL_DEFAULTS, Difference
+from nodepools.discovery.settings import POOL_DEFAULTS, Difference, drift, unordered
 from nodepools.discovery.state import State
 from nodepools.spec.fields import api_values
 
@@ -24,45 +24,40 @@ _ALWAYS = {"metadataOptions.httpTokens": "required", "metadataOptions.httpEndpoi
 """What every launch template of ours has, and no setting changes."""
 
 
-async def compare(change: PoolChange, changes: Changes, details: Details, reader: Reader) -> None:
-    """Add what `details` shows to the live pool's settings, and to `change.drift`."""
+async def compare(change: PoolChange, changes: Changes, details: Details, reader: AwsReader) -> None:
+    """Add what `details` shows to the live pool's settings, and to `change.resource_drift`."""
     assert change.live and changes.live
-    comparison = _Comparison(change, change.live, changes.live, changes.state)
+    comparison = _PoolComparison(change, change.live, changes.live, changes.state)
     comparison.complete_live_settings(details)
     if change.pool.spec.adopt:
-        found = comparison.of_adopted(details)
+        change.resource_drift = comparison.of_adopted(details)
     else:
-        found = await comparison.of_own(details, reader)
-    if change.recorded is not None:
-        change.drift = [*change.drift, *found]
+        change.resource_drift = await comparison.of_own(details, reader)
 
 
-class _Comparison:
+class _PoolComparison:
     def __init__(self, change: PoolChange, live: LivePool, cluster: LiveCluster, state: State) -> None:
-        self._change, self._pool, self._live, self._cluster, self._state = (
-            change,
-            change.pool,
-            live,
-            cluster,
-            state,
-        )
+        self._change, self._pool, self._live = change, change.pool, live
+        self._cluster, self._state = cluster, state
         self._deployed = change.deployed or change.settings
 
     def complete_live_settings(self, details: Details) -> None:
-        """The settings that shared code compares. It also sends an adopted group's, when they differ."""
+        """Add the settings that shared code compares, and by which it updates an adopted group."""
         pool, settings = self._pool, self._live.settings
         if details.node_group:
             values = api_values(AwsPool, "aws", details.node_group)
             # An adopted group keeps whatever config has never set.
             written = {*self._change.settings, *self._deployed}
             settings |= {key: value for key, value in values.items() if key in written or not pool.spec.adopt}
-        if pool.kind == "eks" and settings["max"] == 1 != pool.max and 0 in (pool.max, self._deployed["max"]):
-            settings["max"] = 0  # EKS takes no maximum of 0, so an empty pool is sent with 1.
+        # EKS takes no maximum of 0, so an empty pool is sent with 1.
+        stands_for_zero = pool.max == 0 or (self._deployed.get("max") == 0 and pool.max != 1)
+        if pool.kind == "eks" and settings["max"] == 1 and stands_for_zero:
+            settings["max"] = 0
         if pool.spec.zones and not pool.spec.adopt:
             settings.pop("aws.subnets", None)  # The group has only those of the subnets that lie in `zones`.
 
     def of_adopted(self, details: Details) -> list[Difference]:
-        """Its template is not ours, so only what config says of it counts. A wrong edit is refused."""
+        """Drift in an adopted group's template, where config speaks of it. A wrong edit is refused."""
         template = details.template or {}
         actual = {"diskGb": self._disks(template).get("diskGb"), "aws.amiId": template.get("imageId")}
         found = []
@@ -75,11 +70,11 @@ class _Comparison:
                 found.append(Difference(key, wanted, value))
         return found
 
-    async def of_own(self, details: Details, reader: Reader) -> list[Difference]:
+    async def of_own(self, details: Details, reader: AwsReader) -> list[Difference]:
         actual = self._placement()
         if details.template is not None:
             actual |= self._template(details.template) | await self._access(details.template, reader)
-        found = list(self._differences(actual))
+        found = self._drift(actual)
         if own_role := self._pool.spec.aws.node_role_arn:
             if details.role not in (None, own_role.rpartition("/")[2]):
                 found.append(Difference("aws.nodeRoleArn", own_role, details.role))
@@ -89,17 +84,16 @@ class _Comparison:
             found.append(Difference("user data", "as deployed", "edited"))
         return found
 
-    def _differences(self, actual: Values) -> Iterator[Difference]:
-        """A value that the cloud has as it was last deployed is a pending edit, not drift."""
+    def _drift(self, actual: Values) -> list[Difference]:
         sent = self._sent_disks()
-        for key, value in actual.items():
-            wanted, before = (
-                self._meaning(settings, key) for settings in (self._change.settings, self._deployed)
-            )
-            as_sent = key in sent and _unordered(sent[key]) == _unordered(value)
-            compared = _without_figures if as_sent else _unordered
-            if compared(value) not in (compared(wanted), compared(before)):
-                yield Difference(key, wanted, value)
+
+        def same(key: str, value: Any, live: Any) -> bool:
+            if key in sent and unordered(sent[key]) == unordered(live):
+                return bool(_without_figures(value) == _without_figures(live))
+            return bool(unordered(value) == unordered(live))
+
+        wanted = {key: self._meaning(self._change.settings, key) for key in actual}
+        return drift(wanted, {key: self._meaning(self._deployed, key) for key in actual}, actual, same)
 
     def _sent_disks(self) -> Values:
         """The disks as we last sent them. They may have figures that config has since left out."""
@@ -155,25 +149,21 @@ class _Comparison:
         ]
         return {"diskGb": main.get("volumeSize"), "aws.disk": _disk(main), "aws.volumes": volumes}
 
-    async def _access(self, template: Answer, reader: Reader) -> Values:
+    async def _access(self, template: Answer, reader: AwsReader) -> Values:
         """Security groups, by their names in config where they have one, and SSH."""
         groups = security_groups(template)
         names = {self._group_id(named_group_stem(name)): name for name in self._group_names()}
-        clusters, ssh_group = (
-            self._cluster.raw["vpcConfig"]["clusterSecurityGroupId"],
-            self._group_id(f"{pool_stem(self._pool)}-ssh"),
-        )
+        cluster_group = self._cluster.raw["vpcConfig"]["clusterSecurityGroupId"]
+        ssh_group = self._group_id(f"{pool_stem(self._pool)}-ssh")
         efa_group = self._group_id(f"{pool_stem(self._pool)}-efa")
-        implied = {clusters, ssh_group, efa_group} - set(self._pool.spec.aws.security_groups)
+        implied = {cluster_group, ssh_group, efa_group} - set(self._pool.spec.aws.security_groups)
         actual: Values = {
-            "aws.clusterSecurityGroup": clusters in groups,
+            "aws.clusterSecurityGroup": cluster_group in groups,
             "aws.securityGroups": sorted(names.get(id_, id_) for id_ in groups - implied),
         }
         rules = await reader.inbound_rules([ssh_group]) if ssh_group and ssh_group in groups else []
         if rules is not None:
-            sources = (
-                rule["referencedGroupInfo"]["groupId"] for rule in rules if "referencedGroupInfo" in rule
-            )
+            sources = filter(None, map(source_group, rules))
             ssh = {
                 "keyName": template.get("keyName"),
                 "sourceSecurityGroups": [names.get(id_, id_) for id_ in sources],
@@ -199,16 +189,17 @@ class _Comparison:
     def _group_id(self, stem: str) -> str | None:
         return deployed_id(self._state, self._pool.cluster.owner, stem)
 
-    def _policies(self, attached: list[str]) -> Iterator[Difference]:
+    def _policies(self, attached: list[str]) -> list[Difference]:
         partition = self._cluster.raw["arn"].split(":")[1]
         usual = {f"arn:{partition}:iam::aws:policy/{name}" for name in NODE_POLICIES}
-        wanted, before = (
-            usual | set(settings.get("aws.iamPolicies", ()))
-            for settings in (self._change.settings, self._deployed)
-        )
-        if (actual := set(attached)) not in (wanted, before):
-            unremarkable = usual & actual
-            yield Difference("aws.iamPolicies", sorted(wanted - unremarkable), sorted(actual - unremarkable))
+        path, not_shown = "aws.iamPolicies", usual & set(attached)
+
+        def policies(settings: Values) -> Values:
+            return {path: sorted({*usual, *settings.get(path, ())} - not_shown)}
+
+        wanted, deployed = policies(self._change.settings), policies(self._deployed)
+        live = {path: sorted(set(attached) - not_shown)}
+        return drift(wanted, deployed, live, lambda _, value, actual: value == actual)
 
     def _user_data_differs(self, template: Answer) -> bool:
         """Scripts, kubelet arguments and the like are compared as a whole, unless an edit is pending."""
@@ -231,11 +222,4 @@ def _without_figures(disks: Values | list[Values]) -> Any:
     """One disk or several, for comparing all but their IOPS and throughput."""
     if isinstance(disks, list):
         return frozenset(map(_without_figures, disks))
-    return _unordered({key: value for key, value in disks.items() if key not in ("iops", "throughput")})
-
-
-def _unordered(value: Any) -> Any:
-    """A value with its lists as sets. State gives whole numbers as floats, which compare equal."""
-    if isinstance(value, Mapping):
-        return frozenset((key, _unordered(item)) for key, item in value.items())
-    return frozenset(map(_unordered, value)) if isinstance(value, list) else value
+    return unordered({key: value for key, value in disks.items() if key not in ("iops", "throughput")})

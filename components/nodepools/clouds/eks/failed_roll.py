@@ -65,7 +65,11 @@ def _missing_versions(change: PoolChange, group: Outputs, recorded: Outputs) -> 
     if group.get("amiType") != "CUSTOM":
         if version and version == recorded.get("version") and minor(group["version"]) < minor(version):
             missing["version"] = version
-        if release and release == recorded.get("releaseVersion") != (have := group.get("releaseVersion")):
+        if (
+            release
+            and release == recorded.get("releaseVersion")
+            and release != (have := group.get("releaseVersion"))
+        ):
             was_going_back = change.deployed is None and change.pool.os == "bottlerocket"  # No other can.
             if was_going_back or order(have or release) < order(release):
                 missing["releaseVersion"] = release
@@ -84,7 +88,7 @@ async def carry_out(
     template: Outputs | None,
     deadline: Deadline,
 ) -> None:
-    """Call it just before the provider's update, which then reads the result. `template` is its input."""
+    """Send what the group lacks, just before the provider's update. `template` is that update's input."""
     pool, wanted = change.live, change.pool
     assert pool and change.recorded is not None
     cluster = pool.raw["clusterName"]

@@ -3,10 +3,11 @@
 import pulumi
 import pulumi_aws as aws
 
+from nodepools.clouds.eks import access
 from nodepools.clouds.eks.cluster_settings import FargateProfile
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import ControlPlane
-from nodepools.clouds.eks.network import Network
+from nodepools.clouds.eks.control_plane import EksControlPlane
+from nodepools.clouds.eks.network import ClusterNetwork
 from nodepools.discovery.names import logical
 from nodepools.discovery.state import State
 from nodepools.discovery.updates import Selectors
@@ -34,20 +35,13 @@ def removed(cluster: Cluster, state: State) -> dict[str, Selectors]:
     }
 
 
-def make(context: EksBuildContext, plane: ControlPlane, network: Network) -> list[pulumi.Resource]:
+def make(context: EksBuildContext, plane: EksControlPlane, network: ClusterNetwork) -> list[pulumi.Resource]:
     cluster = context.cluster
     if not cluster.spec.aws.fargate:
         return []
     policy = context.policy("AmazonEKSFargatePodExecutionRolePolicy")
     role = context.role("fargate", "eks-fargate-pods.amazonaws.com", [policy], context.options())
-    entry = aws.eks.AccessEntry(
-        context.name("fargate"),
-        cluster_name=plane.name,
-        principal_arn=role.role.arn,
-        type="FARGATE_LINUX",
-        tags=cluster.tags,
-        opts=context.options(),
-    )
+    entry = access.node_entry(context, plane, "fargate", role.role.arn, "FARGATE_LINUX", context.options())
     return [
         aws.eks.FargateProfile(
             context.name(name := _name(cluster, key, profile)),

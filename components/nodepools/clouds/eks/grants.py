@@ -34,7 +34,9 @@ def grants(cluster: Declared) -> Iterator[Grant]:
 def _principal(entry: Mapping[str, Any]) -> Iterator[Grant]:
     who, groups = entry["arn"], each(entry, "groups")
     policies = [policy.rpartition("/")[2] for policy in each(entry, "policies")]
-    for policy in policies + [ADMIN_POLICY] * (MASTERS_GROUP in groups):
+    if MASTERS_GROUP in groups:
+        policies.append(ADMIN_POLICY)
+    for policy in policies:
         for namespace in each(entry, "namespaces") or [None]:
             yield Grant(who, CLUSTER_ADMIN if policy == ADMIN_POLICY else policy, namespace)
     yield from (Grant(who, f"the rights of group {group}") for group in groups if group != MASTERS_GROUP)

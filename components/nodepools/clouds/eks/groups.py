@@ -10,8 +10,8 @@ from pulumi import ResourceOptions
 from nodepools.clouds.eks import access, images, launch_template, managed, security_groups, self_managed
 from nodepools.clouds.eks.cluster_settings import Ingress
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import ControlPlane
-from nodepools.clouds.eks.network import Network, is_made
+from nodepools.clouds.eks.control_plane import EksControlPlane
+from nodepools.clouds.eks.network import ClusterNetwork, is_made
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.secrets import Secrets
 from nodepools.resource_options import BuiltPool
@@ -29,8 +29,8 @@ def pool_stem(pool: Pool) -> str:
 @dataclass
 class Groups:
     context: EksBuildContext
-    plane: ControlPlane
-    network: Network
+    plane: EksControlPlane
+    network: ClusterNetwork
     named_groups: security_groups.Ids
     role_entries: dict[str, pulumi.Resource]
     """The access entries that we keep for the user's own roles, by ARN."""
@@ -111,7 +111,8 @@ class Groups:
             return arn, arn.rpartition("/")[2], [self.role_entries[arn]] if arn in self.role_entries else []
         policies = [*map(self.context.policy, NODE_POLICIES), *pool.spec.aws.iam_policies]
         made = self.context.role(stem, "ec2.amazonaws.com", policies, opts, pool.tags)
-        entry = access.node_entry(self.context, self.plane, stem, made.role.arn, pool, opts)
+        entry_type = access.node_entry_type(pool)
+        entry = access.node_entry(self.context, self.plane, stem, made.role.arn, entry_type, opts)
         return made.role.arn, made.role.name, [entry, *made.ready]
 
     def _security_groups(self, pool: Pool, stem: str, opts: ResourceOptions) -> list[pulumi.Input[str]]:

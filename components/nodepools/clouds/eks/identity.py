@@ -1,6 +1,5 @@
 """AWS credentials: one provider, and the same identity for boto3 and for the kubeconfig."""
 
-import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 from pydantic.alias_generators import to_camel
 
-from nodepools.discovery.lookups import stack_settings
+from nodepools.discovery.lookups import provider_arguments, stack_settings
 from nodepools.spec import Cluster
 
 if TYPE_CHECKING:
@@ -19,22 +18,17 @@ Settings = dict[str, Any]
 
 
 def make_provider(name: str, cluster: Cluster, opts: pulumi.ResourceOptions) -> aws.Provider:
-    """A provider for the cluster's region. The stack's `aws:` config would not reach it by itself."""
-    names = {to_camel(name): name for name in inspect.signature(aws.ProviderArgs).parameters}
-    settings = stack_settings("aws", names)
+    """A provider for the cluster's region, profile and role."""
     own = cluster.spec.aws
+    # Config gives numbers as text, which the SDK would send as quoted strings.
+    numbers = stack_settings("aws", ("maxRetries", "tokenBucketRateLimiterCapacity"))
+    settings: Settings = {key: int(text) for key, text in numbers.items()}
+    settings["region"] = cluster.spec.region
     if own.profile:
         settings["profile"] = own.profile
     if own.assume_role_arn:
         settings["assumeRoles"] = [{"roleArn": own.assume_role_arn, "sessionName": "nodepools"}]
-    arguments: Settings = {}
-    for key, value in (settings | {"region": cluster.spec.region}).items():
-        # Config gives booleans and numbers as text, which the SDK would send as quoted strings.
-        if value in ("true", "false") or (key in ("maxRetries", "tokenBucketRateLimiterCapacity")):
-            value = value == "true" if value in ("true", "false") else int(value)
-        secret = pulumi.runtime.is_config_secret(f"aws:{key}")
-        arguments[names[key]] = pulumi.Output.secret(value) if secret else value
-    return aws.Provider(name, **arguments, opts=opts)
+    return aws.Provider(name, **provider_arguments("aws", aws.ProviderArgs, settings), opts=opts)
 
 
 def _field(block: Settings, name: str) -> Any:
@@ -70,8 +64,10 @@ def kubeconfig_user(cluster: Cluster, settings: Settings, *, profile_in_env: boo
         "--output",
         "json",
     ]
-    args += ["--role-arn", role] if role else []
-    args += ["--profile", profile] if profile and not profile_in_env else []
+    if role:
+        args += ["--role-arn", role]
+    if profile and not profile_in_env:
+        args += ["--profile", profile]
     plugin = {
         "apiVersion": "client.authentication.k8s.io/v1beta1",
         "command": "aws",

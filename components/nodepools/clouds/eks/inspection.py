@@ -22,7 +22,7 @@ from nodepools.clouds.eks import (
 )
 from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.client import EksClient
-from nodepools.clouds.eks.details import Reader
+from nodepools.clouds.eks.details import AwsReader
 from nodepools.clouds.eks.refusals import refusals
 from nodepools.clouds.eks.userdata import JoinInfo
 from nodepools.discovery import names
@@ -53,7 +53,7 @@ class EksInspection(Inspection):
         self.log_group = await logs.find(self.cluster, self._lookups)
         if not changes.live:
             return
-        reader, live = Reader(await self.client.sdk(), changes.unread), changes.live.pools
+        reader, live = AwsReader(await self.client.sdk(), changes.unread), changes.live.pools
         wanted = {change.live.name: change for change in changes.pools.values() if change.live}
         found = await asyncio.gather(
             *(reader.details(pool, in_config=name in wanted) for name, pool in live.items())
@@ -72,7 +72,7 @@ class EksInspection(Inspection):
             if finding.severity == "warning":
                 self.log.warn(str(finding))
 
-    async def _inspect_cluster(self, changes: Changes, reader: Reader) -> None:
+    async def _inspect_cluster(self, changes: Changes, reader: AwsReader) -> None:
         cluster, state = self.cluster, self._state
         if not (cluster.spec.existing or state.cluster(self.cluster.spec.cloud, cluster.owner)):
             return  # It is someone else's, which is refused.
@@ -161,11 +161,8 @@ class EksInspection(Inspection):
         """Whoever made the cluster is its admin already, and a second entry for them would fail."""
         if changes.live:
             return changes.live.tags.get(control_plane.CREATOR_TAG, "")
-        return str(
-            (await self._lookups.find("iam/getSessionContext:getSessionContext", {"arn": caller}))[
-                "issuerArn"
-            ]
-        )
+        session = await self._lookups.find("iam/getSessionContext:getSessionContext", {"arn": caller})
+        return str(session["issuerArn"])
 
     async def _find_image(self, change: PoolChange, changes: Changes) -> str:
         """AWS's parameter moves with each release, so a deployed pool keeps the image that it has."""

@@ -9,7 +9,7 @@ import pulumi
 import pulumi_aws as aws
 
 from nodepools.clouds.eks import disk_figures, efa, images, userdata
-from nodepools.clouds.eks.control_plane import ControlPlane
+from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.clouds.eks.pool_settings import Disk
 from nodepools.discovery import names
@@ -31,7 +31,8 @@ def edited_settings(change: PoolChange) -> list[str]:
     pool = change.pool
     keys = {item.key for item in settings(pool.spec) if pool.kind_definition.edit(item) == ROLL}
     keys -= {"version", "aws.releaseVersion"}  # These roll the group itself.
-    keys |= {"labels", "taints"} if userdata.joins_itself(pool) else set()
+    if userdata.joins_itself(pool):
+        keys |= {"labels", "taints"}
     before, after = change.deployed or change.settings, change.settings
     return sorted(key for key in keys if before.get(key) != after.get(key))
 
@@ -86,7 +87,9 @@ def due_resets(change: PoolChange, state: State) -> list[disk_figures.Leftover]:
 
 def notices(changes: Changes) -> Iterator[str]:
     for key, change in changes.pools.items():
-        for item in () if due_resets(change, changes.state) else leftovers(change, changes.state):
+        if due_resets(change, changes.state):
+            continue
+        for item in leftovers(change, changes.state):
             yield (
                 f"pool {key} still has `{item.name}: {item.value}` on {item.device}, which config no longer "
                 "sets; it goes with the pool's next roll, or change `revision`"
@@ -112,7 +115,7 @@ def _interfaces(pool: Pool, groups: list[pulumi.Input[str]]) -> list[Any]:
 
 
 def encoded_user_data(pool: Pool, template: Outputs | None, join: userdata.JoinInfo | None) -> Any:
-    """A `template` that was made without the kubelet's hold gains it only when its user data changes."""
+    """The user data to send. A `template` made without the kubelet's hold gains it only with an edit."""
     without_hold, with_hold = (
         text and base64.b64encode(text.encode()).decode()
         for text in (userdata.render(pool, join), userdata.render(pool, join, hold=True))
@@ -121,7 +124,7 @@ def encoded_user_data(pool: Pool, template: Outputs | None, join: userdata.JoinI
 
 
 def _user_data(
-    pool: Pool, template: Outputs | None, plane: ControlPlane, secrets: Secrets
+    pool: Pool, template: Outputs | None, plane: EksControlPlane, secrets: Secrets
 ) -> pulumi.Input[str] | None:
     encoded = partial(encoded_user_data, pool, template)
     data: pulumi.Input[str] | None = (
@@ -158,7 +161,7 @@ def machine_inputs(
 def make(
     change: PoolChange,
     state: State,
-    plane: ControlPlane,
+    plane: EksControlPlane,
     *,
     image_id: str | None,
     security_groups: list[pulumi.Input[str]],

@@ -21,7 +21,7 @@ _NO_CONTROL_PLANE = ["use1-az3", "usw1-az2", "cac1-az3"]
 
 
 @dataclass
-class Network:
+class ClusterNetwork:
     vpc_id: pulumi.Input[str]
     subnets: list[Subnet]
     named: dict[str, Subnet] = field(default_factory=dict)
@@ -57,7 +57,7 @@ def is_made(cluster: Cluster) -> bool:
     return not (cluster.spec.existing or cluster.spec.aws.network.vpc_id)
 
 
-async def find(cluster: Cluster, state: State, lookups: Lookups, live: LiveCluster | None) -> Network:
+async def find(cluster: Cluster, state: State, lookups: Lookups, live: LiveCluster | None) -> ClusterNetwork:
     """The network before anything is made. In a VPC still to be made, a subnet's `id` holds its range."""
     given = cluster.spec.aws.network
     if is_made(cluster):
@@ -72,7 +72,7 @@ async def find(cluster: Cluster, state: State, lookups: Lookups, live: LiveClust
             for kind in (private, public)
             for cidr, zone in zip(kind, zones, strict=False)
         ]
-        return Network("", subnets)
+        return ClusterNetwork("", subnets)
 
     config = live.raw["vpcConfig"] if live else {}
     kinds = dict.fromkeys(given.private_subnet_ids, False) | dict.fromkeys(given.public_subnet_ids, True)
@@ -89,7 +89,7 @@ async def find(cluster: Cluster, state: State, lookups: Lookups, live: LiveClust
         for id_, found in zip(sorted(needed), answers, strict=True)
     }
     subnets = [known.get(id_) or Subnet(id_, None, kinds[id_]) for id_ in ids]
-    return Network(given.vpc_id or config["vpcId"], subnets, known)
+    return ClusterNetwork(given.vpc_id or config["vpcId"], subnets, known)
 
 
 async def _zones(cluster: Cluster, state: State, lookups: Lookups) -> list[str]:
@@ -109,7 +109,7 @@ async def _zones(cluster: Cluster, state: State, lookups: Lookups) -> list[str]:
     return names[: count or 3]
 
 
-def make(context: EksBuildContext, planned: Network) -> Network:
+def make(context: EksBuildContext, planned: ClusterNetwork) -> ClusterNetwork:
     cluster, given = context.cluster, context.cluster.spec.aws.network
 
     def tags(stem: str) -> dict[str, str]:
@@ -126,7 +126,7 @@ def make(context: EksBuildContext, planned: Network) -> Network:
     gateway = aws.ec2.InternetGateway(
         context.name("internet"), vpc_id=vpc.id, tags=tags("internet"), opts=context.options()
     )
-    network = Network(vpc.id, [])
+    network = ClusterNetwork(vpc.id, [])
 
     def table(stem: str, **target: pulumi.Input[str]) -> aws.ec2.RouteTable:
         made = aws.ec2.RouteTable(context.name(stem), vpc_id=vpc.id, tags=tags(stem), opts=context.options())

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from nodepools.clouds.eks import allocatable
+from nodepools.clouds.eks.coredns import profiles_for
 from nodepools.clouds.eks.definition import SUBNET
 from nodepools.scheduling.nodes import OS, ZONE
 from nodepools.scheduling.pods import Pod
@@ -32,7 +32,7 @@ _ZONE_LETTERS = {
     "cn-north-1": "abd",  # github.com/eksctl-io/eksctl/issues/5783
 }
 # Here one zone is of no use to EKS, and its letter differs from account to account.
-_ONE_ZONE_UNUSABLE = ("us-east-1", "us-west-1")
+_UNUSABLE_ZONES = {"us-east-1": 1, "us-west-1": 1}
 
 
 class EksNodeModel(NodeModel):
@@ -86,7 +86,7 @@ class EksNodeModel(NodeModel):
             own = network.public_subnet_ids if subnets == ("public",) else network.private_subnet_ids
             subnets = own or network.private_subnets
         zones = _zones_of(pool.cluster)
-        usable = len(zones) - (pool.cluster.spec.region in _ONE_ZONE_UNUSABLE)
+        usable = len(zones) - _UNUSABLE_ZONES.get(pool.cluster.spec.region, 0)
         return zones[: min(len(subnets) or 3, usable)]
 
     def possible_zones(self, pool: Pool) -> Sequence[str]:
@@ -96,7 +96,7 @@ class EksNodeModel(NodeModel):
             return likely
         if cluster.spec.existing or network.vpc_id:
             return _zones_of(cluster)
-        return _zones_of(cluster)[: len(likely) + (cluster.spec.region in _ONE_ZONE_UNUSABLE)]
+        return _zones_of(cluster)[: len(likely) + _UNUSABLE_ZONES.get(cluster.spec.region, 0)]
 
     def zone_of_subnet(self, type_: str, inputs: Mapping[str, Any]) -> str | None:
         return inputs.get("availabilityZone") if type_ == SUBNET else None
@@ -110,16 +110,7 @@ class EksNodeModel(NodeModel):
 
     def serverless_target(self, cluster: Cluster, namespace: str, labels: Mapping[str, str]) -> str | None:
         """Of the Fargate profiles that select the pod, the one that it names, or else the first by name."""
-        matching = [
-            name
-            for name, profile in sorted(cluster.spec.aws.fargate.items())
-            for selector in profile.selectors
-            if fnmatchcase(namespace, selector.namespace)
-            and all(
-                any(fnmatchcase(has, key) and fnmatchcase(text, value) for has, text in labels.items())
-                for key, value in selector.labels.items()
-            )
-        ]
+        matching = profiles_for(cluster, namespace, labels)
         named = labels.get("eks.amazonaws.com/fargate-profile")
         return f"fargate/{named if named in matching else matching[0]}" if matching else None
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from pulumi import Input, Output
 
-from nodepools.clouds.eks.control_plane import ControlPlane
-from nodepools.clouds.eks.network import Network
+from nodepools.clouds.eks.control_plane import EksControlPlane
+from nodepools.clouds.eks.network import ClusterNetwork
 from nodepools.discovery.changes import Changes
 
 
@@ -23,7 +23,7 @@ class EksOutputs:
 
 
 def named_outputs(
-    changes: Changes, plane: ControlPlane, network: Network, roles: dict[str, Input[str]]
+    changes: Changes, plane: EksControlPlane, network: ClusterNetwork, roles: dict[str, Input[str]]
 ) -> dict[str, Any]:
     made: Any = plane.resource
     live = changes.live

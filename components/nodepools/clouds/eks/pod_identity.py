@@ -8,8 +8,8 @@ import pulumi_aws as aws
 
 from nodepools.clouds.eks.cluster_settings import PodIdentity, PodRole
 from nodepools.clouds.eks.context import EksBuildContext, Role
-from nodepools.clouds.eks.control_plane import ControlPlane
-from nodepools.clouds.eks.details import Reader
+from nodepools.clouds.eks.control_plane import EksControlPlane
+from nodepools.clouds.eks.details import AwsReader
 from nodepools.discovery.names import logical
 from nodepools.discovery.state import State
 from nodepools.spec import Cluster, Finding
@@ -26,7 +26,7 @@ def stem(scope: str, service_account: str) -> str:
     return f"{slug(service_account, 14)}-{short_hash([scope, service_account], 8)}"
 
 
-async def find(cluster: Cluster, reader: Reader, identity: PodIdentity) -> list[str] | None:
+async def find(cluster: Cluster, reader: AwsReader, identity: PodIdentity) -> list[str] | None:
     """The id of the service account's live association, if it has one. None if EKS could not be asked."""
     found = await reader.call(
         "eks",
@@ -38,7 +38,7 @@ async def find(cluster: Cluster, reader: Reader, identity: PodIdentity) -> list[
     return None if found is None else [item["associationId"] for item in found["associations"]]
 
 
-async def already_associated(cluster: Cluster, state: State, reader: Reader) -> list[Finding]:
+async def already_associated(cluster: Cluster, state: State, reader: AwsReader) -> list[Finding]:
     """A service account can have only one association."""
     new = {
         key: identity
@@ -77,7 +77,7 @@ def role(
     return made.role.arn, made.ready
 
 
-def make(context: EksBuildContext, plane: ControlPlane, identity: PodIdentity) -> pulumi.Resource:
+def make(context: EksBuildContext, plane: EksControlPlane, identity: PodIdentity) -> pulumi.Resource:
     name = stem(identity.namespace, identity.service_account)
     arn, ready = role(context, name, identity)
     return aws.eks.PodIdentityAssociation(

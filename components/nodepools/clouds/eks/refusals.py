@@ -5,42 +5,41 @@ from collections.abc import Iterator
 from nodepools.clouds.eks import autoscaler_tags, images, instance_tags, launch_template
 from nodepools.clouds.eks.definition import MAX_TAGS, TAGS_FROM_EKS
 from nodepools.discovery.changes import Changes, PoolChange
+from nodepools.discovery.live import LivePool
 from nodepools.discovery.names import logical
-from nodepools.discovery.refusals import refuse
-from nodepools.spec import Finding
+from nodepools.discovery.refusals import refuse, refuse_pool
+from nodepools.discovery.state import State
+from nodepools.spec import Cluster, Finding, Pool
 from nodepools.spec.generation import minor
 
 
 def refusals(changes: Changes) -> Iterator[Finding]:
-    cluster, live, own = changes.cluster, changes.live, changes.cluster.spec.aws
-    version = (
-        minor(cluster.spec.version or "") if not cluster.spec.existing or not live else minor(live.version)
-    )
-    for key, change in changes.pools.items():
-        asked = minor(change.settings.get("version", ""))
-        if (
-            change.pool.kind == "eks"
-            and not (change.live or change.pool.spec.aws.ami_id)
-            and asked
-            and asked != version
-        ):
-            wanted = ".".join(map(str, version))
-            yield refuse(
-                cluster,
-                "version",
-                "EKS makes a new group only at the cluster's version; "
-                f'set "{wanted}", or use a self-managed pool',
-                key,
-            )
+    cluster, live = changes.cluster, changes.live
+    version = minor(live.version if live and cluster.spec.existing else cluster.spec.version or "")
+    for change in changes.pools.values():
+        yield from _new_group(change, version)
         if change.pool.spec.adopt and change.live:
-            yield from _adoption(change)
+            yield from _adoption(change.pool, change.live)
         elif change.pool.kind == "eks" and not change.pool.spec.aws.ami_id:
             yield from _unwanted_upgrade(change, version)
         yield from _too_many_tags(change, changes)
         yield from _kept_throughput(change, changes)
-    if live is None:
-        return
-    mode = live.raw["accessConfigs"][0]["authenticationMode"]
+    if live:
+        yield from _access(cluster, live.raw["accessConfigs"][0]["authenticationMode"])
+        yield from _for_life(cluster, changes.state)
+
+
+def _new_group(change: PoolChange, cluster_version: tuple[int, ...]) -> Iterator[Finding]:
+    pool, asked = change.pool, minor(change.settings.get("version", ""))
+    is_new_on_eks_image = pool.kind == "eks" and not (change.live or pool.spec.aws.ami_id)
+    if is_new_on_eks_image and asked and asked != cluster_version:
+        fix = f'set "{".".join(map(str, cluster_version))}", or use a self-managed pool'
+        yield refuse_pool(pool, "version", f"EKS makes a new group only at the cluster's version; {fix}")
+
+
+def _access(cluster: Cluster, mode: str) -> Iterator[Finding]:
+    """Refuse what the cluster's authentication mode cannot give."""
+    own = cluster.spec.aws
     if mode == "API" and (own.access.accounts or own.access.config_map):
         yield refuse(
             cluster,
@@ -48,13 +47,8 @@ def refusals(changes: Changes) -> Iterator[Finding]:
             "this cluster takes access entries alone, and EKS cannot add aws-auth back; list the "
             "accounts' roles instead",
         )
-    entries = (
-        own.fargate
-        or own.access.roles
-        or own.access.users
-        or not all(pool.spec.adopt for pool in cluster.pools.values())
-    )
-    if mode == "CONFIG_MAP" and entries:
+    makes_pools = not all(pool.spec.adopt for pool in cluster.pools.values())
+    if mode == "CONFIG_MAP" and (makes_pools or own.fargate or own.access.roles or own.access.users):
         yield refuse(
             cluster,
             "existing",
@@ -62,21 +56,20 @@ def refusals(changes: Changes) -> Iterator[Finding]:
             "update-cluster-config --name "
             f"{cluster.name} --access-config authenticationMode=API_AND_CONFIG_MAP`",
         )
-    oidc = changes.state.get(
-        "aws:iam/openIdConnectProvider:OpenIdConnectProvider",
-        logical("cluster", cluster.owner) + "-oidcProvider",
-    )
+
+
+def _for_life(cluster: Cluster, state: State) -> Iterator[Finding]:
+    """Refuse to remove what is protected with the cluster, or could go only with it."""
+    own, name = cluster.spec.aws, logical("cluster", cluster.owner)
+    oidc = state.get("aws:iam/openIdConnectProvider:OpenIdConnectProvider", f"{name}-oidcProvider")
     if oidc and cluster.spec.protect and not own.oidc_provider:
         yield refuse(
             cluster,
             "aws.oidcProvider",
             "it is protected with the cluster; deploy `protect: false` first, then turn it off",
         )
-    key_arn = (
-        ((changes.state.cluster("aws", cluster.owner) or {}).get("encryptionConfig") or {})
-        .get("provider", {})
-        .get("keyArn")
-    )
+    encryption = (state.cluster("aws", cluster.owner) or {}).get("encryptionConfig") or {}
+    key_arn = encryption.get("provider", {}).get("keyArn")
     if key_arn and key_arn != own.secrets_kms_key_arn:
         yield refuse(
             cluster,
@@ -86,9 +79,10 @@ def refusals(changes: Changes) -> Iterator[Finding]:
 
 
 def _unwanted_upgrade(change: PoolChange, cluster_version: tuple[int, ...]) -> Iterator[Finding]:
-    """The provider sends a version or a release only when it changes, and EKS fills in what is left out.
+    """Refuse a roll that would also change the group's version or image, since it cannot go back.
 
-    So any other roll takes the group to the cluster's version and to the newest image, and it cannot go back.
+    The provider sends a version or a release only when it changes, and EKS fills in what is left out: the
+    cluster's version and the newest image.
     """
     pool, live = change.pool, change.live
     if live is None or change.deployed is None or not change.rolls:
@@ -98,20 +92,18 @@ def _unwanted_upgrade(change: PoolChange, cluster_version: tuple[int, ...]) -> I
     asked = minor(change.settings.get("version", ""))
     pinned = pool.spec.aws.release_version
     if edits and asked == running < cluster_version:
-        yield refuse(
-            pool.cluster,
+        yield refuse_pool(
+            pool,
             edits[0],
             f"this edit rolls the pool, and EKS would upgrade it from {live.settings['version']} to the "
             "cluster's version on the way; raise the pool's `version` in the same edit, or undo the edit",
-            pool.key,
         )
     elif pinned and pinned == (change.recorded or {}).get("releaseVersion") and (edits or asked > running):
-        yield refuse(
-            pool.cluster,
+        yield refuse_pool(
+            pool,
             edits[0] if edits else "version",
             f"this edit rolls the pool, and EKS would take its newest image instead of {pinned}; change "
             "`revision` too, to get a new pool at that release, or set a newer `aws.releaseVersion`",
-            pool.key,
         )
 
 
@@ -119,12 +111,11 @@ def _too_many_tags(change: PoolChange, changes: Changes) -> Iterator[Finding]:
     pool, edited = change.pool, instance_tags.missing_from_template(change, changes.state)
     room = MAX_TAGS - TAGS_FROM_EKS - (len(autoscaler_tags.node_template(pool)) if pool.spec.autoscale else 0)
     if len(edited) > room:
-        yield refuse(
-            pool.cluster,
+        yield refuse_pool(
+            pool,
             "tags",
             f"{len(edited)} edited tags would reach new instances through the pool's Auto Scaling group, "
             f"which has room for {room}; change `revision` too, to get a new pool with all of them",
-            pool.key,
         )
 
 
@@ -132,30 +123,20 @@ def _kept_throughput(change: PoolChange, changes: Changes) -> Iterator[Finding]:
     pool = change.pool
     for item in launch_template.due_resets(change, changes.state):
         if item.reset is None:
-            yield refuse(
-                pool.cluster,
+            yield refuse_pool(
+                pool,
                 "aws.disk" if item.device == images.data_device(pool) else "aws.volumes",
                 f"{item.device} would keep a throughput of {item.value}, which only gp3 takes and the "
                 "provider cannot clear; change `revision` too, to get a new pool",
-                pool.key,
             )
 
 
-def _adoption(change: PoolChange) -> Iterator[Finding]:
-    pool, live = change.pool, change.live
-    if live is None:
-        return
+def _adoption(pool: Pool, live: LivePool) -> Iterator[Finding]:
     if live.kind != "eks":
-        yield refuse(
-            pool.cluster,
-            "adopt",
-            f"{live.name} is self-managed, and only managed groups can be adopted",
-            pool.key,
+        yield refuse_pool(
+            pool, "adopt", f"{live.name} is self-managed, and only managed groups can be adopted"
         )
     elif (image := images.image(live.settings["aws.amiType"])) and image.family != images.family(pool):
-        yield refuse(
-            pool.cluster,
-            "os",
-            f"the adopted group {live.name} runs {image.ami_type}; set `aws.amiType` to that",
-            pool.key,
+        yield refuse_pool(
+            pool, "os", f"the adopted group {live.name} runs {image.ami_type}; set `aws.amiType` to that"
         )

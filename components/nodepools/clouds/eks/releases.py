@@ -16,7 +16,6 @@ from nodepools.spec import Pool
 from nodepools.spec.generation import minor
 from nodepools.upgrades.releases import Obstacle, Releases, minor_text, new_revision, order, pool_edit
 
-"""Beyond the control plane's usual price."""
 _RELEASE = "aws.releaseVersion"
 
 
@@ -54,20 +53,21 @@ class EksReleases(Releases):
         status = (await self._cluster_versions()).get(version, {}).get("versionStatus")
         return EXTENDED_SUPPORT_USD_AN_HOUR * HOURS_A_MONTH if status == "EXTENDED_SUPPORT" else 0
 
-    def _recorded(self, type_: str, pool: LivePool) -> dict[str, Any]:
-        return self.changes.state.get(type_, names.logical(pool.name, self.cluster.owner)) or {}
+    def _deployed(self, pool: LivePool) -> dict[str, Any]:
+        return self.changes.state.pool_settings(names.logical(pool.name, self.cluster.owner)) or {}
 
     def pool_version(self, pool: LivePool) -> str:
         """An Auto Scaling group has no version, but its image was chosen for the one that was deployed."""
         if pool.kind == "eks":
             return super().pool_version(pool)
-        deployed = self._recorded(names.POOL_COMPONENT, pool).get("settings") or {}
+        deployed = self._deployed(pool)
         return "" if deployed.get("aws.amiId") else str(deployed.get("version") or "")
 
     def image(self, pool: LivePool) -> str:
         if pool.kind == "eks":
             return str(pool.raw.get("releaseVersion") or "")
-        return str(self._recorded(TEMPLATE_TYPE, pool).get("imageId") or "")
+        template = self.changes.state.get(TEMPLATE_TYPE, names.logical(pool.name, self.cluster.owner)) or {}
+        return str(template.get("imageId") or "")
 
     async def _newest_release(self, ami_type: str, version: str) -> str | None:
         if not (known := _with_releases(ami_type)):
@@ -156,7 +156,7 @@ class EksReleases(Releases):
         return False
 
     def _runs_al2(self, pool: LivePool) -> bool:
-        deployed = self._recorded(names.POOL_COMPONENT, pool).get("settings") or {}
+        deployed = self._deployed(pool)
         ami_type = pool.settings.get("aws.amiType") or deployed.get("aws.amiType") or ""
         return deployed.get("os") == "al2" or ami_type.upper().startswith("AL2_")
 
@@ -176,7 +176,7 @@ class EksReleases(Releases):
             if minor(item.get("kubernetesVersion") or "") <= minor(next_minor)
         ]
 
-    async def _addons(self, version: str) -> list[addon_versions.Addon]:
+    async def _addons(self, version: str) -> list[addon_versions.LiveAddon]:
         return await addon_versions.read(await self._client.sdk(), self.cluster, self.changes.state, version)
 
     def _pin(self, name: str, version: str) -> Edit:
@@ -202,7 +202,8 @@ class EksReleases(Releases):
             )
             if steps := addon.steps():
                 notes = [f"it moves one minor at a time, up to {steps[-1]}"] if steps[1:] else []
-                notes += [] if addon.pin else ["once deployed, remove the pin to have it follow upgrades"]
+                if not addon.pin:
+                    notes.append("once deployed, remove the pin to have it follow upgrades")
                 edits, note = [self._pin(name, steps[0])], "; ".join(notes)
                 updates.append(
                     Update(

@@ -10,9 +10,10 @@ from collections.abc import Awaitable
 from typing import Any
 
 from nodepools.clouds.eks import access, addons, pod_identity, security_groups
+from nodepools.clouds.eks.addon_versions import ADDON_TYPE
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.cluster_settings import EksAddon, Ingress, PodIdentity, PodRole, Principal
-from nodepools.clouds.eks.details import Reader
+from nodepools.clouds.eks.details import AwsReader, source_group
 from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, VPC_CNI, wanted
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.lookups import Lookups
@@ -27,12 +28,12 @@ _RULE = "aws:vpc/securityGroupIngressRule:SecurityGroupIngressRule"
 Differences = list[Difference]
 
 
-async def compare(changes: Changes, lookups: Lookups, reader: Reader) -> Differences:
+async def compare(changes: Changes, lookups: Lookups, reader: AwsReader) -> Differences:
     cluster, aws = changes.cluster, changes.cluster.spec.aws
-    each = _Comparison(changes, lookups, reader)
-    paths = {EBS_DRIVER: "addons.blockStorage"} | (
-        {VPC_CNI: "aws.addons.vpc-cni"} if aws.prefix_delegation else {}
-    )
+    each = _ResourceComparison(changes, lookups, reader)
+    paths = {EBS_DRIVER: "addons.blockStorage"}
+    if aws.prefix_delegation:
+        paths[VPC_CNI] = "aws.addons.vpc-cni"
     paths |= {name: f"aws.addons.{name}" for name in aws.addons}
     endpoint = security_groups.endpoint_rule(aws.endpoint.private_cidrs)
 
@@ -79,8 +80,8 @@ def _values(addon: Outputs) -> Any:
         return addon["configurationValues"]
 
 
-class _Comparison:
-    def __init__(self, changes: Changes, lookups: Lookups, reader: Reader) -> None:
+class _ResourceComparison:
+    def __init__(self, changes: Changes, lookups: Lookups, reader: AwsReader) -> None:
         self._cluster, self._state = changes.cluster, changes.state
         self._lookups, self._reader = lookups, reader
 
@@ -115,9 +116,7 @@ class _Comparison:
             return []
 
         def meaning(rule: Outputs) -> list[Any]:
-            group = rule.get("referencedSecurityGroupId") or rule.get("referencedGroupInfo", {}).get(
-                "groupId"
-            )
+            group = rule.get("referencedSecurityGroupId") or source_group(rule)
             source = rule.get("cidrIpv4") or rule.get("cidrIpv6") or group
             return [source, *(rule.get(key) for key in ("ipProtocol", "fromPort", "toPort"))]
 
@@ -129,16 +128,13 @@ class _Comparison:
         ]
 
     async def addon(self, path: str, name: str, given: EksAddon) -> Differences:
-        if not (recorded := self._recorded(addons.ADDON_TYPE, name)):
+        if not (recorded := self._recorded(ADDON_TYPE, name)):
             return []
         if not (live := await addons.find(self._cluster, self._lookups, name)):
             return _deleted(path)
-        # The values may hold secrets, so they are not shown.
-        found = (
-            []
-            if _values(recorded) == _values(live)
-            else [Difference(f"{path}.values", "as deployed", "edited")]
-        )
+        found = []
+        if _values(recorded) != _values(live):  # They may hold secrets, so they are not shown.
+            found.append(Difference(f"{path}.values", "as deployed", "edited"))
         if given.version and given.version != live["addonVersion"]:
             found += _differing(f"{path}.version", recorded["addonVersion"], live["addonVersion"])
         found += _differing(f"{path}.roleArn", _roles(recorded), _roles(live))
@@ -173,10 +169,9 @@ class _Comparison:
             made for name in sorted(names) if (made := self._recorded(access.POLICY_TYPE, f"{stem}-{name}"))
         ]
         request = {"clusterName": self._cluster.name, "principalArn": principal.arn}
-        if not (
-            recorded
-            and (answer := await self._reader.call("eks", "list_associated_access_policies", **request))
-        ):
+        if not recorded:
+            return []
+        if not (answer := await self._reader.call("eks", "list_associated_access_policies", **request)):
             return []
 
         def scope(association: Outputs) -> Any:

@@ -52,11 +52,13 @@ class Sdk:
         except ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
             code = error.response.get("Error", {}).get("Code", "")
-            transient = status in (409, 429) or status >= 500 or code.startswith(_TRANSIENT_CODES)
-            raise (Transient if transient else UserError)(str(error)) from None
+            if status in (409, 429) or status >= 500 or code.startswith(_TRANSIENT_CODES):
+                raise Transient(str(error)) from None
+            raise UserError(str(error)) from None
+        except (ConnectionError, HTTPClientError) as error:
+            raise Transient(f"calling AWS ({service}): {error}") from None
         except (BotoCoreError, OSError) as error:
-            transient = isinstance(error, ConnectionError | HTTPClientError)
-            raise (Transient if transient else UserError)(f"calling AWS ({service}): {error}") from None
+            raise UserError(f"calling AWS ({service}): {error}") from None
 
     def _client(self, service: str) -> Any:
         from botocore.config import Config

@@ -20,12 +20,8 @@ from nodepools.spec.catalog import Machine
 _EBS, _EFS = "ebs.csi.aws.com", "efs.csi.aws.com"
 _CLOUDWATCH = "amazon-cloudwatch-observability"
 _cloudwatch = partial(SystemWorkload, namespace="amazon-cloudwatch")
-_DRIVERS = {
-    wanted_addons.EBS_DRIVER: _EBS,
-    "aws-efs-csi-driver": _EFS,
-    "aws-fsx-csi-driver": "fsx.csi.aws.com",
-    "aws-mountpoint-s3-csi-driver": "s3.csi.aws.com",
-    "aws-secrets-store-csi-driver-provider": "secrets-store.csi.k8s.io",
+_DRIVERS = wanted_addons.VOLUME_DRIVERS | {
+    "aws-secrets-store-csi-driver-provider": "secrets-store.csi.k8s.io"
 }
 _PODS = {
     wanted_addons.VPC_CNI: [SystemWorkload("aws-node", "50m")],

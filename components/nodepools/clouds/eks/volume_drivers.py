@@ -3,19 +3,12 @@
 from collections.abc import Awaitable, Callable
 
 from nodepools.clouds.eks.addon_versions import deployed
-from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, wanted
+from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, VOLUME_DRIVERS, wanted
 from nodepools.discovery.changes import Changes
 from nodepools.kube.client import Kube, Object
 from nodepools.run.report import WorkloadProblem
 from nodepools.spec import UserError
 
-DRIVERS = {
-    EBS_DRIVER: "ebs.csi.aws.com",
-    "aws-efs-csi-driver": "efs.csi.aws.com",
-    "aws-fsx-csi-driver": "fsx.csi.aws.com",
-    "aws-mountpoint-s3-csi-driver": "s3.csi.aws.com",
-}
-"""The name that each add-on's volumes give as their driver."""
 _SECONDS = 5
 _NAMED_CLAIMS = 5
 
@@ -23,7 +16,7 @@ _NAMED_CLAIMS = 5
 async def blockers(changes: Changes, kubeconfig: Callable[[], Awaitable[str]]) -> list[WorkloadProblem]:
     cluster = changes.cluster
     removed = deployed(cluster, changes.state).keys() - wanted(cluster).keys()
-    if not (addons := sorted(removed & DRIVERS.keys())):
+    if not (addons := sorted(removed & VOLUME_DRIVERS.keys())):
         return []
     try:
         with await Kube.quick(await kubeconfig(), _SECONDS) as kube:
@@ -35,7 +28,7 @@ async def blockers(changes: Changes, kubeconfig: Callable[[], Awaitable[str]]) -
             f"without the add-on {name}, no pod could mount or release the volumes of {claims}; keep the "
             "add-on, or delete those claims first"
             for name in addons
-            if (claims := _claims(volumes, DRIVERS[name]))
+            if (claims := _claims(volumes, VOLUME_DRIVERS[name]))
         ]
     return [
         WorkloadProblem(workload=f"cluster/{cluster.key}", pool="", reason=reason, overridable=True)
@@ -57,5 +50,5 @@ def _claims(volumes: list[Object], driver: str) -> str:
 def _driver(volume: Object) -> str | None:
     """Kubernetes hands its own, older kind of EBS volume to the CSI driver too."""
     if "awsElasticBlockStore" in volume["spec"]:
-        return DRIVERS[EBS_DRIVER]
+        return VOLUME_DRIVERS[EBS_DRIVER]
     return str(volume["spec"]["csi"]["driver"]) if "csi" in volume["spec"] else None

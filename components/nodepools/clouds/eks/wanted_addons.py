@@ -13,6 +13,13 @@ EBS_DRIVER, EBS_SERVICE_ACCOUNT = "aws-ebs-csi-driver", "ebs-csi-controller-sa"
 BEFORE_NODES = (POD_IDENTITY_AGENT, VPC_CNI, KUBE_PROXY)
 """These are DaemonSets, which turn active with no node. Any other add-on may need somewhere to run."""
 PREFIX_VARIABLE = "ENABLE_PREFIX_DELEGATION"
+VOLUME_DRIVERS = {
+    EBS_DRIVER: "ebs.csi.aws.com",
+    "aws-efs-csi-driver": "efs.csi.aws.com",
+    "aws-fsx-csi-driver": "fsx.csi.aws.com",
+    "aws-mountpoint-s3-csi-driver": "s3.csi.aws.com",
+}
+"""The name that each add-on's volumes give as their driver."""
 
 
 def installs_autoscaler(cluster: Cluster) -> bool:

@@ -110,8 +110,8 @@ def check_own_autoscaler(cluster: Cluster, report: Reporter) -> None:
         report.no_effect(
             "addons.blockStorage", f"{cluster.cloud.title} installs its own disk driver; remove it"
         )
-    for setting in settings(cluster.spec.autoscaler, ("autoscaler",)) if cluster.spec.existing else ():
-        if not setting.is_default and cluster.cloud.cluster_edit(setting):
+    for setting in settings(cluster.spec.autoscaler, ("autoscaler",)):
+        if cluster.spec.existing and not setting.is_default and cluster.cloud.cluster_edit(setting):
             report.no_effect(setting.path, "an existing cluster is never changed; remove it", "existing")
     if cluster.spec.addons.cluster_autoscaler is False:
         fix = "remove it, and leave out autoscale for a fixed size"

@@ -1,7 +1,6 @@
 """Rules for labels and taints."""
 
 import re
-from collections.abc import Iterator
 
 from nodepools.spec.findings import KeyPath
 from nodepools.spec.hints import show
@@ -27,22 +26,13 @@ SET_BY_KUBELET = {
 }
 
 
-def labels(pool: Pool) -> Iterator[tuple[KeyPath, str, str]]:
-    """Each label that config gives, with where it is written."""
-    return pool.cloud.written_labels(pool.spec)
-
-
-def taints(pool: Pool) -> Iterator[tuple[KeyPath, Taint]]:
-    return pool.cloud.written_taints(pool.spec)
-
-
 def _under(key: str, *domains: str) -> bool:
     prefix = key.rpartition("/")[0]
     return any(prefix == domain or prefix.endswith(f".{domain}") for domain in domains)
 
 
 def check_syntax(pool: Pool, report: Reporter) -> None:
-    for at, key, value in labels(pool):
+    for at, key, value in pool.cloud.written_labels(pool.spec):
         report.matches(at, key, KEY, f"a label's key; {_KEY_FORM}", "bad-label")
         report.matches(at, value or None, NAME, f"a label's value; {NAME_FORM}", "bad-label")
         if key.startswith("nodepools/"):
@@ -50,7 +40,7 @@ def check_syntax(pool: Pool, report: Reporter) -> None:
         if pool.spec.labels.get(key, value) != value:
             report.error("duplicate", at, f"labels gives {show(key)} another value; keep one", "labels")
     seen: dict[tuple[str, str], Taint] = {}
-    for at, taint in taints(pool):
+    for at, taint in pool.cloud.written_taints(pool.spec):
         report.matches(at, taint.key, KEY, f"a taint's key; {_KEY_FORM}", "bad-taint")
         report.matches(at, taint.value or None, NAME, f"a taint's value; {NAME_FORM}", "bad-taint")
         if first := seen.get((taint.key, taint.effect)):
@@ -61,9 +51,9 @@ def check_syntax(pool: Pool, report: Reporter) -> None:
 
 
 def check_cloud(pool: Pool, report: Reporter) -> None:
-    for at, key, value in labels(pool):
+    for at, key, value in pool.cloud.written_labels(pool.spec):
         _reserved(pool, report, at, key, value)
-    for at, taint in taints(pool):
+    for at, taint in pool.cloud.written_taints(pool.spec):
         if any(
             (taint.key, taint.effect) == (own.key, own.effect) for own in pool.cloud.automatic_taints(pool)
         ):

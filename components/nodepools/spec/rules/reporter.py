@@ -12,7 +12,8 @@ from nodepools.spec.hints import show
 At = str | KeyPath
 Severity = Literal["error", "warning"]
 UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-PRIVATE = "10.0.0.0/8, 172.16.0.0/12 or 192.168.0.0/16"
+_PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
+PRIVATE = "{}, {} or {}".format(*_PRIVATE_RANGES)
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Reporter:
 
 
 def is_private(network: IPv4Network) -> bool:
-    return any(network.subnet_of(IPv4Network(block)) for block in re.findall(r"[\d./]+", PRIVATE))
+    return any(network.subnet_of(IPv4Network(block)) for block in _PRIVATE_RANGES)
 
 
 def amount(report: Reporter, at: At, text: str | None) -> int | None:

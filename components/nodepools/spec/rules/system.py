@@ -2,7 +2,6 @@
 
 from nodepools.spec.hints import show
 from nodepools.spec.resolved import Pool
-from nodepools.spec.rules import kubernetes
 from nodepools.spec.rules.reporter import Reporter
 from nodepools.spec.taints import SYSTEM_KEY, SYSTEM_TAINT, Taint, isolates_system_pods
 
@@ -44,7 +43,7 @@ def check(pool: Pool, report: Reporter) -> None:
         report.add(
             "error" if strict and not pool.min else "warning", "system-count", at, message, "autoscale"
         )
-    for at_taint, taint in kubernetes.taints(pool):
+    for at_taint, taint in pool.cloud.written_taints(pool.spec):
         if keeps_off_system_pods(taint) and taint.key.lower() != SYSTEM_KEY.lower():
             risk = f"{cloud.title} refuses" if strict else "CoreDNS does not tolerate"
             message = f"{risk} {show(str(taint))} on a system pool; remove it, or use PreferNoSchedule"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 
 from nodepools.clouds.eks.cluster_settings import EksAddon, PodRole
-from nodepools.clouds.eks.coredns import coredns_pools, selects
+from nodepools.clouds.eks.coredns import coredns_pools, profiles_for
 from nodepools.clouds.eks.rules import iam
 from nodepools.clouds.eks.wanted_addons import (
     BEFORE_NODES,
@@ -67,7 +67,7 @@ def _needs_nodes(cluster: Cluster, report: Reporter, at: At, name: str) -> None:
             "starts with a node, and has no hard taint but CriticalAddonsOnly"
         )
         report.error("unschedulable-addon", at, message, f"/aws.fargate {_POOLS}")
-    elif selects(cluster, "kube-system", {}):
+    elif profiles_for(cluster, "kube-system", {}):
         message = (
             f"a Fargate profile takes all of kube-system, where {name} would get no AWS credentials; narrow "
             "its selector, as with labels: {k8s-app: kube-dns}"
@@ -126,8 +126,9 @@ def _likely_slip(name: str, report: Reporter) -> None:
 
 
 def _cni_values(addon: EksAddon, report: Reporter) -> None:
-    variables = addon.values.get("env")
-    for key, value in variables.items() if isinstance(variables, Mapping) else ():
+    if not isinstance(variables := addon.values.get("env"), Mapping):
+        return
+    for key, value in variables.items():
         if key == PREFIX_VARIABLE:
             message = "nodes would keep their old pod limit; remove it, and use aws.prefixDelegation"
             report.error("conflict", (key,), message)
@@ -174,6 +175,6 @@ def _identities(cluster: Cluster, report: Reporter) -> None:
             )
             here.error("duplicate", "serviceAccount", message, "namespace")
         taken.setdefault(account, key)
-        if selects(cluster, identity.namespace, {}):
+        if profiles_for(cluster, identity.namespace, {}):
             message = "a Fargate profile takes this namespace, and pods there get no Pod Identity; narrow it"
             here.error("fargate", "namespace", message, "/aws.fargate")

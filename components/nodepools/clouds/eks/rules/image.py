@@ -61,7 +61,7 @@ def _ami_type(pool: Pool, report: Reporter, name: str, version: str, alike: bool
         report.error(
             "image", at, f"{name} is not an image of os: {pool.spec.os}; remove one of the two", "os"
         )
-    elif "2025" in name and () < minor(version) < FIRST_WINDOWS_2025:
+    elif "2025" in name and minor(version) and minor(version) < FIRST_WINDOWS_2025:
         report.error("image", at, f"{name} needs Kubernetes 1.35 or later; use 2022", "version /version")
     if not (pool.sizes and alike):
         return True

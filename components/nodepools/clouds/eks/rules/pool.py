@@ -11,7 +11,6 @@ from nodepools.spec.fields import settings
 from nodepools.spec.generation import minor
 from nodepools.spec.hints import show
 from nodepools.spec.resolved import Pool
-from nodepools.spec.rules import kubernetes
 from nodepools.spec.rules.reporter import Reporter, amount
 from nodepools.spec.rules.versions import MAX_SKEW
 
@@ -27,7 +26,8 @@ def check(pool: Pool, report: Reporter) -> None:
         report.within("autoscale.max" if spec.autoscale else "count", pool.max, 0, MAX_NODES)
     eks_network.check_pool(pool, report)
     eks_image.check(pool, report)
-    (_self_managed if aws.self_managed else _managed)(pool, report.depends_on("aws.selfManaged"))
+    check_kind = _self_managed if aws.self_managed else _managed
+    check_kind(pool, report.depends_on("aws.selfManaged"))
     if spec.adopt and not aws.self_managed:
         _adopted(pool, report.depends_on("adopt"))
         return
@@ -72,14 +72,14 @@ def _managed(pool: Pool, report: Reporter) -> None:
     at_once = amount(report, "upgrade.maxUnavailable", spec.upgrade.max_unavailable)
     report.within("upgrade.maxUnavailable", at_once, 1, 100)
     too_long = "is over a managed group's 63 characters, prefix included; shorten it"
-    for at, key, value in kubernetes.labels(pool):
+    for at, key, value in pool.cloud.written_labels(pool.spec):
         if not value:
             report.error(
                 "bad-label", at, f'a managed group refuses the empty {show(key)}; use such as "true"'
             )
         if len(key) > 63 and "/" in key:
             report.error("bad-label", at, f"{show(key)} {too_long}")
-    for at, taint in kubernetes.taints(pool):
+    for at, taint in pool.cloud.written_taints(pool.spec):
         if len(taint.key) > 63 and "/" in taint.key:
             report.error("bad-taint", at, f"{show(taint.key)} {too_long}")
     if spec.autoscale and not spec.adopt:
@@ -95,9 +95,9 @@ def _self_managed(pool: Pool, report: Reporter) -> None:
 
 def _mirrored(pool: Pool, report: Reporter, other_tags: int) -> None:
     """Each label and taint, and the disk's size, is a tag on the Auto Scaling group for the autoscaler."""
-    keys = [("bad-label", at, key) for at, key, _ in kubernetes.labels(pool)]
+    keys = [("bad-label", at, key) for at, key, _ in pool.cloud.written_labels(pool.spec)]
     effects: dict[str, str] = {}
-    for at, taint in kubernetes.taints(pool):
+    for at, taint in pool.cloud.written_taints(pool.spec):
         keys.append(("bad-taint", at, taint.key))
         if effects.setdefault(taint.key, taint.effect) != taint.effect:
             message = f"the autoscaler's tag for {show(taint.key)} holds one effect only; use two keys"
@@ -132,10 +132,8 @@ def _access(pool: Pool, report: Reporter) -> None:
         report.error("network", "clusterSecurityGroup", message, "securityGroups")
     report.within("imdsHopLimit", aws.imds_hop_limit, 1, 64)
     iam.policies(report, aws.iam_policies)
-    attached, policies = (
-        len(aws.security_groups) + aws.cluster_security_group + bool(aws.ssh) + aws.efa,
-        len(aws.iam_policies) + 3,
-    )
+    attached = len(aws.security_groups) + sum((aws.cluster_security_group, bool(aws.ssh), aws.efa))
+    policies = len(aws.iam_policies) + 3
     for key, number, quota in (
         ("securityGroups", attached, _MAX_GROUPS),
         ("iamPolicies", policies, iam.MAX_POLICIES),

@@ -86,8 +86,11 @@ def _max_pods(pool: Pool, report: Reporter) -> None:
             room = f"at most {limit} Windows" if pool.is_windows else limit
             larger = None if pool.is_windows else _larger_size(pool, machine, pods)
             fix = f"lower it, or choose {larger or 'a larger size'}"
-            if not (pool.is_windows or pool.cluster.spec.existing or addresses.delegates_prefixes(pool)):
-                fix += ", or set the cluster's aws.prefixDelegation" * addresses.is_nitro(machine.size)
+            may_delegate = not (
+                pool.is_windows or pool.cluster.spec.existing or addresses.delegates_prefixes(pool)
+            )
+            if may_delegate and addresses.is_nitro(machine.size):
+                fix += ", or set the cluster's aws.prefixDelegation"
             message = (
                 f"{machine.size} has addresses for {room} pods, and the rest of {pods} would not start; {fix}"
             )

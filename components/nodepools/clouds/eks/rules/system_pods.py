@@ -1,7 +1,7 @@
 """Rules for CoreDNS and the add-ons that we install, which tolerate the same taints: each needs a place."""
 
 from nodepools.clouds.eks import addresses
-from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools, selects
+from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools, profiles_for
 from nodepools.clouds.eks.wanted_addons import POD_IDENTITY_AGENT, installs_autoscaler, wanted
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.reporter import Reporter
@@ -21,7 +21,7 @@ def check(cluster: Cluster, report: Reporter) -> None:
     report = report.depends_on("existing addons aws.fargate pools.*.autoscale")
     # With no autoscaled pool, an autoscaler that cannot work does no harm.
     add = report.error if _autoscales(cluster) else report.warning
-    if installs_autoscaler(cluster) and selects(cluster, _NAMESPACE, _AUTOSCALER):
+    if installs_autoscaler(cluster) and profiles_for(cluster, _NAMESPACE, _AUTOSCALER):
         message = (
             "a profile takes the autoscaler's pod, which gets no AWS credentials on Fargate; narrow its "
             "kube-system selector, as with labels: {k8s-app: kube-dns}"
@@ -47,11 +47,11 @@ def check(cluster: Cluster, report: Reporter) -> None:
 
 
 def _without_nodes(cluster: Cluster, report: Reporter) -> None:
-    if installs_autoscaler(cluster) and not selects(cluster, _NAMESPACE, _AUTOSCALER):
+    if installs_autoscaler(cluster) and not profiles_for(cluster, _NAMESPACE, _AUTOSCALER):
         add = report.error if _autoscales(cluster) else report.warning
         message = f"the autoscaler has nowhere to run, so no pool would ever grow; it needs {_NEEDED_POOL}"
         add("unschedulable-addon", "pools", message)
-    if cluster.spec.addons.metrics_server and not selects(cluster, _NAMESPACE, _METRICS_SERVER):
+    if cluster.spec.addons.metrics_server and not profiles_for(cluster, _NAMESPACE, _METRICS_SERVER):
         message = (
             f"metrics-server has nowhere to run; it needs {_NEEDED_POOL}, or a Fargate selector for "
             "kube-system with labels: {app.kubernetes.io/name: metrics-server}"
@@ -60,12 +60,18 @@ def _without_nodes(cluster: Cluster, report: Reporter) -> None:
 
 
 def _pod_slots(cluster: Cluster, pools: list[Pool], report: Reporter) -> None:
-    """The smallest sizes hold four pods, and DaemonSets take two or three of those."""
-    autoscaler = installs_autoscaler(cluster)
-    storage = bool(cluster.spec.addons.block_storage)  # A DaemonSet, and a controller with two replicas.
-    daemon_sets = addresses.HOST_NETWORK_PODS + (POD_IDENTITY_AGENT in wanted(cluster)) + storage
-    needed = 2 * (not coredns_on_fargate(cluster)) + autoscaler + bool(cluster.spec.addons.metrics_server)
-    needed, free = needed + 2 * storage, 0
+    """Warn if the system's pods do not fit. The smallest sizes hold four, and DaemonSets take most."""
+    addons, daemon_sets = cluster.spec.addons, addresses.HOST_NETWORK_PODS
+    needed = 0 if coredns_on_fargate(cluster) else 2
+    if installs_autoscaler(cluster):
+        needed += 1
+    if addons.metrics_server:
+        needed += 1
+    if addons.block_storage:  # A DaemonSet, and a controller with two replicas.
+        daemon_sets, needed = daemon_sets + 1, needed + 2
+    if POD_IDENTITY_AGENT in wanted(cluster):
+        daemon_sets += 1
+    free = 0
     for pool in pools:
         given = pool.spec.max_pods or addresses.default_max_pods(pool)
         limits = [given or (machine.max_pods if machine else None) for machine in pool.machines]
