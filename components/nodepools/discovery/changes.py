@@ -224,7 +224,7 @@ class Changes:
 
     @property
     def was_deployed(self) -> bool:
-        """A refresh drops a cluster that has gone from state, and leaves the record of its credentials."""
+        """Whether state has the cluster, or its credentials, which a refresh leaves when it has gone."""
         cluster = self.cluster
         credentials = self.state.get(names.CREDENTIALS, names.logical("credentials", cluster.owner))
         return bool(credentials or self.state.cluster(cluster.spec.cloud, cluster.owner))
@@ -235,7 +235,7 @@ class Changes:
         return self.was_deployed and self.live is None and not self.unread
 
     def note_unanswered(self) -> None:
-        """For a run whose look-up of the cluster the provider could not carry out."""
+        """Record that the provider could not carry out the look-up of the cluster."""
         if self.was_deployed and self.live is None:
             self.unread.add("the cluster", "its provider's settings are not known until `up` has run")
 

@@ -29,7 +29,7 @@ class Lookups:
         """Whether one went unanswered, as in a preview that does not know the provider's settings yet."""
 
     async def find(self, token: str, args: dict[str, Any], absent: Iterable[str] = ()) -> Any:
-        """None only if the error has one of the `absent` texts: a refusal or a timeout stops the run."""
+        """The answer, or None if its error has one of the `absent` texts. Any other stops the run."""
         if is_unknown(args):
             if absent:
                 self.skipped = True

@@ -27,7 +27,7 @@ def refuse_pool(pool: Pool, path: str, message: str) -> Finding:
 
 
 def against_state(cluster: Cluster, state: State, owners: Collection[str] | None = None) -> Iterator[Finding]:
-    """No edit replaces a cluster, or orphans it by changing its owner.
+    """Refuse the edits that would replace a cluster, or orphan it by changing its owner.
 
     `owners` are those of all the stack's entries, where they are known.
     """
@@ -91,7 +91,7 @@ def _records(state: State) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _was_built(was: dict[str, str], state: State) -> bool:
-    """Until a first deployment has made its cluster or a pool, any setting may still be corrected."""
+    """Whether state has its cluster or a pool. Until then, any setting may still be corrected."""
     return state.cluster(was["cloud"], was["owner"]) is not None or any(
         name.endswith(f"-{was['owner']}") for type_ in names.POOL_TYPES.values() for name in state.all(type_)
     )

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class RemovedLabels:
-    """Once a pool is updated, only the state knows which labels it had.
+    """Records the labels to take off nodes. Once a pool is updated, only state knows which it had.
 
     A component's outputs can be saved once a run, so there are two. `due` lists the labels before any pool
     is updated, and `done` takes the same serial number once the nodes have lost them.

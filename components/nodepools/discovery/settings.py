@@ -17,7 +17,7 @@ _EXACT = ("labels", "taints")
 
 
 def pool_settings(pool: Pool) -> dict[str, Any]:
-    """By config path. Defaults are left out, so that a release with a new key changes no state."""
+    """A pool's settings by config path. Defaults are left out, so that a new key changes no state."""
     flat = {item.key: plain(item.value) for item in settings(pool.spec) if not item.is_default}
     flat.pop("count", None)
     flat |= pool.cloud.inherited_settings(pool)

@@ -17,7 +17,7 @@ Selectors = list[tuple[str, dict[str, str]]]
 
 
 class Updates(ABC):
-    """For one live cluster, as the run first found it. Each cloud has a subclass.
+    """Predicts the updates of one live cluster, as the run first found it. Each cloud has a subclass.
 
     The engine compares config with state, and with the cloud only if it refreshes. So does this. The pools
     that it is asked about are both live and in state.
@@ -27,7 +27,7 @@ class Updates(ABC):
         self.cluster, self.state, self.live = cluster, state, live
 
     def is_sent(self, change: "PoolChange", live: LivePool, recorded: Outputs) -> bool:
-        """By default, a provider sends the whole pool when any part of it differs."""
+        """Whether this run sends the pool. Most providers send all of it when any part differs."""
         if change.deployed is None or live.failed or HANDOVER_TAG in tag_map(recorded.get("tags")):
             return True
         if change.pool.spec.adopt:

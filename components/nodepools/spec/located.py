@@ -59,7 +59,7 @@ class SourceFile:
             in_clusters = path[:1] == ("config",) and len(path) > 2 and str(path[1]).endswith("clusters")
             root, path = (("clusters",), path[2:]) if in_clusters else ((), path)
             found.append(self.locate(Finding("error", "duplicate-key", path, message), line, root))
-        if line := self.document.ignored_from:
+        if second := self.document.ignored_from:
             message = "only a file's first document is read; remove the --- above"
-            found.append(self.locate(Finding("error", "second-document", (), message), line))
+            found.append(self.locate(Finding("error", "second-document", (), message), second))
         return found

@@ -133,7 +133,7 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         return ["autoUpgradeProfile.nodeOSUpgradeChannel"] if left_out else []
 
     def _inline_pools(self, bootstrap: bool) -> Any:
-        """Only a new cluster lists a pool: an update that names a deleted one fails."""
+        """The cluster's own list of pools. Only a new one has any: naming a deleted pool fails an update."""
         inline = [inputs.bootstrap_profile(self.cluster)] if bootstrap else []
         settings = [[change.settings, subnet_id(change.pool)] for change in self._changes.pools.values()]
         # A refresh copies every live pool into this input, and keeps it secret only if it was secret before.

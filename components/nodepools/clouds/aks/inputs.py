@@ -48,8 +48,9 @@ def _node_group(cluster: Cluster) -> str | None:
 
 
 def pauses_patches(changes: Changes) -> bool:
-    """While it has an upgrade channel, Azure refuses to upgrade the control plane apart from the pools.
+    """Whether this run turns the upgrade channel off, for a new minor version.
 
+    While it has one, Azure refuses to upgrade the control plane apart from the pools.
     The pools count too, since a run may stop after the control plane has moved.
     """
     spec, live = changes.cluster.spec, changes.live
@@ -60,7 +61,7 @@ def pauses_patches(changes: Changes) -> bool:
 
 
 def os_upgrades(changes: Changes) -> str | None:
-    """Azure keeps a channel that is left out, so the run that removes the setting sends its default."""
+    """The node OS channel to send. Azure keeps one that is left out, so a removal sends the default."""
     removed = changes.was_set("azure.nodeOsUpgrades")
     return changes.cluster.spec.azure.node_os_upgrades or ("nodeImage" if removed else None)
 
@@ -125,7 +126,7 @@ def cluster_inputs(changes: Changes) -> dict[str, Any]:
 
 
 def node_count(change: PoolChange) -> int | None:
-    """Azure needs a count to make a pool or to turn its autoscaler on, and takes none while that is on."""
+    """The count to send. Azure needs one to make a pool or turn its autoscaler on, and then takes none."""
     stays_on = change.pool.spec.autoscale and change.live and change.live.settings["autoscale"]
     return None if stays_on else starting_count(change)
 

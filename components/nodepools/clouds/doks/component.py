@@ -171,7 +171,7 @@ class DoksNodePoolComponent(NodePoolComponent):
         return BuiltPool(made, made.name)
 
     async def _clear_labels(self, pool: LivePool, awaited: list[Any]) -> str:
-        """The provider leaves an empty map out of its update, so an adopted pool would keep its last label.
+        """Take an adopted pool's last label off, since the provider leaves an empty map out of its update.
 
         `awaited` starts with the cluster's id, which this returns.
         """

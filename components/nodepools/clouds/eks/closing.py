@@ -24,7 +24,7 @@ async def cap(sdk: Sdk, pool: LivePool) -> None:
 
 
 async def set_closed(sdk: Sdk, pool: LivePool, closed: bool) -> None:
-    """A self-managed group has its taints in user data, and its cap alone keeps nodes from joining."""
+    """Add or remove a managed group's closing taint. A self-managed group has its cap alone."""
     if pool.kind != "eks":
         return
     group = await _node_group(sdk, pool)

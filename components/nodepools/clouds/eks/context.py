@@ -57,7 +57,7 @@ class EksBuildContext:
         tags: dict[str, str] | None = None,
         actions: tuple[str, ...] = ("sts:AssumeRole",),
     ) -> Role:
-        """Pulumi gives it a random name, because EKS refuses a role that is made again under its old one."""
+        """Make a role. Its name is random, as EKS refuses one that is made again under its old name."""
         statement: dict[str, Any] = {"Effect": "Allow", "Principal": {"Service": service}, "Action": actions}
         role = aws.iam.Role(
             self.name(stem),

@@ -32,7 +32,7 @@ class EksControlPlane:
 
 
 def authentication_mode(context: EksBuildContext, live: LiveCluster | None) -> str:
-    """EKS only ever narrows the mode, so a live cluster keeps what it has."""
+    """The mode to send. EKS only ever narrows it, so a live cluster keeps what it has."""
     if live:
         return str(live.raw["accessConfigs"][0]["authenticationMode"])
     access = context.cluster.spec.aws.access

@@ -158,14 +158,14 @@ class EksInspection(Inspection):
         return kubeconfig(join.name, join.endpoint, join.certificate_authority, user)
 
     async def _find_creator(self, changes: Changes, caller: str) -> str:
-        """Whoever made the cluster is its admin already, and a second entry for them would fail."""
+        """The ARN of whoever made the cluster. They are its admin already, so a second entry would fail."""
         if changes.live:
             return changes.live.tags.get(control_plane.CREATOR_TAG, "")
         session = await self._lookups.find("iam/getSessionContext:getSessionContext", {"arn": caller})
         return str(session["issuerArn"])
 
     async def _find_image(self, change: PoolChange, changes: Changes) -> str:
-        """AWS's parameter moves with each release, so a deployed pool keeps the image that it has."""
+        """A self-managed pool's image. AWS's parameter moves, so a deployed pool keeps the one it has."""
         if made := self._state.get(launch_template.TEMPLATE_TYPE, change.name):
             return str(made["imageId"])
         version = minor(change.settings.get("version") or (changes.live.version if changes.live else ""))

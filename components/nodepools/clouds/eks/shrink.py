@@ -20,7 +20,7 @@ _UPDATE_POLLS, _POLL_SECONDS = 150, 2
 
 
 async def remove_nodes(sdk: Sdk, pool: LivePool, nodes: Sequence[Mapping[str, Any]]) -> None:
-    """Each call starts from what the group holds now, so after any failure it can simply be called again."""
+    """End these nodes' instances. It starts from what the group holds now, so it can be repeated."""
     chosen = set(map(_instance_id, nodes))
     group = await _describe(sdk, pool)
     name = group["AutoScalingGroupName"]

@@ -15,7 +15,8 @@ _IOPS_PER_GIB = {"gp3": 500, "io1": 50, "io2": 1000}
 _GP3_BASELINE_IOPS = 3000  # A gp3 volume of any size may have these.
 
 
-def _volume(pool: Pool, disk: Disk, size_gb: int, report: Reporter) -> None:
+def _volume(pool: Pool, disk: Disk, size_gb: int, report: Reporter, size_key: str = "") -> None:
+    """`size_key` is the setting beside the disk's others that gives `size_gb`, if there is one."""
     key_region(pool.cluster, report, "kmsKeyId", disk.kms_key_id)
     if disk.type in _IOPS:
         ratio = _IOPS_PER_GIB[disk.type]
@@ -25,7 +26,7 @@ def _volume(pool: Pool, disk: Disk, size_gb: int, report: Reporter) -> None:
             message = (
                 f"{disk.type} gives {ratio} IOPS a GiB, so {size_gb} GiB allows {most}; lower it, or add size"
             )
-            report.error("disk", "iops", message, "type sizeGb")
+            report.error("disk", "iops", message, f"type {size_key}")
         if disk.iops is None and disk.type != "gp3":
             report.error(
                 "missing-key", "iops", f"{disk.type} needs iops; add such as iops: 3000", "iops type"
@@ -66,7 +67,7 @@ def check(pool: Pool, report: Reporter) -> None:
     }
     for index, volume in enumerate(aws.volumes):
         here = report.under("aws", "volumes", index)
-        _volume(pool, volume, volume.size_gb, here)
+        _volume(pool, volume, volume.size_gb, here, "sizeGb")
         here.within("sizeGb", volume.size_gb, *_SIZES.get(volume.type, _HDD_SIZES), depends_on="type")
         what = "a device; write one such as /dev/xvdf"
         if here.matches("device", volume.device, r"(/dev/)?(sd|xvd)[a-z]{1,2}1?", what, "disk"):
