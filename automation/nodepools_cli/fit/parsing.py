@@ -25,8 +25,7 @@ _SYNTAX_FIXES = {
     "```": "remove the Markdown fence",
     "": "check indentation, brackets and quotes up to here",
 }
-_TOO_LONG = f"this object is larger than the limit of {limits.OBJECT_BYTES // limits.MIB} MiB; split it"
-_TOO_DEEP = f"nested too deeply, past the limit of {limits.DEPTH} levels; flatten it"
+_TOO_LONG = f"this object is larger than the limit of {limits.OBJECT_BYTES // limits.MIB} MiB"
 
 
 class Value(NamedTuple):
@@ -42,8 +41,8 @@ class YamlMap(dict[str, Any]):
 
 
 class _BadInput(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        self.line, self.problem = line, problem
+    def __init__(self, line: int, problem: str, fix: str = "") -> None:
+        self.line, self.problem, self.fix = line, problem, fix
 
 
 class FileParser:
@@ -67,7 +66,7 @@ class FileParser:
                 yield from islice(_values(reader), given, None)
                 self._yaml_values = reader.total
         except _BadInput as error:
-            raise _explained(name, content, error.line, error.problem) from None
+            raise _explained(name, content, error.line, error.problem, error.fix) from None
         except yaml.MarkedYAMLError as error:  # Its own text quotes the file, which may hold a Secret.
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise _explained(name, content, line, error.problem or "") from None
@@ -81,12 +80,13 @@ def _text(content: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), errors="replace")
 
 
-def _explained(name: str, content: bytes, line: int, problem: str) -> UserError:
-    if ";" not in problem:
+def _explained(name: str, content: bytes, line: int, problem: str, fix: str = "") -> UserError:
+    """The error for the user. Where no fix is known, the text near the line suggests one."""
+    if not fix:
         text = _text(content)
         near = "".join(islice(iter(lambda: text.readline(limits.MIB), ""), max(line - 2, 0), line))
-        problem += f"; {next(fix for sign, fix in _SYNTAX_FIXES.items() if sign in near)}"
-    return UserError(f"{name}:{line}: {problem}")
+        fix = next(each for sign, each in _SYNTAX_FIXES.items() if sign in near)
+    return UserError(f"{name}:{line}: {problem}; {fix}")
 
 
 def _values(reader: "_Json | _Yaml") -> Iterator[Value]:
@@ -178,7 +178,7 @@ class _Json:
 
     def _check_length(self, end: int) -> None:
         if self._dropped + end - self._start > limits.OBJECT_BYTES + _CHUNK:
-            raise _BadInput(self._line_here(), _TOO_LONG)
+            raise _BadInput(self._line_here(), _TOO_LONG, "split it")
 
     def _take(self, expected: str) -> None:
         if self._next() != expected:
@@ -227,7 +227,7 @@ class _Yaml:
         while text := self._stream.read(size):
             self._characters += len(text)
             if self._characters > limits.OBJECT_BYTES + _CHUNK:
-                raise _BadInput(self._line, _TOO_LONG)
+                raise _BadInput(self._line, _TOO_LONG, "split it")
             if text := text.replace("\ufeff", ""):  # Files joined by `cat` may each bring one.
                 break
         return text
@@ -261,7 +261,7 @@ class _Yaml:
         while not isinstance(event := self._event(), yaml.MappingEndEvent):
             key = self._build(event, 1)
             if key == "kind" and has_kind and at_margin:
-                raise _at(event, "a second `kind` in one document; put a line with --- between objects")
+                raise _at(event, "a second `kind` in one document", "put a line with --- between objects")
             has_kind = has_kind or key == "kind"
             if key is _MERGE:
                 _merge(found, self.value(), event)
@@ -287,7 +287,7 @@ class _Yaml:
                 value = event.value
         elif kind is yaml.AliasEvent:
             if event.anchor not in self._anchors:
-                raise _at(event, "this alias has no finished anchor before it; define that first")
+                raise _at(event, "this alias has no finished anchor before it", "define that first")
             value, size = self._anchors[event.anchor]
             self.total += size
         else:
@@ -298,16 +298,16 @@ class _Yaml:
             self._anchors[event.anchor] = ("<<" if value is _MERGE else value, self.total - before)
             self._anchored += self.total - before
             if self._anchored > 4 * limits.OBJECT_VALUES:
-                raise _at(event, "its anchors hold more than the limit for aliases; use fewer")
+                raise _at(event, "its anchors hold more than the limit for aliases", "use fewer")
         return value
 
     def _collection(self, start: Any, depth: int) -> Any:
         self.total += 1
         if depth > limits.DEPTH:
-            raise _at(start, _TOO_DEEP)
+            raise _at(start, f"nested too deeply, past the limit of {limits.DEPTH} levels", "flatten it")
         is_list = isinstance(start, yaml.SequenceStartEvent)
         if start.tag not in (None, "!", _TAG + ("seq" if is_list else "map")):
-            raise _at(start, f"Kubernetes has no use for the tag {start.tag}; remove it")
+            raise _at(start, f"Kubernetes has no use for the tag {start.tag}", "remove it")
         if is_list:
             items = []
             while type(event := self._event()) is not yaml.SequenceEndEvent:
@@ -328,13 +328,14 @@ class _Yaml:
             return _BadInput(
                 self._line,
                 f"this object has more than the limit of {limits.OBJECT_VALUES:,} values, with any aliases "
-                "expanded; split it",
+                "expanded",
+                "split it",
             )
-        return _at(event, f"the YAML has more than the limit of {limits.YAML_VALUES:,} values; {limits.LESS}")
+        return _at(event, f"the YAML has more than the limit of {limits.YAML_VALUES:,} values", limits.LESS)
 
 
-def _at(event: Any, problem: str) -> _BadInput:
-    return _BadInput(event.start_mark.line + 1, problem)
+def _at(event: Any, problem: str, fix: str = "") -> _BadInput:
+    return _BadInput(event.start_mark.line + 1, problem, fix)
 
 
 def _key(key: object, event: Any) -> str:
@@ -346,7 +347,7 @@ def _key(key: object, event: Any) -> str:
 def _merge(found: dict[str, Any], others: object, event: Any) -> None:
     for other in others if isinstance(others, list) else [others]:
         if not isinstance(other, dict):
-            raise _at(event, "`<<` merges only maps; give it one, or a list of them")
+            raise _at(event, "`<<` merges only maps", "give it one, or a list of them")
         for key, value in other.items():
             found.setdefault(key, value)
 
@@ -363,10 +364,10 @@ def _tagged(event: Any) -> object:
         return event.value
     known = ("str", "int", "float", "bool", "null", "timestamp", "value", "binary", "merge")
     if event.tag not in [_TAG + name for name in known]:
-        raise _at(event, f"Kubernetes has no use for the tag {event.tag}; remove it")
+        raise _at(event, f"Kubernetes has no use for the tag {event.tag}", "remove it")
     value = _typed(event.tag, event.value)
     if event.tag == f"{_TAG}bool" and not isinstance(value, bool):
-        raise _at(event, "this is neither true nor false; drop the !!bool")
+        raise _at(event, "this is neither true nor false", "drop the !!bool")
     return value
 
 

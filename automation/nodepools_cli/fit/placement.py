@@ -101,7 +101,7 @@ class _PodSet:
         return 1 + len(json.dumps([self.template.spec, self.workload.labels])) // limits.POD_BYTES
 
     def pods_to_try(self, room: advice.Room) -> int:
-        """One pod is tried even at zero replicas, and never many more than the nodes could hold."""
+        """How many to submit: one even at zero replicas, and never many more than the nodes could hold."""
         slots = sum(group.size * self.template.copies_in(room[group]) for group in self.allowed)
         return min(max(self.replicas.count, 1), slots + 1)
 

@@ -36,7 +36,7 @@ def scheduling_part(spec: Manifest) -> Object:
 
 
 def _refuse_typos(part: Manifest, known: tuple[str, ...]) -> None:
-    """kubectl refuses these too, and skipping one would change the answer."""
+    """Refuse a key that is nearly a known one, as kubectl does. Skipping it would change the answer."""
     for key in part.data:
         if key not in known and (meant := _near(key[:100], known)):
             raise part.error(f"Kubernetes has no {part.path}{key}; write {meant}")
@@ -51,7 +51,7 @@ def _near(key: str, known: tuple[str, ...]) -> str | None:
 
 
 def refuse_misplaced(part: Manifest, spec: Manifest) -> None:
-    """A rule indented too far, or not far enough, would otherwise be passed over."""
+    """Refuse a rule that is indented too far, or not far enough, which would be passed over."""
     for key in _PLACEMENT:
         if part.data.get(key):
             raise part.error(f"Kubernetes has no {part.path}{key}; move it under {spec.path.rstrip('.')}")

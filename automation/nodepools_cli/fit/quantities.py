@@ -6,7 +6,7 @@ from nodepools_cli.fit.documents import Manifest, Object
 
 
 def check(part: Manifest, *keys: str) -> None:
-    """Each of `keys` is a map from resources to quantities. Their syntax is left to the API server."""
+    """Refuse an extreme quantity in the maps at `keys`. Their syntax is left to the API server."""
     for key in keys:
         for resource, value in part.get(key, Object()).items():
             try:

@@ -70,7 +70,7 @@ class Sources:
         return content
 
     def _search(self, root: Path) -> Iterator[Path]:
-        """Links are followed, and each folder is entered once. One that cannot be read is an error."""
+        """The manifests and templates under a folder. Links are followed, and each folder is entered once."""
         waiting, seen = [root], set[Path]()
         while waiting:
             folder = waiting.pop()
@@ -123,7 +123,7 @@ def _only_lists(file: Path, listed: Container[Path]) -> bool:
 
 
 def _lacks_manifests(file: Path) -> bool:
-    """Rendered output and Flux's own objects are often saved under the names of recipes too."""
+    """Whether a file with a recipe's name is one. Rendered output is often saved under such names too."""
     with file.open("rb") as stream:
         lines = stream.read(limits.MIB).splitlines()
     versions = [line for line in lines if line.startswith(b"apiVersion:")]

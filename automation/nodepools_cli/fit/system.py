@@ -50,7 +50,7 @@ def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
 def _with_disks(
     cluster: Cluster, storage: Storage, workload: WorkloadSpec, accepted: Sequence[str]
 ) -> WorkloadSpec:
-    """Its pods request their disks of a node, as the scheduler is told nothing else about volumes."""
+    """Has its pods request their disks of a node, as the scheduler is told nothing else about volumes."""
     disks = sum(_driver(storage, volume) == storage.disk_driver for volume in workload.volumes)
     serverless = node_model(cluster).serverless_target(cluster, workload.namespace, workload.labels)
     if not disks or serverless or is_accepted(accepted, workload.id):

@@ -17,7 +17,7 @@ _MOST_NESTED = 6
 
 
 def trimmed(item: Object) -> Object:
-    """Whatever has the wrong type stays, for the reader to refuse."""
+    """A copy without those parts. Whatever has the wrong type stays, for the reader to refuse."""
     found = dict(_trimmed(item, 0))
     if isinstance(status := item.get("status"), dict):
         found["status"] = {"phase": status.get("phase")}

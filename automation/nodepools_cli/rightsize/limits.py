@@ -23,7 +23,7 @@ class Limits:
 
     def __init__(self, cluster: Cluster, stack: StackFile | None) -> None:
         self._cluster = cluster
-        self._policies = (stack and stack.policy_config) or PolicyConfig()
+        self._policies = stack.policy_config if stack and stack.policy_config else PolicyConfig()
         others = [each for each in stack.clusters.values() if each.key != cluster.key] if stack else []
         self._nodes_elsewhere = sum(pool.max for each in others for pool in each.pools.values())
         self._known = {(f.severity, f.code, f.path[1:]) for f in rules.check(cluster)}

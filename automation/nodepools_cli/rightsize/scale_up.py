@@ -23,7 +23,7 @@ class ScaleUp(NamedTuple):
 
 
 def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Prover) -> ScaleUp:
-    """`today` says where the workloads can run on the pools as they are."""
+    """Raises workloads to their maximum where the pools hold it. `today` says where each can run."""
 
     def pools(workload: WorkloadSpec) -> set[str]:
         groups = (group for each in today[workload] for group in each.large_enough)
@@ -50,7 +50,7 @@ def scale_up(cluster: Cluster, workloads: Workloads, today: Outcomes, prover: Pr
 
 
 def _extra_pods(workloads: Workloads) -> dict[WorkloadSpec, int]:
-    """Live pods that differ are several workloads with one name, of which the last takes the extra pods."""
+    """How many pods autoscalers may add. Of live workloads that share a name, the last takes them."""
     maximum, now, last = workloads.maximum_replicas, Counter[str](), {}
     for each in workloads.items:
         if each.id in maximum and each.wants_pods and not is_accepted(workloads.accepted, each.id):
