@@ -28,7 +28,7 @@ from nodepools_policy import server
 from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
-from nodepools_policy.rules import NO_ROOM, RULES, Rule, RuleContext
+from nodepools_policy.rules import NO_ROOM, RULES, PackRule, RuleContext
 from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, SystemPools
 from nodepools_policy.unknown import any_of
 
@@ -80,7 +80,7 @@ class _PackRun:
         options = {**POLICIES[SYSTEM_TAINT_POLICY].defaults, **given}
         self._system = SystemPools(options["systemLabels"], options["systemNames"])
 
-    def validate(self, rule: Rule, args: ResourceValidationArgs, report: ReportViolation) -> None:
+    def validate(self, rule: PackRule, args: ResourceValidationArgs, report: ReportViolation) -> None:
         config = {**POLICIES[rule.name].defaults, **args.get_config()}
         with self._lock:
             if rule.name == SYSTEM_TAINT_POLICY:  # For a caller that runs the policies with no `PolicyPack`.
@@ -98,7 +98,7 @@ class _PackRun:
                 report(message, None)
 
     def faults(
-        self, rule: Rule, subjects: Iterable[Subject], config: Mapping[str, Any], urn: str
+        self, rule: PackRule, subjects: Iterable[Subject], config: Mapping[str, Any], urn: str
     ) -> Iterator[str]:
         """What a rule finds in the subjects of one resource, less what is exempt."""
         for subject in subjects:
@@ -124,7 +124,7 @@ class _PackRun:
         nested = any(parent.startswith(pulumi_eks.PREFIX) for parent in _ancestors(args.urn))
         return nested and not self._eks_groups.isdisjoint({args.name, args.name.rpartition("-")[0]})
 
-    def _check(self, rule: Rule, subject: Subject, context: RuleContext) -> str | None:
+    def _check(self, rule: PackRule, subject: Subject, context: RuleContext) -> str | None:
         try:
             fault = rule.check(subject, context)
         except UnknownValueError as error:
@@ -134,7 +134,7 @@ class _PackRun:
             self._faults.add((rule.name, subject.cloud_name()))
         return fault
 
-    def _known_fault(self, rule: Rule, subject: Subject) -> bool:
+    def _known_fault(self, rule: PackRule, subject: Subject) -> bool:
         with suppress(UnknownValueError):
             return isinstance(subject, NodePool) and (rule.name, subject.cloud_name()) in self._faults
         return False

@@ -33,7 +33,7 @@ class RuleContext:
 
 
 @dataclass(frozen=True)
-class Rule:
+class PackRule:
     name: str
     description: str
     about: type[Subject]
@@ -42,13 +42,13 @@ class Rule:
     """Also held against the resources beneath our components, which a transformation may have changed."""
 
 
-RULES: list[Rule] = []
+RULES: list[PackRule] = []
 
 
-def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, RuleContext], str | None]], Rule]:
-    def register(check: Callable[[S, RuleContext], str | None]) -> Rule:
+def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, RuleContext], str | None]], PackRule]:
+    def register(check: Callable[[S, RuleContext], str | None]) -> PackRule:
         name = check.__name__.replace("_", "-")
-        RULES.append(Rule(name, check.__doc__ or name, about, check, core))
+        RULES.append(PackRule(name, check.__doc__ or name, about, check, core))
         return RULES[-1]
 
     return register

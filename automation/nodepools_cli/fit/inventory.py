@@ -31,13 +31,13 @@ def read_workloads(paths: Iterable[str | Path]) -> Workloads:
 
 
 def workloads_in(documents: Iterable[Manifest]) -> Workloads:
-    inventory = _Inventory()
+    inventory = _ObjectSorter()
     for number, document in enumerate(documents):
         inventory.add(document, number)
     return inventory.finish()
 
 
-class _Inventory:
+class _ObjectSorter:
     """Objects come one at a time and in any order, and only what bears on pods is kept of them."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ _NO_BEARING_ON_PODS = {
 }  # fmt: skip
 
 
-class SourceFile(NamedTuple):
+class InputFile(NamedTuple):
     name: str
     content: bytes
     is_template: bool = False
@@ -35,14 +35,14 @@ class Sources:
     def __init__(self) -> None:
         self._bytes_left, self._entries = limits.BYTES, 0
 
-    def of(self, path: str | Path) -> Iterator[SourceFile]:
+    def of(self, path: str | Path) -> Iterator[InputFile]:
         """`path` is a file, a folder or `-`."""
         name = STDIN if str(path) == "-" else str(path)
         try:
             if name == STDIN:
                 if sys.stdin is None:
                     raise UserError("standard input is closed; pipe the manifests in, or give a file")
-                yield SourceFile(STDIN, self._spend(files.read_bytes(sys.stdin.buffer, self._bytes_left)))
+                yield InputFile(STDIN, self._spend(files.read_bytes(sys.stdin.buffer, self._bytes_left)))
                 return
             found = sorted(self._search(Path(path))) if Path(path).is_dir() else [Path(path)]
             templates = set(filter(_is_template, found))
@@ -53,9 +53,9 @@ class Sources:
                 raise files.TooLarge(limits.BYTES)
             for file in found:
                 if file in templates:
-                    yield SourceFile(str(file), b"", is_template=True)
+                    yield InputFile(str(file), b"", is_template=True)
                 else:
-                    yield SourceFile(str(file), self._spend(files.read_bytes(file, self._bytes_left)))
+                    yield InputFile(str(file), self._spend(files.read_bytes(file, self._bytes_left)))
         except files.TooLarge:
             raise UserError(
                 f"{name}: the manifests are larger than {limits.BYTES // limits.MIB} MiB in all, which is "
