@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nodepools.handover.rollout import progress
+from nodepools.handover.rollout import state
 from tests.support.mocks import ROOT
 from tests.support.rig import KINDS, deployment, lost_pods, resize, serve, size
 from tests.support.waiting import eventually
@@ -76,7 +76,7 @@ def assert_rolled_back(rig, index):
 
 def stage(rig, kind):
     notes = [node["metadata"]["annotations"] for node in rig.get(kind, "/api/v1/nodes")]
-    return {json.loads(note[progress.ANNOTATION])["stage"] for note in notes if progress.ANNOTATION in note}
+    return {json.loads(note[state.ANNOTATION])["stage"] for note in notes if state.ANNOTATION in note}
 
 
 def serve_in_stages(rig, tmp_path):

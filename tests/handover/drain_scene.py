@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.kube import objects
 from nodepools.kube.client import Kube
@@ -55,7 +55,7 @@ class Scene(MemoryCluster):
     def fails(self, pool="old", **settings):
         with pytest.raises(UserError) as caught:
             self.drain(pool, **settings)
-        self.run(nodes.release(Kube(self.api, Deadline(0, print)), "us"))
+        self.run(marks.release(Kube(self.api, Deadline(0, print)), "us"))
         return str(caught.value)
 
     def kill_after(self, seconds, **settings):

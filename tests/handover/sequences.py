@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube
@@ -217,7 +217,7 @@ class Change:
             name
             for node in self.cluster.all("nodes")
             if (name := objects.name(node)) in leaving - busy
-            and not objects.annotation(node, nodes.NO_SCALE_DOWN)
+            and not objects.annotation(node, marks.NO_SCALE_DOWN)
         ]
         self._seen["nodes scaled down"] += len(idle)
         self.cluster.delete_nodes(idle)
@@ -275,7 +275,7 @@ class Change:
         consent = {"allow_disruption": [f"default/{name}" for name in self._lame]}
         error = self.run(Faults(), consent, timeout=5 * TIMEOUT_SECONDS)
         self._require(error is None, f"a drain with nothing in its way failed: {error}")
-        marked = [objects.name(node) for node in self.cluster.all("nodes") if nodes.marked(node, OWNER)]
+        marked = [objects.name(node) for node in self.cluster.all("nodes") if marks.marked(node, OWNER)]
         self._require(not marked, f"{marked} are still marked")
 
     def check_losses(self):
@@ -332,12 +332,12 @@ class Change:
                 status=lambda _: None,
             )
             try:
-                await nodes.release(kube, OWNER, keep=leaves)
+                await marks.release(kube, OWNER, keep=leaves)
                 await drainer.run()
             except UserError as error:
-                await nodes.release(kube, OWNER)
+                await marks.release(kube, OWNER)
                 return "failed", error
-            await nodes.release(kube, OWNER, keep=leaves, forget=lambda node: True)
+            await marks.release(kube, OWNER, keep=leaves, forget=lambda node: True)
             return "succeeded", None
 
         run, killed = asyncio.create_task(hand_over()), asyncio.create_task(connection.killed.wait())

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import record
 from nodepools.kube import objects
 from nodepools.kube.connection import Response
@@ -61,7 +61,7 @@ def test_removing_the_record_accepts_the_workloads_as_they_are(scene):
 def test_a_revert_takes_no_second_replica_while_the_first_is_starting(scene):
     scene.deploy(app("api", 3, start=20))
     scene.kill_after(30)
-    scene.run(nodes.release(scene.kube, "us"))
+    scene.run(marks.release(scene.kube, "us"))
     scene.drain("new")
     assert scene.observer.fewest == {"api": 2} and scene.observer.ready("api") == 3
 
@@ -191,7 +191,7 @@ def test_nodes_leave_the_load_balancers_a_batch_at_a_time_and_before_their_pods(
     in_batch, in_service = [], []
 
     def look(change, pod):
-        out = {objects.name(node) for node in scene.all("nodes") if nodes.excluded(node)}
+        out = {objects.name(node) for node in scene.all("nodes") if marks.excluded(node)}
         in_batch.append(len(out & set(map(objects.node_name, scene.on_old()))))
         if objects.terminating(pod) and objects.node_name(pod) not in out:
             in_service.append(pod)
@@ -199,7 +199,7 @@ def test_nodes_leave_the_load_balancers_a_batch_at_a_time_and_before_their_pods(
     scene.on_pod(look)
     scene.drain(max_nodes=max_nodes)
     assert max(in_batch) == expected and not in_service
-    assert [objects.name(node) for node in scene.all("nodes") if nodes.excluded(node)] == scene.old
+    assert [objects.name(node) for node in scene.all("nodes") if marks.excluded(node)] == scene.old
 
 
 def test_a_node_stays_in_the_load_balancer_while_it_is_the_only_way_to_a_pod(scene):
@@ -211,12 +211,12 @@ def test_a_node_stays_in_the_load_balancer_while_it_is_the_only_way_to_a_pod(sce
     def look(*_):
         for pod in scene.on_old():
             node = scene.api.objects["nodes"][objects.node_name(pod)]
-            if nodes.excluded(node) and not objects.terminating(pod):
+            if marks.excluded(node) and not objects.terminating(pod):
                 cut_off.append(pod)
 
     scene.api.listeners.append(look)
     scene.drain()
-    assert not cut_off and all(nodes.excluded(scene.api.objects["nodes"][name]) for name in scene.old)
+    assert not cut_off and all(marks.excluded(scene.api.objects["nodes"][name]) for name in scene.old)
 
 
 def test_restart_moves_a_single_replica_with_no_gap_and_only_once_after_a_kill(scene):
@@ -241,7 +241,7 @@ def test_a_node_that_an_autoscaler_adds_is_drained_too_and_new_nodes_are_held(sc
     scene.loop.call_later(3, lambda: scene.old.extend(scene.add_nodes("old", 1)))
     scene.drain(timeout_minutes=0.2)
     assert [objects.name(node) for node in scene.all("nodes") if objects.cordoned(node)] == scene.old
-    assert all(objects.annotation(node, nodes.NO_SCALE_DOWN) == "true" for node in scene.all("nodes"))
+    assert all(objects.annotation(node, marks.NO_SCALE_DOWN) == "true" for node in scene.all("nodes"))
     assert not scene.on_old()
 
 
@@ -329,14 +329,14 @@ def test_calling_it_again_writes_nothing_and_opens_no_watch(scene):
 def test_release_undoes_our_marks_and_no_one_elses(scene):
     scene.deploy(app("web", 2))
     theirs = {
-        "metadata": {"labels": {nodes.NO_LOAD_BALANCERS: ""}, "annotations": {nodes.NO_SCALE_DOWN: "true"}},
+        "metadata": {"labels": {marks.NO_LOAD_BALANCERS: ""}, "annotations": {marks.NO_SCALE_DOWN: "true"}},
         "spec": {"unschedulable": True},
     }
     scene.edit("nodes", scene.old[0], theirs)
-    other_owner = {nodes.HELD_BY: "them", nodes.NO_SCALE_DOWN: "true"}
+    other_owner = {marks.HELD_BY: "them", marks.NO_SCALE_DOWN: "true"}
     scene.edit("nodes", scene.new[0], {"metadata": {"annotations": other_owner}})
 
-    def marks():
+    def found():
         return json.loads(
             json.dumps(
                 [
@@ -346,14 +346,14 @@ def test_release_undoes_our_marks_and_no_one_elses(scene):
             )
         )
 
-    before = marks()
+    before = found()
     scene.drain()
-    scene.run(nodes.release(scene.kube, "us", keep=lambda node: objects.name(node) == scene.old[1]))
-    assert [objects.name(node) for node in scene.all("nodes") if nodes.marked(node, "us")] == [scene.old[1]]
+    scene.run(marks.release(scene.kube, "us", keep=lambda node: objects.name(node) == scene.old[1]))
+    assert [objects.name(node) for node in scene.all("nodes") if marks.marked(node, "us")] == [scene.old[1]]
     assert record.read(scene.all("nodes"), "us") == {"Deployment/default/web": (2, 2)}
     assert record.read(scene.all("nodes"), "them") == {}
-    scene.run(nodes.release(scene.kube, "us", forget=lambda node: True))
-    assert marks() == before
+    scene.run(marks.release(scene.kube, "us", forget=lambda node: True))
+    assert found() == before
 
 
 def test_release_undoes_the_marks_that_the_first_release_of_nodepools_left(scene):
@@ -362,5 +362,5 @@ def test_release_undoes_the_marks_that_the_first_release_of_nodepools_left(scene
     cordoned = {"metadata": {"annotations": {"nodepools/cordoned-by": "us"}}, "spec": {"unschedulable": True}}
     scene.edit("nodes", scene.new[0], {"metadata": {"annotations": held}})
     scene.edit("nodes", scene.old[0], cordoned)
-    scene.run(nodes.release(scene.kube, "us"))
+    scene.run(marks.release(scene.kube, "us"))
     assert not any(node["spec"] or node["metadata"].get("annotations") for node in scene.all("nodes"))

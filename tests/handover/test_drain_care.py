@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import fences
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.kube import objects
@@ -33,9 +33,9 @@ def test_pods_that_tolerate_the_cordon_move_within_their_budget_and_stay_away(sc
     scene.drain()
     assert scene.observer.fewest == {"ingress": 5} and len(moved(scene)) == len(scene.evicted()) == 6
     assert [fences.LABEL in objects.labels(pod) for pod in scene.on_old()] == [True, True]
-    scene.run(nodes.release(scene.kube, "us"))
+    scene.run(marks.release(scene.kube, "us"))
     scene.wait(1)
-    assert not scene.on_old() and not any(nodes.marked(node, "us") for node in scene.all("nodes"))
+    assert not scene.on_old() and not any(marks.marked(node, "us") for node in scene.all("nodes"))
 
 
 def test_a_single_replica_that_tolerates_the_cordon_is_restarted_behind_the_fence(scene):
@@ -80,7 +80,7 @@ def test_a_fence_that_a_full_node_rejects_is_put_up_again_and_other_drains_need_
     scene.loop.call_later(2, lambda: scene.api.update("pods", fence(), {"status": {"phase": "Failed"}}))
     scene.drain()
     assert fence()["status"]["phase"] == "Pending"
-    scene.run(nodes.release(scene.kube, "us"))
+    scene.run(marks.release(scene.kube, "us"))
     scene.edit("deployments", "ingress", {"spec": {"replicas": 0}})
     scene.wait(5)
     scene.drain("new")
@@ -109,7 +109,7 @@ def test_no_sequence_of_fail_revert_and_retry_takes_the_last_ready_pod(scene):
     for _ in range(2):
         scene.fails(timeout_minutes=0.5)
         scene.drain("new", timeout_minutes=0.5)
-        scene.run(nodes.release(scene.kube, "us", forget=lambda node: True))
+        scene.run(marks.release(scene.kube, "us", forget=lambda node: True))
     assert scene.observer.fewest == {"api": 1} and scene.observer.ready("api") == 1
 
 

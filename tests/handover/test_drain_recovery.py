@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import record
 from nodepools.kube import objects
 from nodepools.kube.connection import Response
@@ -93,7 +93,7 @@ def test_the_record_outlives_emptied_nodes_that_are_deleted_between_runs(scene, 
     scene.fails(timeout_minutes=0.2)
     scene.delete_nodes(scene.old[:deleted])
     assert "default/api was healthy" in scene.fails(timeout_minutes=0.2)
-    scene.run(nodes.release(scene.kube, "us", forget=lambda node: True))
+    scene.run(marks.release(scene.kube, "us", forget=lambda node: True))
     assert not any(objects.annotation(node, record.ANNOTATION) for node in scene.all("nodes"))
 
 
@@ -105,7 +105,7 @@ def test_a_shrink_that_chooses_another_node_still_answers_for_its_first_run(scen
         drainer = scene.drainer(name, arriving=lambda node: False, timeout_minutes=0.2)
         with pytest.raises(UserError, match="default/api was healthy"):
             scene.run(drainer.run())
-        scene.run(nodes.release(scene.kube, "us"))
+        scene.run(marks.release(scene.kube, "us"))
 
 
 def daemon_pod(scene, node, ready, scheduled=True):
@@ -127,7 +127,7 @@ def test_a_daemon_set_that_fails_on_the_new_nodes_stops_the_drain_before_it_cost
     new = daemon_pod(scene, scene.new[0], ready=False, scheduled=scheduled)
     with pytest.raises(UserError, match="DaemonSet default/ingress is ready on the old nodes and not"):
         scene.drain(timeout_minutes=0.2)
-    assert not scene.evicted() and not any(map(nodes.excluded, scene.all("nodes")))
+    assert not scene.evicted() and not any(map(marks.excluded, scene.all("nodes")))
     scene.api.update("pods", new, {"metadata": {"annotations": NO_REPLACEMENT}})
     scene.drain()
 

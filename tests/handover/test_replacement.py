@@ -7,7 +7,7 @@ import pytest
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient, retagged
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.node_replace import targets
 from nodepools.handover.node_replace.stages import ReplaceStages
 from nodepools.handover.preflight import Snapshot
@@ -113,7 +113,7 @@ class Scene(MemoryCluster, CloudClient):
 
     def marked(self):
         return [
-            objects.name(node) for node in self.all("nodes") if nodes.marked(node, self.config.cluster.owner)
+            objects.name(node) for node in self.all("nodes") if marks.marked(node, self.config.cluster.owner)
         ]
 
     def assert_settled(self, *machines):

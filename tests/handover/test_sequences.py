@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import drainer, health, planner, protection, record, recovery, volumes
 from nodepools.kube import objects
 from nodepools.kube.workloads import Workload
@@ -74,7 +74,7 @@ def _stub(owner, name, result):
             marks=pytest.mark.exhaustive,
         ),
         pytest.param(
-            _stub(nodes.Patch, "keep_copy", None),
+            _stub(marks.Patch, "keep_copy", None),
             "lost too much|not healthy",
             id="no copies of the record",
             marks=pytest.mark.exhaustive,

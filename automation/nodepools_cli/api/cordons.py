@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from nodepools.discovery import names
-from nodepools.handover import cordons, nodes
+from nodepools.handover import cordons, marks
 from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 from nodepools_cli.api.state import ExportedState
@@ -35,8 +35,8 @@ def release(
         reason = str(error) if isinstance(error, UserError) else type(error).__name__
         return (
             f"Nodes of {cluster} may still be cordoned ({reason}). The next `up` sees to that, with the edit "
-            f"or without it. By hand: `kubectl uncordon` each node annotated {nodes.CORDONED_BY}, and "
-            f"remove the label {nodes.NO_LOAD_BALANCERS} from each annotated {nodes.EXCLUDED_BY}."
+            f"or without it. By hand: `kubectl uncordon` each node annotated {marks.CORDONED_BY}, and "
+            f"remove the label {marks.NO_LOAD_BALANCERS} from each annotated {marks.EXCLUDED_BY}."
         )
     if closed:
         return (

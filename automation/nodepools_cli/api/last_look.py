@@ -1,9 +1,6 @@
 """One more look at the workloads that an update moved, now that their old nodes are gone."""
 
-import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 from nodepools.handover.drain import last_look
 from nodepools.handover.drain.record import Health
@@ -24,13 +21,7 @@ def check(
     if not (due := [report for report in reports if report.last_look]):
         return
     state = export()
-
-    async def look_at_all() -> list[str | None]:
-        return await tasks.gather(_problem(report, state, say) for report in due)
-
-    # In a thread of its own, since the caller's may already have an event loop.
-    with ThreadPoolExecutor(1) as thread:
-        problems = thread.submit(lambda: asyncio.run(look_at_all())).result()
+    problems = tasks.run(tasks.gather(_problem(report, state, say) for report in due))
     if any(problems):
         raise UserError("\n".join(filter(None, problems)))
 
@@ -49,8 +40,8 @@ async def _problem(report: ClusterReport, state: ExportedState, say: Callable[[s
 
     deployed = f"cluster {report.key}: the edit is deployed"
     try:
-        kube = Kube(state.provider_kubeconfig(report.owner), Deadline(settings.timeout_minutes, status))
-        with closing(kube):
+        kubeconfig = state.provider_kubeconfig(report.owner)
+        with await Kube.open(kubeconfig, Deadline(settings.timeout_minutes, status)) as kube:
             waits = await last_look.unwell(
                 kube, settings, expected, status, abandoned=report.last_look.abandoned
             )

@@ -1,9 +1,7 @@
 """A cluster's nodes as Kubernetes lists them. It takes the stack's state, and no preview."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -87,9 +85,8 @@ class ClusterNodes:
 
 
 def read_nodes(state: ExportedState, keys: list[str]) -> list[ClusterNodes]:
-    """The clusters side by side, in a thread of their own, since the caller's may have an event loop."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(lambda: asyncio.run(tasks.gather(_read(state, key) for key in keys))).result()
+    """Reads the clusters side by side."""
+    return tasks.run(tasks.gather(_read(state, key) for key in keys))
 
 
 async def _read(state: ExportedState, key: str) -> ClusterNodes:
@@ -142,8 +139,7 @@ def _read_kinds(state: ExportedState, cluster: Cluster, paths: Mapping[str, str]
         return {kind: items for kind, (items, _) in zip(paths, lists, strict=True)}
 
     try:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(lambda: asyncio.run(read())).result()
+        return tasks.run(read())
     except UserError as error:
         raise UserError(f"the pods of cluster {cluster.key} cannot be read: {error}") from error
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline
@@ -19,5 +19,5 @@ def lift(
     Returns the nodes that stay cordoned because they failed a staged replacement.
     """
     with Kube(kubeconfig, Deadline(_RETRY_MINUTES, say), _REQUEST_SECONDS) as kube:
-        closed = tasks.run(nodes.release(kube, owner, lambda node: objects.name(node) in removing))
+        closed = tasks.run(marks.release(kube, owner, lambda node: objects.name(node) in removing))
     return [objects.name(node) for node in closed]

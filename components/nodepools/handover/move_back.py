@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import record
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.removal import NodeRemoval
@@ -28,7 +28,7 @@ async def move_back(
     The `failed` nodes are among those, and stay cordoned afterwards.
     """
     kube, owner = removal.kube, removal.owner
-    await nodes.patch_all(kube, owner, failed, nodes.Patch.close)
+    await marks.patch_all(kube, owner, failed, marks.Patch.close)
     await removal.unmark(keep=away)
     recorded = record.read(filter(origin, await kube.list("nodes")), owner)
 

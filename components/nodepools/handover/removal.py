@@ -12,7 +12,7 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.log import ClusterLog
-from nodepools.handover import checks, clean_stop, nodes
+from nodepools.handover import checks, clean_stop, marks
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.pools import Pools, in_pools
 from nodepools.handover.tracker import Tracker
@@ -106,7 +106,7 @@ class NodeRemoval:
     async def hold(self, pools: Iterable[LivePool]) -> list[Object]:
         """Keeps an autoscaler from removing these pools' nodes while they are empty. Returns the nodes."""
         found = list(filter(in_pools(pools), await self.kube.list("nodes")))
-        await nodes.send_all(self.kube, (nodes.Patch(node, self.owner).hold() for node in found))
+        await marks.send_all(self.kube, (marks.Patch(node, self.owner).hold() for node in found))
         return found
 
     def drainer(self, leaving: NodeFilter, arriving: NodeFilter, **narrowed: Any) -> Drainer:
@@ -178,14 +178,14 @@ class NodeRemoval:
     async def reopen_old_pools(self) -> None:
         """Lets the pools to delete take pods and grow again, unless pods have failed on them."""
         live = (await self.pools.live()).pools
-        failed = [node for node in await self.kube.list("nodes") if nodes.rolled_back(node, self.owner)]
+        failed = [node for node in await self.kube.list("nodes") if marks.rolled_back(node, self.owner)]
         for name in (pool.name for pool in self.to_delete):
             if (pool := live.get(name)) and not pool.deleting and not any(map(in_pools([pool]), failed)):
                 await self.pools.reopen_old(pool, self.kube)
 
     async def unmark(self, keep: NodeFilter, forget: bool = False) -> list[Object]:
-        """Lifts our marks from all nodes but those to `keep`, as `nodes.release` describes."""
-        return await nodes.release(self.kube, self.owner, keep, lambda _: forget)
+        """Lifts our marks from all nodes but those to `keep`, as `marks.release` describes."""
+        return await marks.release(self.kube, self.owner, keep, lambda _: forget)
 
     def is_removed(self, node: Object) -> bool:
         return objects.name(node) in self.removed

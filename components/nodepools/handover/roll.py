@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import record
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.recovery import Recovery
@@ -62,7 +62,7 @@ class Roll:
             if self._recovery.is_recorded(each)
         }
         self.before = record.best([record.read_with_copies(found, self._owner), now])
-        await nodes.copy_record(self._kube, self._owner, found, self.before)
+        await marks.copy_record(self._kube, self._owner, found, self.before)
 
     async def follow(self, log: Callable[[str], None]) -> None:
         """Runs beside the roll until it is cancelled. An upgrade can keep the API server away for a while."""
@@ -71,7 +71,7 @@ class Roll:
                 await asyncio.sleep(_LOOK_SECONDS if self._has_pods_to_lose else 5 * _LOOK_SECONDS)
                 with suppress(UserError):
                     found = await self._kube.list("nodes")
-                    await nodes.copy_record(self._kube, self._owner, found, self.before)
+                    await marks.copy_record(self._kube, self._owner, found, self.before)
                     if self._has_pods_to_lose:
                         await self._clear_the_way(found, log)
         finally:

@@ -10,7 +10,7 @@ from functools import partial
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks, move_back, nodes, preflight, verdict
+from nodepools.handover import checks, marks, move_back, preflight, verdict
 from nodepools.handover.drain import last_look, record
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.record import Health
@@ -18,10 +18,11 @@ from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.drain.timeout import listed
 from nodepools.handover.pools import in_pools
 from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval
-from nodepools.handover.rollout import progress
+from nodepools.handover.rollout import state
 from nodepools.handover.rollout.runner import Runner
 from nodepools.kube import objects
 from nodepools.kube.client import Kube, Object
+from nodepools.kube.objects import NodeFilter
 from nodepools.run.progress import Notice
 from nodepools.spec import UserError
 
@@ -113,18 +114,7 @@ class Stages:
             await self._pools.cap(pool)
 
         self._log.say(f"cordoning {what}")
-        await rollout.run(self._is_leaving, in_pools(arriving))
-        self._new = rollout.new_pools
-        self._drainer = drainer = removal.drainer(self._is_leaving, in_pools(arriving))
-        keys = [self._tracker.key(pool) for pool in (*to_delete, *_too_big(now))]
-        # The staged pools are empty by now, and their pods have settled.
-        unstaged = [key for key in keys if key not in rollout.emptied]
-        async with self._moving_back_on_failure():
-            await removal.drain(drainer, unstaged)
-            self._tracker.stage(keys, "drained")
-            if unstaged:
-                await removal.settle(drainer, unstaged)
-            await drainer.disrupt()
+        await self._empty([*to_delete, *_too_big(now)], in_pools(arriving), rollout)
         self._log.say(f"drained {what}")
 
         for pool in to_delete:
@@ -166,7 +156,7 @@ class Stages:
         if removal.kubeconfig or before_roll:
             kube = await self._connect()
             recovered = await self._check_workloads(before_roll or {}, has_last_look)
-            await progress.clear(kube, removal.owner, keep=self._is_going)
+            await state.clear(kube, removal.owner, keep=self._is_going)
             await removal.unmark(keep=self._is_going, forget=recovered)
         if recovered:
             for pool in list(removal.tagged.values()):
@@ -280,6 +270,20 @@ class Stages:
                 self._drained.update(names)
                 await self._removal.tag_until_finished(change.live)
 
+    async def _empty(self, pools: list[LivePool], arriving: NodeFilter, rollout: Runner) -> None:
+        """Empties the leaving nodes of these pools: the staged ones by stages, then all others at once."""
+        await rollout.run(self._is_leaving, arriving)
+        self._new = rollout.new_pools
+        self._drainer = drainer = self._removal.drainer(self._is_leaving, arriving)
+        keys = [self._tracker.key(pool) for pool in pools]
+        unstaged = [key for key in keys if key not in rollout.emptied]
+        async with self._moving_back_on_failure():
+            await self._removal.drain(drainer, unstaged)
+            self._tracker.stage(keys, "drained")
+            if unstaged:  # The pods of the staged pools have settled already.
+                await self._removal.settle(drainer, unstaged)
+            await drainer.disrupt()
+
     @asynccontextmanager
     async def _moving_back_on_failure(self) -> AsyncIterator[None]:
         """Around a drain: if moved pods fail, returns them to their nodes before the run fails too."""
@@ -312,7 +316,7 @@ class Stages:
         if self._follows_a_stop and await unwell(self.expected):
             await move_back.after_revert(removal, going=self._is_going)
         if waits := await unwell(owed, after_roll=bool(before_roll)):
-            await nodes.copy_record(kube, removal.owner, await kube.list("nodes"), self.expected)
+            await marks.copy_record(kube, removal.owner, await kube.list("nodes"), self.expected)
             # With the tag, the next run looks at the record although it has nothing to do.
             live = (await self._pools.live()).pools
             wanted = [live.get(change.pool.cloud_name) for change in self._changes.pools.values()]

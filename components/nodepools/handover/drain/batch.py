@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Object
 from nodepools.spec import Drain
@@ -46,7 +46,7 @@ class NodeBatch:
         }
         # Nodes that a killed run had begun on go on first. Nodes that were empty all along go last.
         for name, node in leaving.items():
-            if pods[name] and objects.annotation(node, nodes.EXCLUDED_BY):
+            if pods[name] and objects.annotation(node, marks.EXCLUDED_BY):
                 self.admit(name)
         if all(name in self or not pods[name] for name in leaving):
             for name, node in leaving.items():
@@ -73,7 +73,7 @@ class NodeBatch:
         return sum(map(self._serves, self._leaving.values()))
 
     def _serves(self, node: Object) -> bool:
-        return self._leave_load_balancers and not nodes.excluded(node)
+        return self._leave_load_balancers and not marks.excluded(node)
 
     def _serves_locally(self, pod: Object) -> bool:
         """Under `externalTrafficPolicy: Local` a pod is reached only through its own node."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain import daemon_sets, record, volumes
 from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions
@@ -70,7 +70,7 @@ class Drainer:
     """Drains the nodes that `leaving` picks. Its methods raise UserError if they cannot finish.
 
     That error is a `PodsFailed` if the cause lies where the pods have moved to. Either way the marks stay on
-    the nodes until `nodes.release`.
+    the nodes until `marks.release`.
 
     `arriving` picks the new nodes, and `may_grow` says whether an autoscaler could add room. All leaving
     nodes are cordoned, but `only_nodes` and `only_pods` can narrow what is emptied. `abandoned` has the names
@@ -230,9 +230,9 @@ class Drainer:
         Pods that tolerate the cordon get a fence as well.
         """
         fenced = any(objects.tolerates_cordon(pod) for pods in view.pods.values() for pod in pods)
-        patches = {name: nodes.Patch(node, self._owner).hold() for name, node in view.arriving.items()}
+        patches = {name: marks.Patch(node, self._owner).hold() for name, node in view.arriving.items()}
         for name, node in view.leaving.items():
-            patches[name] = nodes.Patch(node, self._owner).cordon().hold()
+            patches[name] = marks.Patch(node, self._owner).cordon().hold()
             if fenced:
                 patches[name].fence()
         hosted = [
@@ -280,7 +280,7 @@ class Drainer:
                 self.recovery.note_eviction(move.workload)
                 self._evictions.start(move)
         if in_service:
-            await self._send(nodes.Patch(node, self._owner).exclude() for node in in_service.values())
+            await self._send(marks.Patch(node, self._owner).exclude() for node in in_service.values())
             for name in in_service:
                 self._log_once(f"draining node {name}")
         return planner.waits
@@ -307,8 +307,8 @@ class Drainer:
         yield from volumes.still_attached(self._cache, view.emptying, view.claims)
         yield from held_by_operators(self._cache["Pod"], view.pods, view.workloads, self.recovery.may_lose)
 
-    async def _send(self, patches: Iterable[nodes.Patch]) -> None:
-        """A node that has changed is patched in a later round, so that another's mark never becomes ours."""
+    async def _send(self, patches: Iterable[marks.Patch]) -> None:
+        """Marks the nodes. One that has changed waits for a later round, lest another's mark become ours."""
         for node in await tasks.gather(patch.send(self._kube, only_if_unchanged=True) for patch in patches):
             if node:
                 self._cache.update("Node", node)

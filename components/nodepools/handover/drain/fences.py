@@ -60,7 +60,7 @@ class Fences:
         await self._kube.create(_PODS, self._fence(node), may_exist=True)
 
     def _fence(self, node: Object) -> Object:
-        """It has no priority: a kubelet would evict other pods to admit a critical one."""
+        """The fence's manifest. It has no priority: a kubelet would evict pods to admit a critical one."""
         others = {
             "topologyKey": HOSTNAME,
             "namespaceSelector": {},

@@ -38,10 +38,10 @@ class Monitor:
     """
 
     def __init__(
-        self, going: Container[str], timeout_minutes: float, custom_replicas: Mapping[str, int] | None = None
+        self, going: Container[str], timeout_minutes: float, custom_replicas: Mapping[str, int] = {}
     ) -> None:
         self._going = going
-        self._custom_replicas = {} if custom_replicas is None else custom_replicas
+        self._custom_replicas = custom_replicas
         self._start_seconds = start_seconds(timeout_minutes)
         self._pods_seen: dict[str, tuple[set[str], float]] = {}
 

@@ -11,7 +11,7 @@ from nodepools.kube.client import Object
 def still_attached(
     cache: Cache, leaving: Mapping[str, Object], claims: Mapping[str, Object]
 ) -> Iterator[Wait]:
-    """A disk whose node is deleted before it detaches can be out of use for minutes.
+    """The disks to wait for: one whose node is deleted before it detaches can be out of use for minutes.
 
     A dead node cannot unmount its volumes, and a pod that stays, such as a DaemonSet's, keeps its own.
     """

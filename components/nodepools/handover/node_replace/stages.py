@@ -110,7 +110,7 @@ class ReplaceStages:
             await self._wait_for_new_nodes(target)
 
     async def _drain_and_remove(self, leaving: Sequence[Object]) -> dict[str, Health]:
-        """Returns the workloads that had a pod on those nodes, by key, with their health after the drain."""
+        """Empties and removes these nodes. Returns the health, after the drain, of the workloads on them."""
         if not (names := sorted(map(objects.name, leaving))):
             return {}
         keys = {

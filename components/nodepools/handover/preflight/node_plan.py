@@ -8,7 +8,7 @@ from itertools import chain, islice, product
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.handover import checks
-from nodepools.handover.nodes import CORDONED_BY
+from nodepools.handover.marks import CORDONED_BY
 from nodepools.handover.preflight import autoscalers, zones
 from nodepools.handover.preflight.autoscalers import Growth
 from nodepools.handover.preflight.edits import pool_key, reaches_nodes, restricts_pods, rolled_pools

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from nodepools.discovery.changes import PoolChange
 from nodepools.handover.drain import protection, record
-from nodepools.handover.nodes import CORDONED_BY
+from nodepools.handover.marks import CORDONED_BY
 from nodepools.handover.preflight.problems import Problem
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects

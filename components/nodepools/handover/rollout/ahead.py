@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover.rollout import command, replacement
+from nodepools.handover.rollout import command, staged_pool
 from nodepools.kube.client import Kube
 from nodepools.run.report import Preflight
 from nodepools.spec import Finding
@@ -11,9 +11,9 @@ from nodepools.spec import Finding
 
 async def annotate(found: Preflight, changes: Changes, kube: Kube | None) -> Preflight:
     """Adds the stages to the result of the check. `kube` is None if the cluster cannot be reached."""
-    if replacement.any_staged(changes) and changes.live:
+    if staged_pool.any_staged(changes) and changes.live:
         nodes = await kube.list("nodes") if kube and not found.unchecked else []
-        staged = [item for item in replacement.find(changes, changes.live.pools, nodes) if item.staged]
+        staged = [item for item in staged_pool.find(changes, changes.live.pools, nodes) if item.staged]
         found.staged = {item.pool.key: item.describe() for item in staged}
         found.checks_due = [item.pool.key for item in staged if item.stage not in ("passed", "rolling-back")]
         # The blockers are of the way forward, which the next run does not take.

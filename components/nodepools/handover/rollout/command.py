@@ -58,8 +58,10 @@ def why_cannot_start(program: str) -> str | None:
     if line.endswith("\r"):
         return f"{show(program)} has Windows line endings (CRLF); save it with LF"
     interpreter, *arguments = line.split() or [""]
-    through_env = Path(interpreter).name == "env" and len(arguments) == 1
-    for needed in (interpreter, *(arguments if through_env else ())):
+    programs = [interpreter]
+    if Path(interpreter).name == "env" and len(arguments) == 1:
+        programs += arguments
+    for needed in programs:
         if not shutil.which(needed):
             return f"{show(program)} needs {show(needed)}, which is not installed; see its first line"
     return None
@@ -73,7 +75,7 @@ async def run(
     kubeconfig: str,
     redact: Callable[[str], str],
 ) -> CheckOutcome:
-    """With no shell and no input. `redact` blanks the config's secrets in a text."""
+    """Runs the check, with no shell and no input. `redact` blanks the config's secrets in a text."""
     env = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
     tail = bytearray()
     try:
@@ -114,7 +116,7 @@ def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:
 
 
 def _credentials(kubeconfig: str, env: Mapping[str, str]) -> list[str]:
-    """The longest first, so that one which contains another is blanked whole."""
+    """The secrets that a check could print. The longest come first, as one may contain another."""
     users = [entry.get("user") or {} for entry in yaml.safe_load(kubeconfig).get("users") or ()]
     found = {
         value

@@ -7,7 +7,7 @@ from nodepools.handover.drain import record
 from nodepools.handover.drain.health import Monitor
 from nodepools.handover.drain.settling import PodsFailed, named, restart_of
 from nodepools.handover.drain.timeout import Stalled
-from nodepools.handover.rollout.replacement import StagedPool
+from nodepools.handover.rollout.staged_pool import StagedPool
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Kube, Object

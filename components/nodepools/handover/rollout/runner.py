@@ -9,15 +9,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 from nodepools.discovery.live import LivePool
-from nodepools.handover import nodes
+from nodepools.handover import marks
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.move_back import move_back
 from nodepools.handover.removal import NodeRemoval
-from nodepools.handover.rollout import canary, command, progress, replacement
+from nodepools.handover.rollout import canary, command, staged_pool, state
 from nodepools.handover.rollout.moved_pods import MovedPods, has_arrived
-from nodepools.handover.rollout.progress import RolloutState, Stage
-from nodepools.handover.rollout.replacement import StagedPool
+from nodepools.handover.rollout.staged_pool import StagedPool
+from nodepools.handover.rollout.state import RolloutState, Stage
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Object
 from nodepools.kube.objects import NodeFilter
@@ -52,12 +52,12 @@ class Runner:
 
     async def finish_rollback(self) -> None:
         """If an earlier run died during a rollback, finishes it and fails as that run would have."""
-        if not replacement.any_staged(self._changes):
+        if not staged_pool.any_staged(self._changes):
             return
         await self._look()
         for item in self._all:
             if item.staged and item.latest and item.stage == "rolling-back":
-                begun = [each for each in self._all if each.staged and each.stage in progress.UNFINISHED]
+                begun = [each for each in self._all if each.staged and each.stage in state.UNFINISHED]
                 await self._roll_back(begun, f"in an earlier run, {item.latest.reason}")
 
     async def run(self, leaving: NodeFilter, arriving: NodeFilter) -> None:
@@ -66,43 +66,47 @@ class Runner:
         if abandoned := [item for item in self._all if item.abandoned and (item.staged or item.reverts)]:
             await self._move_back(abandoned, spare=lambda item, node: item.is_new(node))
             await self._record(abandoned, "rolled-back")
-        await nodes.patch_all(
-            self._kube, self._removal.owner, lambda node: not leaving(node), nodes.Patch.reopen
+        await marks.patch_all(
+            self._kube, self._removal.owner, lambda node: not leaving(node), marks.Patch.reopen
         )
         due = [item for item in self._all if item.staged and item.stage != "passed"]
         if not (due := [item for item in due if any(map(item.is_old, self._nodes))]):
             return
         # With the tag, a run that drains nothing still looks for the cordon of a rollback.
         await tasks.gather(self._removal.tag_until_finished(item.new) for item in due if item.new)
-        await self._begin([item for item in due if item.stage not in progress.UNFINISHED])
-
-        async def run_stage(stage: Stage, items: list[StagedPool], then: Stage) -> None:
-            names = {name for item in items if item.latest for name in item.latest.canary}
-
-            def emptied(node: Object) -> bool:
-                if stage == "canary":
-                    return objects.name(node) in names
-                return any(item.is_old(node) for item in items)
-
-            drainer = self._removal.drainer(leaving, arriving, only_nodes=emptied)
-            what = ", ".join(sorted(names) if stage == "canary" else (item.origin for item in items))
-            title = "the canary" if stage == "canary" else "the last stage"
-            self._log.say(f"{title}: draining {what}")
-            self._tracker.stage(_keys(items), "draining canary" if stage == "canary" else "draining")
-            moved = MovedPods(self._kube, due)
-            try:
-                await moved.during(lambda: self._drain_soak_and_check(stage, items, drainer, moved))
-            except PodsFailed as error:
-                await self._roll_back(due, f"{title} failed: {error.headline}", error.details)
-            await self._record(items, then)
-            self._log.say(f"{title} has passed")
-
-        if canaries := [item for item in due if item.stage == "canary"]:
-            await run_stage("canary", canaries, then="rest")
-        await run_stage("rest", due, then="passed")
+        await self._begin([item for item in due if item.stage not in state.UNFINISHED])
+        if any(item.stage == "canary" for item in due):
+            await self._run_stage("canary", due, leaving, arriving)
+        await self._run_stage("rest", due, leaving, arriving)
         self.emptied = _keys(due)
 
+    async def _run_stage(
+        self, stage: Stage, due: list[StagedPool], leaving: NodeFilter, arriving: NodeFilter
+    ) -> None:
+        """Takes the pools that are at this stage through it. If it fails, all that are `due` roll back."""
+        items = [item for item in due if item.stage == "canary"] if stage == "canary" else due
+        names = {name for item in items if item.latest for name in item.latest.canary}
+
+        def emptied(node: Object) -> bool:
+            if stage == "canary":
+                return objects.name(node) in names
+            return any(item.is_old(node) for item in items)
+
+        drainer = self._removal.drainer(leaving, arriving, only_nodes=emptied)
+        what = ", ".join(sorted(names) if stage == "canary" else (item.origin for item in items))
+        title = "the canary" if stage == "canary" else "the last stage"
+        self._log.say(f"{title}: draining {what}")
+        self._tracker.stage(_keys(items), "draining canary" if stage == "canary" else "draining")
+        moved = MovedPods(self._kube, due)
+        try:
+            await moved.during(lambda: self._drain_soak_and_check(stage, items, drainer, moved))
+        except PodsFailed as error:
+            await self._roll_back(due, f"{title} failed: {error.headline}", error.details)
+        await self._record(items, "rest" if stage == "canary" else "passed")
+        self._log.say(f"{title} has passed")
+
     async def _begin(self, items: list[StagedPool]) -> None:
+        """Chooses the canary of each pool that has yet to begin, and records its first stage."""
         if not items:
             return
         pods = await self._kube.list("pods")
@@ -205,7 +209,7 @@ class Runner:
 
     async def _look(self) -> None:
         self._nodes = await self._kube.list("nodes")
-        self._all = list(replacement.find(self._changes, self._live, self._nodes))
+        self._all = list(staged_pool.find(self._changes, self._live, self._nodes))
 
     async def _record(self, items: list[StagedPool], stage: Stage, **more: Any) -> None:
         self._nodes = await self._kube.list("nodes")
@@ -213,4 +217,4 @@ class Runner:
             assert item.latest
             item.serial += 1
             item.latest = item.latest.model_copy(update={"stage": stage, "serial": item.serial, **more})
-            await progress.write(self._kube, filter(item.has, self._nodes), item.latest)
+            await state.write(self._kube, filter(item.has, self._nodes), item.latest)

@@ -1,13 +1,14 @@
 """Which of an edit's replacements are staged, which take an edit back, and where each one stands."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.handover.rollout import progress
-from nodepools.handover.rollout.progress import RolloutState, Stage
+from nodepools.handover.pools import in_pools
+from nodepools.handover.rollout import state
+from nodepools.handover.rollout.state import RolloutState, Stage
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.spec import Pool, Rollout
@@ -51,7 +52,7 @@ class StagedPool:
     @property
     def abandoned(self) -> bool:
         """Whether a run stopped while it had pods on a new pool that is no longer in config."""
-        return self.stage is None and self.latest is not None and self.latest.stage in progress.UNFINISHED
+        return self.stage is None and self.latest is not None and self.latest.stage in state.UNFINISHED
 
     def is_fresh(self, changes: Changes) -> bool:
         """Whether the pool in config has run no pods of its own, as one under another key may have."""
@@ -59,16 +60,16 @@ class StagedPool:
         return is_made_now or all(pool.had_key(self.pool.key) for pool in self.old)
 
     def is_old(self, node: Object) -> bool:
-        return _in(node, self.old)
+        return in_pools(self.old)(node)
 
     def is_new(self, node: Object) -> bool:
-        return _in(node, [self.new] if self.new else [])
+        return self.new is not None and in_pools([self.new])(node)
 
     def has(self, node: Object) -> bool:
         return self.is_old(node) or self.is_new(node)
 
     def is_origin(self, node: Object) -> bool:
-        return _in(node, (pool for pool in (*self.old, self.new) if pool and pool.name == self.origin))
+        return in_pools(pool for pool in (*self.old, self.new) if pool and pool.name == self.origin)(node)
 
     def describe(self) -> str:
         """What the next `up` does, for a plan."""
@@ -113,8 +114,8 @@ def _replacement(
 ) -> StagedPool:
     # A pool that this run makes cannot be the one that the pods came from.
     candidates = {pool.name: pool for pool in (*old, change.live) if pool}
-    members = [node for node in nodes if _in(node, [*old, new] if new else old)]
-    latest = progress.read(members, change.pool.cluster.owner)
+    members = [node for node in nodes if in_pools([*old, new] if new else old)(node)]
+    latest = state.read(members, change.pool.cluster.owner)
     serial = latest.serial if latest else 0
     if latest is None or latest.origin not in candidates:
         origin = min(candidates, key=lambda name: _first_joined(candidates[name], members))
@@ -127,8 +128,4 @@ def _replacement(
 
 
 def _first_joined(pool: LivePool, nodes: list[Object]) -> float:
-    return min((objects.created(node) for node in nodes if _in(node, [pool])), default=math.inf)
-
-
-def _in(node: Object, pools: Iterable[LivePool]) -> bool:
-    return bool(objects.labelled([node], [pool.node_labels for pool in pools]))
+    return min((objects.created(node) for node in nodes if in_pools([pool])(node)), default=math.inf)

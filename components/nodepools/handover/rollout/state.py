@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from nodepools.handover import nodes
-from nodepools.kube import objects, tasks
+from nodepools.handover import marks
+from nodepools.kube import objects
 from nodepools.kube.client import Kube, Object
 from nodepools.record import Record
 
@@ -44,15 +44,15 @@ def read(among: Iterable[Object], owner: str) -> RolloutState | None:
     return max((item for item in found if item.owner == owner), key=lambda item: item.serial, default=None)
 
 
-async def write(kube: Kube, to: Iterable[Object], progress: RolloutState) -> None:
-    text = progress.model_dump_json()
-    await tasks.gather(nodes.Patch(node, progress.owner).annotate(ANNOTATION, text).send(kube) for node in to)
+async def write(kube: Kube, to: Iterable[Object], state: RolloutState) -> None:
+    text = state.model_dump_json()
+    await marks.send_all(kube, (marks.Patch(node, state.owner).annotate(ANNOTATION, text) for node in to))
 
 
 async def clear(kube: Kube, owner: str, keep: Callable[[Object], bool]) -> None:
     """Once a change is over, takes the annotation and a rollback's cordon off all nodes but those to keep."""
-    patches = [nodes.Patch(node, owner).reopen() for node in await kube.list("nodes") if not keep(node)]
+    patches = [marks.Patch(node, owner).reopen() for node in await kube.list("nodes") if not keep(node)]
     for patch in patches:
         if read([patch.node], owner):
             patch.annotate(ANNOTATION, None)
-    await nodes.send_all(kube, patches)
+    await marks.send_all(kube, patches)
