@@ -1,5 +1,6 @@
 """Keeps control characters in users' text out of everything that the command prints."""
 
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -20,9 +21,7 @@ class _Escaping:
         self.stream = stream
 
     def write(self, text: str) -> int:
-        # A pipe on Windows, or the C locale, lacks characters such as those of a bar.
-        encoding = self.stream.encoding or "utf-8"
-        self.stream.write(printable_lines(text).encode(encoding, "replace").decode(encoding))
+        self.stream.write(printable_lines(text))
         return len(text)
 
     def flush(self) -> None:
@@ -36,6 +35,10 @@ class _Escaping:
 @contextmanager
 def escaped() -> Iterator[None]:
     """Escape whatever is written to standard output and standard error."""
+    for stream in (sys.stdout, sys.stderr):
+        # A pipe on Windows, or the C locale, lacks characters such as those of a bar.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     with redirect_stdout(_Escaping(sys.stdout)), redirect_stderr(_Escaping(sys.stderr)):
         yield
 

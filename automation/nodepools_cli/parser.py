@@ -57,7 +57,7 @@ _EXAMPLES = {
 _OTHER_NAMES = {"preview": "plan", "diff": "plan", "apply": "up", "deploy": "up", "delete": "destroy"}
 
 
-class _Parser(argparse.ArgumentParser):
+class _ParserWithExamples(argparse.ArgumentParser):
     """Ends its help with examples. argparse makes every subcommand's parser of this class too."""
 
     def __init__(self, *, prog: str, epilog: str = "", **options: Any) -> None:
@@ -82,7 +82,7 @@ class _Version(argparse.Action):
 
 def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     """The parser, with the flags of `commands`. Each module has `add_arguments(parser)` and `run(args)`."""
-    parser = _Parser(
+    parser = _ParserWithExamples(
         prog="nodepools",
         description="Kubernetes clusters with purpose-built node pools on AKS, EKS and DOKS.",
         epilog="exit status:\n  0 fine, 1 findings or failure, 2 wrong usage, 3 drift or outdated,\n"

@@ -48,7 +48,9 @@ def test_the_list_has_each_nodes_pool_health_image_age_and_requests(monkeypatch)
         pod("sick", cpu="1", memory="512Mi", **{"nvidia.com/gpu": "1"}),
         pod("sick", "Succeeded", cpu="1"),
     ]
-    cluster = ClusterNodes("main", "aws", describe("aws", [("app", {GROUP: "app-1"})], listed, pods))
+    cluster = ClusterNodes(
+        name="main", cloud="aws", nodes=describe("aws", [("app", {GROUP: "app-1"})], listed, pods)
+    )
     terminal.show(nodes.layout("dev", cluster), terminal.console(out := io.StringIO()))
     assert [" ".join(line.split()) for line in out.getvalue().splitlines()[3:5]] == [
         "sick app Ready, DiskPressure, cordoned z1 1.34.2-eks-1 ami-1 47h 1.25/1.93 1.5/7.0 2/29 1/4",

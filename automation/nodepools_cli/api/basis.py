@@ -24,7 +24,7 @@ class Basis:
 
 
 def of_files(config: StackFile, environment: Mapping[str, str], *, sandbox: bool) -> str:
-    """A digest of values, not of text: a comment, or the engine's rewriting of a stack file, is no change."""
+    """A digest of the project's values. A comment, or the engine's rewriting of a file, is no change."""
     folder = stackfile.project_dir(config.path).resolve()
     own = _values(config.path)
     return approval.digest(
@@ -42,7 +42,7 @@ def of_files(config: StackFile, environment: Mapping[str, str], *, sandbox: bool
 
 
 def _source(path: Path) -> tuple[str, str | None]:
-    """The program and the policy pack may import any Python file of the project."""
+    """A Python file's digest. The program and the policy pack may import any file of the project."""
     if not (path.is_file() and os.access(path, os.R_OK)):
         return str(path), None
     with path.open("rb") as file:
@@ -50,7 +50,7 @@ def _source(path: Path) -> tuple[str, str | None]:
 
 
 def _values(path: Path) -> dict[str, object]:
-    """A `secure:` value is there as its ciphertext."""
+    """A YAML file's values, with each `secure:` value as its ciphertext."""
     with suppress(UserError):
         if isinstance(found := config_file.read(path).document.root.plain(), dict):
             return found

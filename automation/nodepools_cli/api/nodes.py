@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from nodepools import clouds
 from nodepools.discovery import names
 from nodepools.discovery.live import LivePool
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
+from nodepools.record import Record
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE
 from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, UserError
-from nodepools_cli.api.serialize import camel_case, to_json
 from nodepools_cli.api.state import ExportedState
 
 if TYPE_CHECKING:
@@ -26,9 +25,7 @@ _KARPENTER_POOL = "karpenter.sh/nodepool"
 _BAD_CONDITIONS = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 
 
-@camel_case
-@dataclass(frozen=True)
-class Resources:
+class Resources(Record):
     """CPUs, bytes and counts. `other` has the rest by name, such as `nvidia.com/gpu`."""
 
     cpu: float
@@ -40,15 +37,12 @@ class Resources:
     def of(cls, amounts: resources.Amounts) -> "Resources":
         whole = {name: amount // resources.UNIT for name, amount in amounts.items() if amount}
         whole.pop("cpu", None)
-        return cls(
-            amounts.get("cpu", 0) / resources.UNIT, whole.pop("memory", 0), whole.pop("pods", 0), whole
-        )
+        cpu, memory, pods = amounts.get("cpu", 0), whole.pop("memory", 0), whole.pop("pods", 0)
+        return cls(cpu=cpu / resources.UNIT, memory=memory, pods=pods, other=whole)
 
 
-@camel_case
-@dataclass(frozen=True)
-class NodeStatus:
-    """`pool` is the pool's key if the node is `ours`. Otherwise it is its name in the cloud, if any."""
+class NodeStatus(Record):
+    """One node. `pool` is the pool's key if the node is `ours`, or else its name in the cloud, if any."""
 
     name: str
     pool: str | None
@@ -66,26 +60,18 @@ class NodeStatus:
     requested: Resources
     allocatable: Resources
 
-    def to_json(self) -> dict[str, Any]:
-        return to_json(self)
 
-
-@camel_case
-@dataclass(frozen=True)
-class ClusterNodes:
-    """`error` says why the cluster could not be read."""
+class ClusterNodes(Record):
+    """One cluster's nodes, or the `error` for which they could not be read."""
 
     name: str
     cloud: str
     nodes: list[NodeStatus]
     error: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
-        return to_json(self)
-
 
 def read_nodes(state: ExportedState, keys: list[str]) -> list[ClusterNodes]:
-    """Reads the clusters side by side."""
+    """The nodes of these clusters, which are read side by side."""
     return tasks.run(tasks.gather(_read(state, key) for key in keys))
 
 
@@ -96,8 +82,9 @@ async def _read(state: ExportedState, key: str) -> ClusterNodes:
         with await Kube.quick(state.provider_kubeconfig(cluster["owner"]), _REQUEST_SECONDS) as kube:
             nodes, pods = await tasks.gather(map(kube.list, ("nodes", "pods")))
     except UserError as error:
-        return ClusterNodes(key, cloud, [], f"its nodes cannot be read: {error}")
-    return ClusterNodes(key, cloud, describe(cloud, _pools(state, cluster["owner"]), nodes, pods))
+        return ClusterNodes(name=key, cloud=cloud, nodes=[], error=f"its nodes cannot be read: {error}")
+    found = describe(cloud, _pools(state, cluster["owner"]), nodes, pods)
+    return ClusterNodes(name=key, cloud=cloud, nodes=found)
 
 
 def read_live_workloads(state: ExportedState, cluster: Cluster) -> "Workloads":
@@ -120,7 +107,7 @@ def read_live_zones(state: ExportedState, cluster: Cluster) -> Mapping[str, Sequ
 
 
 def _read_kinds(state: ExportedState, cluster: Cluster, paths: Mapping[str, str]) -> dict[str, list[Object]]:
-    """Page by page, keeping only what bears on scheduling, and no more of that than `fit` would."""
+    """The cluster's objects by kind, with only what bears on scheduling, and within `fit`'s limits."""
     from nodepools_cli.fit.limits import Budget
     from nodepools_cli.fit.trimming import trimmed
 
@@ -168,7 +155,7 @@ def _pools(state: ExportedState, owner: str) -> list[tuple[str, dict[str, str]]]
 def describe(
     cloud: str, pools: list[tuple[str, dict[str, str]]], nodes: list[Object], pods: list[Object]
 ) -> list[NodeStatus]:
-    """Our own nodes come first, by pool."""
+    """The status of each node. Our own come first, by pool."""
     requests = defaultdict(list)
     for pod in pods:
         if not objects.finished(pod):

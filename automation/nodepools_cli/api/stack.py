@@ -15,9 +15,7 @@ from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.run import approval
 from nodepools.run.kind import Request
 from nodepools.run.progress import Progress
-from nodepools.run.report import (
-    ClusterReport,
-)
+from nodepools.run.report import ClusterReport
 from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, policy_config, stackfile

@@ -18,7 +18,7 @@ KUBERNETES_PROVIDER = "pulumi:providers:kubernetes"
 
 
 def _revealed(value: Any) -> str:
-    """An export holds a secret as an object, with its value as JSON under `plaintext`."""
+    """A value in the clear. An export holds a secret as an object, with its JSON under `plaintext`."""
     return str(json.loads(value["plaintext"]) if isinstance(value, dict) else value)
 
 

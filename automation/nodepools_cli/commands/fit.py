@@ -46,7 +46,7 @@ def chosen_cluster(args: argparse.Namespace) -> tuple[stackfile.StackFile, Clust
 
 
 def manifests(args: argparse.Namespace, cluster: Cluster) -> "Workloads":
-    """The stack's state is read only if the answer turns on which zones the cloud has chosen."""
+    """The workloads in the given files, with the cloud's choice of zones if the answer turns on that."""
     from nodepools_cli.fit import read_workloads, zones
 
     workloads = read_workloads(args.paths).accepting(*args.accept)

@@ -22,25 +22,14 @@ def after_stacks(args: argparse.Namespace, plans: Mapping[str, "Plan"], failed: 
         new = [
             (name, item.name) for name in plans for item in plans[name].clusters if item.action == "create"
         ]
-        for stack, cluster in new[:1]:
+        if new:
+            stack, cluster = new[0]
             if args.sandbox:  # Its clusters answer only while a command holds it open.
-                words = [
-                    "sandbox",
-                    "exec",
-                    "--stack",
-                    stack,
-                    "--cluster",
-                    cluster,
-                    "--",
-                    "kubectl",
-                    "get",
-                    "nodes",
-                ]
-                steps["to use the new cluster"] = shlex.join(["nodepools", *words])
+                shell = shlex.join(["nodepools", "sandbox", "exec", "--stack", stack, "--cluster", cluster])
+                steps["to use the new cluster"] = f"{shell} -- kubectl get nodes"
             else:
-                steps["to get the new cluster's credentials"] = _command(
-                    args, ["kubeconfig", "--cluster", cluster, "--output", "kubeconfig"], [stack]
-                )
+                words = ["kubeconfig", "--cluster", cluster, "--output", "kubeconfig"]
+                steps["to get the new cluster's credentials"] = _command(args, words, [stack])
         _show(steps)
 
 

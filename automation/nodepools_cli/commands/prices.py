@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
@@ -25,12 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json"), default="text")
 
 
-def _regions(args: argparse.Namespace) -> list[tuple[str, str]]:
-    found = [(args.cloud, region) for region in args.region]
-    for path in () if found else stack_files(Path.cwd()).values():
+def _regions_in_use() -> Iterator[tuple[str, str]]:
+    for path in stack_files(Path.cwd()).values():
         stack = stackfile.load(path)
         stack.raise_errors(policy_config.ERROR_CODE)
-        found += [(item.spec.cloud, item.spec.region) for item in stack.clusters.values()]
+        yield from ((item.spec.cloud, item.spec.region) for item in stack.clusters.values())
+
+
+def _regions(args: argparse.Namespace) -> list[tuple[str, str]]:
+    found = [(args.cloud, region) for region in args.region] or _regions_in_use()
     wanted = sorted(
         {(cloud, prices.region_key(name)) for cloud, name in found if args.cloud in (None, cloud)}
     )

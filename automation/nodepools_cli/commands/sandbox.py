@@ -11,6 +11,7 @@ from nodepools_cli.commands import common
 
 if TYPE_CHECKING:
     from nodepools_cli.api import Stack
+    from nodepools_sandbox.cloud import Cloud
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,41 +53,42 @@ def run(args: argparse.Namespace) -> int:
     if args.action == "exec":
         return _exec(args)
     with open_sandbox(Path.cwd()) as sandbox:
-        cloud = sandbox.cloud
         if args.action == "publish":
-            cloud.publish(args.what)
-        elif args.action == "edit" and args.delete:
-            cloud.delete_pool(args.cluster, args.pool)
-        elif args.action == "edit" and args.label:
-            key, _, value = args.label.partition("=")
-            cloud.edit_pool(
-                args.cluster,
-                args.pool,
-                labels={**cloud.cluster(args.cluster).pool(args.pool).labels, key: value},
-            )
-        elif args.action == "edit" and cloud.cluster(args.cluster).pool(args.pool).max is not None:
-            cloud.scale(args.cluster, args.pool, args.count)
+            sandbox.cloud.publish(args.what)
         elif args.action == "edit":
-            cloud.edit_pool(args.cluster, args.pool, count=args.count)
-        elif args.kind == "clear":
-            cloud.clear_faults()
-        elif args.kind == "list":
-            for fault in cloud.faults():
-                print(" ".join(f"{key}={value}" for key, value in vars(fault).items() if value is not None))
+            _edit(args, sandbox.cloud)
         else:
-            cloud.add_fault(
-                args.kind,
-                operation=args.operation,
-                resource=args.resource,
-                times=args.times,
-                seconds=args.seconds,
-                when=args.when,
-            )
+            _fault(args, sandbox.cloud)
     return 0
 
 
+def _edit(args: argparse.Namespace, cloud: "Cloud") -> None:
+    if args.delete:
+        cloud.delete_pool(args.cluster, args.pool)
+        return
+    pool = cloud.cluster(args.cluster).pool(args.pool)
+    if args.label:
+        key, _, value = args.label.partition("=")
+        cloud.edit_pool(args.cluster, args.pool, labels={**pool.labels, key: value})
+    elif pool.max is not None:
+        cloud.scale(args.cluster, args.pool, args.count)
+    else:
+        cloud.edit_pool(args.cluster, args.pool, count=args.count)
+
+
+def _fault(args: argparse.Namespace, cloud: "Cloud") -> None:
+    if args.kind == "clear":
+        cloud.clear_faults()
+    elif args.kind == "list":
+        for fault in cloud.faults():
+            print(" ".join(f"{key}={value}" for key, value in vars(fault).items() if value is not None))
+    else:
+        details = {key: getattr(args, key) for key in ("operation", "resource", "times", "seconds", "when")}
+        cloud.add_fault(args.kind, **details)
+
+
 def _kubeconfig(args: argparse.Namespace, stack: "Stack") -> str | None:
-    """kubectl must have a cluster. Any other program, such as helm or a shell, gets the only one."""
+    """The credentials for the command. kubectl must have a cluster; helm or a shell gets the only one."""
     program = Path(args.command[0]).name
     if args.cluster or program == "pulumi":
         return stack.kubeconfig(args.cluster) if args.cluster else None

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _missed_exemptions(loaded: StackFile, load: Callable[[Path], StackFile]) -> Iterator[Located]:
-    """Stacks share policy files, so an exemption that misses this stack is tried on the project's others."""
+    """The exemptions that match no pool. Stacks share policy files, so all of the project's count."""
     file = loaded.policy_config.file if loaded.policy_config else None
     if file and any(exemptions.near_misses(file, loaded.clusters.values())):
         stacks = [loaded, *map(load, stackfile.project_stack_files(loaded.path.parent))]
@@ -42,7 +42,7 @@ def _missed_exemptions(loaded: StackFile, load: Callable[[Path], StackFile]) -> 
 
 
 def _policy_file_slips(path: Path) -> Iterator[Located]:
-    """A policy file that no stack reads may be for --policy-pack-config, or for a stack that is to come."""
+    """Check policy files by themselves. One that no stack reads may be for --policy-pack-config."""
     if path.is_dir():
         yield from policy_config.check_files(stackfile.project_dir(path / "any"))
     elif path.absolute().parent.name == policy_config.FOLDER:
@@ -82,9 +82,13 @@ def run(args: argparse.Namespace) -> int:
     else:
         for finding in findings:
             print(_as_annotation(finding) if args.format == "github" else _as_text(finding))
-        counts = (errors, "error"), (len(findings) - errors, "warning"), (len(files), "file")
-        print("{}, {} in {}".format(*(f"{number} {noun}{'s' * (number != 1)}" for number, noun in counts)))
+        warnings = _counted(len(findings) - errors, "warning")
+        print(f"{_counted(errors, 'error')}, {warnings} in {_counted(len(files), 'file')}")
     return 1 if errors or (args.strict and findings) else 0
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _as_json(finding: Located) -> dict[str, object]:

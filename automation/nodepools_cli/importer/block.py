@@ -35,9 +35,10 @@ def _is_unset(value: Any, zero_is_unset: bool) -> bool:
 
 
 class Block:
-    """Each getter gives None, or an empty collection, for what is unset. What is unusable also gets a note.
+    """One map of the source, with a getter for each type of value.
 
-    A note names a key and never its value, which might be a secret.
+    A getter gives None, or an empty collection, for what is unset. What is unusable also gets a note, which
+    names a key and never its value, as that might be a secret.
     """
 
     def __init__(
@@ -155,7 +156,7 @@ class Block:
         """A list in any of our own forms, or eksctl's map of `key: value:Effect`."""
         if isinstance(self.data.get(key), Mapping):
             pairs = self.pairs(key).items()
-            items = {name: f"{name}={rest}" if ":" in rest else f"{name}:{rest}" for name, rest in pairs}
+            items = {name: taint_text(name, rest) for name, rest in pairs}
         else:
             items = dict[Any, Any](enumerate(self._container(key, list, "a list")))
         taints = (
@@ -205,6 +206,11 @@ class Block:
 
 def _refuse(value: Any) -> None:
     raise TypeError
+
+
+def taint_text(key: str, rest: str) -> str:
+    """A taint, given its `value:Effect` or its effect alone."""
+    return f"{key}={rest}" if ":" in rest else f"{key}:{rest}"
 
 
 def names(keys: Iterable[str]) -> str:

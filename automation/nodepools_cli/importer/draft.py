@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from nodepools import clouds
 from nodepools.spec import Finding, PoolSpec, Taint, parse_clusters
@@ -11,6 +11,7 @@ from nodepools.spec.generation import slug
 from nodepools.spec.shape import keys
 from nodepools.spec.taints import SYSTEM_TAINT, isolates_system_pods
 
+T = TypeVar("T")
 Entry = dict[str, Any]
 """A cluster or a pool, as a stack file spells it. What is None or empty is left out."""
 
@@ -43,17 +44,27 @@ def _pruned_cluster(cluster: Entry) -> Entry:
 
 def scaling(low: int | None, high: int | None, count: int | None) -> Entry:
     """Bounds as a fixed count or an autoscaled range."""
-    if low is None or high is None or low == high:
-        return {"count": count if low is None or high is None else low}
+    if low is None or high is None:
+        return {"count": count}
+    if low == high:
+        return {"count": low}
     start = count if count is not None and low < count <= high else None
     return {"count": start, "autoscale": {"min": low, "max": high}}
 
 
+def unless(value: T, *defaults: object) -> T | None:
+    """`value`, or None if it need not be written."""
+    return None if value in defaults else value
+
+
 def free_key(name: str, taken: Iterable[str]) -> str:
+    """A key like `name`, numbered if that is taken."""
     used, stem = set(taken), slug(name, 50)
-    return next(
-        key for n in range(1, len(used) + 2) if (key := stem if n == 1 else f"{stem}-{n}") not in used
-    )
+    key, number = stem, 1
+    while key in used:
+        number += 1
+        key = f"{stem}-{number}"
+    return key
 
 
 def _take_shared(pools: list[Entry]) -> Entry:
@@ -75,7 +86,7 @@ def _take_shared(pools: list[Entry]) -> Entry:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Guess:
     """A value that the source does not give. The first option that gives the fewest errors is written."""
 
     entry: Entry
@@ -92,7 +103,7 @@ def _findings(clusters: dict[str, Entry]) -> list[Finding]:
 
 @dataclass
 class Draft:
-    """`adopt` is whether to take over the live clusters' pools, or to describe fresh copies."""
+    """A stack file in the making. `adopt` is whether to take over live pools, or to describe copies."""
 
     adopt: bool
     zero_is_unset: bool = True
@@ -101,14 +112,14 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     release: list[str] = field(default_factory=list)
     """The Terraform addresses of the adopted pools."""
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[Guess] = field(default_factory=list)
 
     def note(self, where: str, text: str) -> None:
         if (note := f"{where}: {text}") not in self.notes:
             self.notes.append(note)
 
     def add_cluster(self, name: str, cloud: str, region: str | None, settings: Entry) -> Entry:
-        """A fresh copy gets no `name`, so that it cannot clash with the original."""
+        """Add an entry. A fresh copy gets no `name`, so that it cannot clash with the original."""
         live = {"name": name, "existing": True} if self.adopt else {}
         key = free_key(name, self.clusters)
         cluster: Entry = {"cloud": cloud, "region": region, **live, **settings, "pools": {}}
@@ -123,7 +134,7 @@ class Draft:
     ) -> None:
         """Write the first option for now; `finish` settles it."""
         entry[str(path[-1])] = options[0]
-        self.choices.append(Choice(entry, path, options, explain))
+        self.choices.append(Guess(entry, path, options, explain))
 
     def key_of(self, cluster: Entry) -> str:
         return next(key for key, entry in self.clusters.items() if entry is cluster)
@@ -160,7 +171,7 @@ class Draft:
             self.choose(entry, path, ("system", None), lambda role: None if role else why)
         return pool_key
 
-    def _settle(self, choice: Choice) -> None:
+    def _settle(self, choice: Guess) -> None:
         cluster_key, key = str(choice.path[0]), str(choice.path[-1])
         errors: list[int] = []
         for option in choice.options:

@@ -14,7 +14,7 @@ from nodepools.clouds.eks.pool_settings import AwsKubelet
 from nodepools.clouds.eks.userdata.kubelet import NAMES
 from nodepools.spec import Taint
 from nodepools_cli.importer.block import Block
-from nodepools_cli.importer.draft import Entry
+from nodepools_cli.importer.draft import Entry, pruned, unless
 
 ROOT_DEVICES = {"bottlerocket": "/dev/xvdb", "windows": "/dev/sda1"}
 SECOND_PROFILE = (
@@ -46,6 +46,12 @@ def kubelet_setting(key: str, value: Any) -> Any:
         return AwsKubelet.model_validate({key: value}).model_dump(mode="json", by_alias=True)[key]
     except ValidationError:
         return None
+
+
+def parse_taint(text: str) -> Taint | None:
+    with suppress(ValidationError):
+        return Taint.model_validate(text)
+    return None
 
 
 @dataclass
@@ -103,9 +109,9 @@ class UserData:
         return [item for item in literal if not item.startswith("eks.amazonaws.com/")]  # EKS's own
 
     def _add_taint(self, text: str) -> None:
-        try:
-            self.taints.append(Taint.model_validate(text))
-        except ValidationError:
+        if taint := parse_taint(text):
+            self.taints.append(taint)
+        else:
             self.computed = True
 
     def summary(self) -> str:
@@ -117,7 +123,7 @@ class UserData:
 
 
 def os_of(ami_type: str | None) -> str | None:
-    """None for the default."""
+    """The `os` of an AMI type. None for the default."""
     known = image(ami_type or "")
     return known.family if known and known.family != "al2023" else None
 
@@ -135,17 +141,24 @@ def uses_spot(mix: Block, share_key: str, base_key: str) -> bool:
 
 
 def disk(volume: Block, type_key: str, iops_key: str, throughput_key: str, kms_key: str) -> Entry:
-    """Without gp3's defaults. A figure that the volume's type does not take stays unread."""
+    """A volume's settings, without gp3's defaults. A figure that its type does not take stays unread."""
     kind = (volume.text(type_key) or "gp3").lower()
     iops = volume.whole(iops_key) if kind in ("gp3", "io1", "io2") else None
     throughput = volume.whole(throughput_key) if kind == "gp3" else None
     return {
-        "type": kind if kind != "gp3" else None,
+        "type": unless(kind, "gp3"),
         "iops": iops if iops and (kind, iops) != ("gp3", 3000) else None,
-        "throughput": throughput if throughput not in (0, 125) else None,
+        "throughput": unless(throughput, 0, 125),
         "kmsKeyId": volume.text(kms_key),
     }
 
 
 def max_unavailable(count: int | None, percentage: int | None) -> Entry:
-    return {"maxUnavailable": f"{percentage}%" if percentage else count if count and count != 1 else None}
+    return {"maxUnavailable": f"{percentage}%" if percentage else unless(count, 0, 1)}
+
+
+def fargate_selectors(profile: Block, key: str) -> list[Entry]:
+    return [
+        pruned({"namespace": selector.text("namespace"), "labels": selector.pairs("labels")})
+        for selector in profile.blocks(key)
+    ]

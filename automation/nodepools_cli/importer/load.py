@@ -36,8 +36,7 @@ def _text(path: str) -> str:
     if data.startswith(b"PK\x03\x04"):
         raise UserError("looks like a binary plan. Run: terraform show -json PLAN | nodepools import -")
     try:
-        # Windows PowerShell's `>` writes UTF-16.
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").strip()
+        return files.decode(data).strip()
     except UnicodeError:
         raise UserError(f"is not UTF-8 text. Give {WANTED}") from None
 

@@ -89,7 +89,7 @@ class Gap(NamedTuple):
     """An empty line in a terminal. Markdown has one between all blocks."""
 
 
-class Rule(NamedTuple):
+class Divider(NamedTuple):
     """A line across a terminal."""
 
     title: str
@@ -109,4 +109,4 @@ class Either(NamedTuple):
     markdown: Iterable["Block"] = ()
 
 
-Block = Heading | Paragraph | Footnote | Items | Bullets | Code | Table | Gap | Rule | Section | Either
+Block = Heading | Paragraph | Footnote | Items | Bullets | Code | Table | Gap | Divider | Section | Either

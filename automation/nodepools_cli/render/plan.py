@@ -30,7 +30,7 @@ def layout(plans: Sequence[Plan]) -> Iterator[doc.Block]:
     priced = [plan for plan in plans if plan.preview_ok and plan.clusters]
     for plan in plans:
         if len(plans) > 1:
-            yield doc.Rule(plan.stack)
+            yield doc.Divider(plan.stack)
         verdict = doc.Heading(f"Stack {plan.stack}: {headline.verdict(plan)}")
         yield doc.Section(
             _details(plan, first_priced=bool(priced) and plan is priced[0]),
@@ -88,7 +88,8 @@ def _as_lines(clusters: Sequence[ClusterPlan]) -> Iterator[doc.Block]:
     for cluster in sorted(clusters, key=lambda cluster: cluster.changes):
         title = f"Cluster {cluster.name} ({cluster.cloud})"
         if cluster.changes:
-            yield from (doc.Gap(), doc.Heading(title), *_changes(cluster))
+            yield from (doc.Gap(), doc.Heading(title))
+            yield from _changes(cluster)
         else:
             cost = _a_month([formatting.money(cluster.monthly_usd)])
             yield doc.Paragraph(f"{title}: unchanged, {counted(len(cluster.pools), 'pool')}, {cost}", "dim")

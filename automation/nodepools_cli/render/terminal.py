@@ -61,7 +61,7 @@ def show(blocks: Iterable[doc.Block], out: Console | None = None) -> None:
                 _show_plain_table(out, block)
             case doc.Table():
                 _show_table(out, block)
-            case doc.Rule():
+            case doc.Divider():
                 out.rule(text(block.title, "bold"), align="left", style="dim")
             case doc.Gap():
                 out.print()

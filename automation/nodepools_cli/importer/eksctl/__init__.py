@@ -21,7 +21,8 @@ def _data(node: yaml_tree.YamlNode) -> Any:
     return node.unquoted if lossy else node.value
 
 
-def read(path: Path, adopt: bool) -> Draft:
+def _config(path: Path) -> tuple[yaml_tree.YamlDocument, dict[str, Any]]:
+    """The file and its values. Raises UserError unless it is a ClusterConfig."""
     try:
         document = yaml_tree.read(path)
     except yaml_tree.Unreadable as error:
@@ -37,6 +38,11 @@ def read(path: Path, adopt: bool) -> Draft:
         raise UserError(
             "does not start with an eksctl ClusterConfig (apiVersion: eksctl.io/..., kind: ClusterConfig)"
         )
+    return document, data
+
+
+def read(path: Path, adopt: bool) -> Draft:
+    document, data = _config(path)
 
     def locate(keys: KeyPath) -> str:
         return f"line {document.root.place(keys).line}, {dotted(keys)}"

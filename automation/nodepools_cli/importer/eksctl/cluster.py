@@ -6,8 +6,8 @@ from nodepools.clouds.eks.cluster_settings import LogType
 from nodepools.spec.generation import minor
 from nodepools_cli.importer import eks_addons
 from nodepools_cli.importer.block import Block
-from nodepools_cli.importer.draft import Entry, pruned
-from nodepools_cli.importer.eks_nodes import SECOND_PROFILE
+from nodepools_cli.importer.draft import Entry, unless
+from nodepools_cli.importer.eks_nodes import SECOND_PROFILE, fargate_selectors
 from nodepools_cli.importer.eksctl import iam
 
 
@@ -58,7 +58,7 @@ def _endpoint(config: Block) -> Entry:
         endpoints.note("privateAccess", "is off; the copy can also be reached from inside its VPC")
     public = endpoints.flag("publicAccess") is not False and not closed
     return {
-        "public": public and None,
+        "public": unless(public, True),
         "publicCidrs": vpc.texts("publicAccessCIDRs") if public else None,
         "privateCidrs": vpc.texts("extraCIDRs"),
     }
@@ -91,14 +91,12 @@ def _boundary(config: Block) -> str | None:
 
 
 def _fargate(config: Block) -> Entry:
-    for profile in config.blocks("fargateProfiles") if config.draft.adopt else ():
-        config.draft.note(profile.where(), SECOND_PROFILE)
+    if config.draft.adopt:
+        for profile in config.blocks("fargateProfiles"):
+            config.draft.note(profile.where(), SECOND_PROFILE)
     return {
         profile.text("name") or f"profile-{number}": {
-            "selectors": [
-                pruned({"namespace": selector.text("namespace"), "labels": selector.pairs("labels")})
-                for selector in profile.blocks("selectors")
-            ],
+            "selectors": fargate_selectors(profile, "selectors"),
             "tags": profile.pairs("tags"),
         }
         for number, profile in enumerate(config.blocks("fargateProfiles"), 1)

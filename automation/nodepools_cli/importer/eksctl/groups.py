@@ -178,15 +178,10 @@ def pool(config: Block, group: Block, name: str, managed: bool) -> Entry:
     }
     if adopted:
         metadata = config.block("metadata")
-        entry["labels"] |= {
-            "alpha.eksctl.io/cluster-name": metadata.text("name"),
-            "alpha.eksctl.io/nodegroup-name": name,
-        }
-        entry["tags"] = metadata.pairs("tags") | entry["tags"]
-        entry["tags"] |= {
-            "alpha.eksctl.io/cluster-name": metadata.text("name"),
-            "alpha.eksctl.io/nodegroup-name": name,
-        }
+        cluster = metadata.text("name")
+        marks = {"alpha.eksctl.io/cluster-name": cluster, "alpha.eksctl.io/nodegroup-name": name}
+        entry["labels"] |= marks
+        entry["tags"] = metadata.pairs("tags") | entry["tags"] | marks
         entry["tags"]["alpha.eksctl.io/nodegroup-type"] = "managed"
         draft.note(
             group.where(),

@@ -13,7 +13,7 @@ from nodepools.spec import UserError
 from nodepools.spec.parse import MAX_POOLS
 from nodepools_cli.importer.draft import Draft
 from nodepools_cli.importer.terraform.documents import resources
-from nodepools_cli.importer.terraform.inventory import Inventory
+from nodepools_cli.importer.terraform.inventory import Instances
 
 MAX_RESOURCES = 200_000
 SPLIT = "move the clusters that you want to a state of their own, with `terraform state mv` on a copy"
@@ -27,7 +27,7 @@ def _convert(document: dict[str, Any], live: bool, adopt: bool) -> Draft:
         raise UserError(f"has more than {MAX_RESOURCES:,} resources; {SPLIT}")
     if sum(resource.type.endswith(_CLUSTER_OR_POOL) for resource in found) > MAX_POOLS:
         raise UserError(f"has more than {MAX_POOLS:,} clusters and pools; {SPLIT}")
-    inventory = Inventory(found, draft)
+    inventory = Instances(found, draft)
     for cloud in clouds.all_clouds():
         import_module(f"{__name__}.{cloud.package}").read(inventory)
     if rest := Counter(resource.type for resource in inventory.unused()):

@@ -9,9 +9,9 @@ from nodepools.spec import Taint
 from nodepools.spec.rules.reporter import UUID
 from nodepools.spec.taints import SYSTEM_TAINT
 from nodepools_cli.importer.block import Block
-from nodepools_cli.importer.draft import Entry, scaling
+from nodepools_cli.importer.draft import Entry, scaling, unless
 from nodepools_cli.importer.terraform import aks_profiles
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _LINUX = {"Ubuntu": None, "AzureLinux": "azurelinux", "CBLMariner": "azurelinux", "Mariner": "azurelinux"}
 _DEALLOCATE = {"Delete": None, "Deallocate": "deallocate"}
@@ -31,9 +31,7 @@ def _kubelet(config: Block, windows: bool) -> Entry:
     quota = config.flag("cpu_cfs_quota_enabled")
     return {
         "cpuManagerPolicy": config.text("cpu_manager_policy"),
-        "cpuCfsQuota": quota
-        if quota or not windows
-        else None,  # azurerm records false where Windows has none.
+        "cpuCfsQuota": unless(quota, False) if windows else quota,  # azurerm records false for Windows.
         "cpuCfsQuotaPeriod": config.text("cpu_cfs_quota_period"),
         "topologyManagerPolicy": config.text("topology_manager_policy"),
         "imageGcHighThreshold": config.whole("image_gc_high_threshold") or None,
@@ -50,7 +48,8 @@ def _kubelet(config: Block, windows: bool) -> Entry:
 def _azure(pool: Block, spot: bool, windows: bool) -> Entry:
     upgrade = pool.block("upgrade_settings")
     pool.skip_defaults(spot_max_price=-1)
-    price, drain = pool.number("spot_max_price") if spot else None, upgrade.whole("drain_timeout_in_minutes")
+    price = pool.number("spot_max_price") if spot else None
+    drain = upgrade.whole("drain_timeout_in_minutes")
     return {
         "diskType": pool.choice("os_disk_type", {"Managed": "managed", "Ephemeral": "ephemeral"}),
         "kubeletDiskType": pool.choice("kubelet_disk_type", {"OS": None, "Temporary": "temporary"}),
@@ -68,7 +67,7 @@ def _azure(pool: Block, spot: bool, windows: bool) -> Entry:
         "capacityReservationGroupId": pool.text("capacity_reservation_group_id"),
         "kubelet": _kubelet(pool.block("kubelet_config"), windows),
         "scaleDownMode": pool.choice("scale_down_mode", _DEALLOCATE),
-        "drainTimeoutMinutes": drain if drain not in (0, 30) else None,
+        "drainTimeoutMinutes": unless(drain, 0, 30),
         "soakMinutes": upgrade.whole("node_soak_duration_in_minutes") or None,
     }
 
@@ -105,14 +104,11 @@ def _add_pool(
         "spot": spot or None,
         "diskGb": pool.whole("os_disk_size_gb") or None,
         "maxPods": max_pods if max_pods and (draft.adopt or max_pods != MAX_PODS) else None,
-        "version": version if version not in versions else None,
+        "version": unless(version, *versions),
         "taints": taints,
         "labels": {key: value for key, value in pool.pairs("node_labels").items() if key != SPOT_KEY},
         "tags": pool.pairs("tags"),
-        "upgrade": {
-            "maxSurge": surge if surge != "10%" else None,
-            "maxUnavailable": unavailable if unavailable != "0" else None,
-        },
+        "upgrade": {"maxSurge": unless(surge, "10%"), "maxUnavailable": unless(unavailable, "0")},
         "azure": _azure(pool, spot, bool(windows)),
     }
     pool.block("windows_profile").skip_defaults(outbound_nat_enabled=True)
@@ -126,7 +122,7 @@ def _add_pool(
     )
 
 
-def _fresh_settings(item: Item, inventory: Inventory) -> Entry:
+def _fresh_settings(item: Instance, inventory: Instances) -> Entry:
     network, api = item.block("network_profile"), item.block("api_server_access_profile")
     entra, identity = item.block("azure_active_directory_role_based_access_control"), item.block("identity")
     settings: Entry = {
@@ -139,8 +135,8 @@ def _fresh_settings(item: Item, inventory: Inventory) -> Entry:
             ),
             "subnetId": item.block("default_node_pool").peek("vnet_subnet_id"),
             "identityId": next(iter(identity.texts("identity_ids")), None),
-            "podCidr": cidr if (cidr := network.text("pod_cidr")) != "10.244.0.0/16" else None,
-            "serviceCidr": cidr if (cidr := network.text("service_cidr")) != "10.0.0.0/16" else None,
+            "podCidr": unless(network.text("pod_cidr"), "10.244.0.0/16"),
+            "serviceCidr": unless(network.text("service_cidr"), "10.0.0.0/16"),
             "privateCluster": item.flag("private_cluster_enabled") or None,
             "authorizedIpRanges": sorted(
                 {*api.texts("authorized_ip_ranges"), *item.texts("api_server_authorized_ip_ranges")}
@@ -190,7 +186,7 @@ def _skip_network_defaults(network: Block) -> None:
         network.skip_defaults(dns_service_ip=str(ip_network(network.peek("service_cidr") or "")[10]))
 
 
-def _add_cluster(item: Item, inventory: Inventory) -> Entry:
+def _add_cluster(item: Instance, inventory: Instances) -> Entry:
     draft = item.draft
     settings: Entry = (
         {"azure": {"resourceGroup": item.text("resource_group_name")}}
@@ -206,15 +202,15 @@ def _subscription(resource_id: str | None) -> str | None:
     return found[1] if found else None
 
 
-def _versions(cluster: Item | None) -> set[str | None]:
+def _versions(cluster: Instance | None) -> set[str | None]:
     return (
         {cluster.peek("kubernetes_version"), cluster.peek("current_kubernetes_version")} if cluster else set()
     )
 
 
-def read(inventory: Inventory) -> None:
+def read(inventory: Instances) -> None:
     draft = inventory.draft
-    entries: dict[Item | str, Entry] = {}
+    entries: dict[Instance | str, Entry] = {}
     for item in inventory.all("azurerm_kubernetes_cluster"):
         entries[item] = _add_cluster(inventory.use(item), inventory)
         if default := item.block("default_node_pool"):
@@ -225,16 +221,10 @@ def read(inventory: Inventory) -> None:
                     "it is part of the cluster resource, so `state rm` cannot release it alone. Before "
                     "`up`, add `lifecycle { ignore_changes = [default_node_pool] }` to the cluster",
                 )
-        if draft.adopt:
-            item.note_kept()
-        else:
-            item.note_rest()
+        item.finish_cluster()
     for pool in map(inventory.use, inventory.all("azurerm_kubernetes_cluster_node_pool")):
         cluster_id = pool.peek("kubernetes_cluster_id")
-        owner = inventory.find(pool, cluster_id, inventory.all("azurerm_kubernetes_cluster"), "id")
-        owner = owner or inventory.find(
-            pool, cluster_id, inventory.all("azurerm_kubernetes_cluster", False), "id"
-        )
+        owner = inventory.cluster_of(pool, "azurerm_kubernetes_cluster", cluster_id)
         key = owner if owner is not None else cluster_id or ""
         if key not in entries:
             entries[key] = _add_absent_cluster(pool, owner, cluster_id or "")
@@ -244,7 +234,7 @@ def read(inventory: Inventory) -> None:
             draft.release.append(pool.resource.address)
 
 
-def _add_absent_cluster(pool: Item, looked_up: Item | None, cluster_id: str) -> Entry:
+def _add_absent_cluster(pool: Instance, looked_up: Instance | None, cluster_id: str) -> Entry:
     """For pools whose cluster is managed elsewhere."""
     match = re.search(r"(?i)/resourceGroups/([^/]+)/.*/managedClusters/([^/]+)", cluster_id)
     group, name = match.groups() if match else (None, "cluster")

@@ -1,12 +1,12 @@
 """An azurerm cluster's network, add-ons, upgrades and autoscaler, for a fresh copy."""
 
-from typing import Any, get_args
+from typing import get_args
 
 from nodepools.clouds.aks.definition import ACR_PULL
 from nodepools.clouds.aks.settings import Day
 from nodepools_cli.importer.block import Block
-from nodepools_cli.importer.draft import Entry
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.draft import Entry, unless
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _CHANNELS = {"patch": True, "none": None}
 _OUTBOUND_TYPES = {
@@ -32,23 +32,19 @@ _AUTOSCALER_DEFAULTS = {
 }
 
 
-def _unless(value: Any, default: Any) -> Any:
-    return None if value == default else value
-
-
 def autoscaler(profile: Block) -> Entry:
     """A state holds the whole profile, also where the code sets none of it."""
     profile.skip_defaults(**_AUTOSCALER_DEFAULTS)
     share = "scale_down_utilization_threshold"
     return {
-        "expander": _unless(profile.text("expander"), "random"),
-        "scaleDownUnneededMinutes": _unless(profile.minutes("scale_down_unneeded"), 10),
-        "scaleDownUtilization": _unless(profile.number(share), 0.5) if profile.text(share) else None,
+        "expander": unless(profile.text("expander"), "random"),
+        "scaleDownUnneededMinutes": unless(profile.minutes("scale_down_unneeded"), 10),
+        "scaleDownUtilization": unless(profile.number(share), 0.5) if profile.text(share) else None,
         "balanceSimilarPools": profile.flag("balance_similar_node_groups") or None,
     }
 
 
-def azure_settings(cluster: Item, inventory: Inventory) -> Entry:
+def azure_settings(cluster: Instance, inventory: Instances) -> Entry:
     key_vault, zone = cluster.block("key_vault_secrets_provider"), cluster.text("private_dns_zone_id")
     key_vault.skip("secret_identity")
     key_vault.skip_defaults(secret_rotation_interval="2m")
@@ -69,7 +65,7 @@ def azure_settings(cluster: Item, inventory: Inventory) -> Entry:
     }
 
 
-def _node_group(cluster: Item) -> str | None:
+def _node_group(cluster: Instance) -> str | None:
     name = cluster.text("node_resource_group")
     made_by_aks = "_".join(["MC", *(cluster.peek(key) or "" for key in ("resource_group_name", "name")), ""])
     if not name or name.lower().startswith(made_by_aks.lower()):
@@ -90,14 +86,14 @@ def _network(network: Block) -> Entry:
     return {
         "networkDataplane": network.choice("network_data_plane", {"azure": None, "cilium": "cilium"})
         or network.choice("ebpf_data_plane", {"cilium": "cilium"}),
-        "networkPolicy": _unless(network.text("network_policy"), "none"),
+        "networkPolicy": unless(network.text("network_policy"), "none"),
         "outboundType": network.choice("outbound_type", _OUTBOUND_TYPES),
         "outboundIpIds": balancer.texts("outbound_ip_address_ids"),
         "outboundIpPrefixIds": balancer.texts("outbound_ip_prefix_ids"),
     }
 
 
-def _maintenance(cluster: Item) -> Entry | None:
+def _maintenance(cluster: Instance) -> Entry | None:
     """azurerm has a window for each kind of upgrade, and we have one for both."""
     keys = ("maintenance_window_auto_upgrade", "maintenance_window_node_os")
     windows = {key: window for key in keys if (window := _weekly(cluster, key))}
@@ -110,7 +106,7 @@ def _maintenance(cluster: Item) -> Entry | None:
     return first
 
 
-def _weekly(cluster: Item, key: str) -> Entry | None:
+def _weekly(cluster: Instance, key: str) -> Entry | None:
     if not (window := cluster.block(key)):
         return None
     day = window.choice("day_of_week", {day: day for day in get_args(Day)})
@@ -122,10 +118,10 @@ def _weekly(cluster: Item, key: str) -> Entry | None:
         window.note("utc_offset", "is not carried over, so change the window's day and time to UTC")
     if window.text("start_date"):
         window.note("start_date", "is not carried over, so the window applies at once")
-    return {"day": day, "startTime": window.text("start_time"), "hours": _unless(window.whole("duration"), 4)}
+    return {"day": day, "startTime": window.text("start_time"), "hours": unless(window.whole("duration"), 4)}
 
 
-def _registries(cluster: Item, inventory: Inventory) -> list[str]:
+def _registries(cluster: Instance, inventory: Instances) -> list[str]:
     """Those on which the kubelets' identity has AcrPull."""
     kubelets, found = cluster.block("kubelet_identity").peek("object_id"), []
     for grant in inventory.all("azurerm_role_assignment"):
@@ -137,7 +133,7 @@ def _registries(cluster: Item, inventory: Inventory) -> list[str]:
     return sorted(filter(None, found))
 
 
-def _logs(cluster: Item, inventory: Inventory) -> Entry:
+def _logs(cluster: Instance, inventory: Instances) -> Entry:
     agent = cluster.block("oms_agent")
     agent.skip("oms_agent_identity")
     agent.skip_defaults(msi_auth_for_monitoring_enabled=True)
@@ -146,5 +142,5 @@ def _logs(cluster: Item, inventory: Inventory) -> Entry:
     workspace = inventory.find(cluster, id_, inventory.all("azurerm_log_analytics_workspace", None), "id")
     if workspace is None:
         agent.note("log_analytics_workspace_id", "if it is in another region, set azure.logAnalyticsRegion")
-    region = _unless(workspace.peek("location"), cluster.peek("location")) if workspace else None
+    region = unless(workspace.peek("location"), cluster.peek("location")) if workspace else None
     return {"logAnalyticsWorkspaceId": id_, "logAnalyticsRegion": region}

@@ -12,7 +12,7 @@ from nodepools_cli.importer.block import SENSITIVE, UNKNOWN, Hidden
 
 
 @dataclass(frozen=True, eq=False)
-class Resource:
+class RawInstance:
     address: str
     module: str
     type: str
@@ -60,7 +60,7 @@ def _hide_path(values: Any, steps: list[dict[str, Any]]) -> None:
         return
 
 
-def _from_state(state: dict[str, Any]) -> Iterator[Resource]:
+def _from_state(state: dict[str, Any]) -> Iterator[RawInstance]:
     for resource in state["resources"]:
         module, managed = resource.get("module", ""), resource.get("mode") != "data"
         stem = ".".join(filter(None, (module, "" if managed else "data", resource["type"], resource["name"])))
@@ -75,7 +75,7 @@ def _from_state(state: dict[str, Any]) -> Iterator[Resource]:
                 if "index_key" in instance
                 else ""
             )
-            yield Resource(stem + index, module, resource["type"], managed, values)
+            yield RawInstance(stem + index, module, resource["type"], managed, values)
 
 
 def _walk(module: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -129,7 +129,7 @@ def _provider_region(plan: dict[str, Any], config: dict[str, Any]) -> str | None
     return region if isinstance(region, str) and re.fullmatch(r"[a-z]+(-[a-z]+)+-\d", region) else None
 
 
-def _from_show(values: dict[str, Any], plan: dict[str, Any]) -> Iterator[Resource]:
+def _from_show(values: dict[str, Any], plan: dict[str, Any]) -> Iterator[RawInstance]:
     configs = dict(_configured(plan.get("configuration", {}).get("root_module", {})))
     changes = {
         item["address"]: item["change"]
@@ -146,12 +146,12 @@ def _from_show(values: dict[str, Any], plan: dict[str, Any]) -> Iterator[Resourc
         for marks in (item.get("sensitive_values"), change.get("after_sensitive")):
             data = _hide(data, marks, SENSITIVE)
         managed, references = item.get("mode") != "data", frozenset(_references(expressions))
-        yield Resource(
+        yield RawInstance(
             address, module, item["type"], managed, data, references, _provider_region(plan, config)
         )
 
 
-def resources(document: dict[str, Any], live: bool) -> Iterator[Resource]:
+def resources(document: dict[str, Any], live: bool) -> Iterator[RawInstance]:
     """`live` asks for what exists now. Otherwise the document must be a plan."""
     if "encrypted_data" in document:
         raise UserError("is encrypted. In its folder, run: tofu show -json | nodepools import -")

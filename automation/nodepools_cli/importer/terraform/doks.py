@@ -5,7 +5,7 @@ import re
 from nodepools.spec.generation import minor
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry, scaling
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _CLUSTER = "digitalocean_kubernetes_cluster"
 _AUTOMATIC_TAG = re.compile(r"k8s:(worker|[0-9a-f-]{36})?|terraform:default-node-pool")
@@ -47,7 +47,7 @@ def _add_pool(cluster: Entry, pool: Block, fallback_name: str, adopt: bool) -> N
     pool.note_rest()
 
 
-def _version(item: Item) -> str | None:
+def _version(item: Instance) -> str | None:
     """The minor alone, because old patches leave the list that DigitalOcean offers."""
     version = item.text("version") or ""
     written = ".".join(map(str, minor(version))) or version
@@ -67,7 +67,7 @@ def _autoscaler(config: Block) -> Entry:
     }
 
 
-def _fresh_settings(item: Item) -> Entry:
+def _fresh_settings(item: Instance) -> Entry:
     window = item.block("maintenance_policy")
     window.skip("duration")
     firewall = item.block("control_plane_firewall")
@@ -92,9 +92,9 @@ def _fresh_settings(item: Item) -> Entry:
     }
 
 
-def read(inventory: Inventory) -> None:
+def read(inventory: Instances) -> None:
     draft = inventory.draft
-    entries: dict[Item | str, Entry] = {}
+    entries: dict[Instance | str, Entry] = {}
     for item in map(inventory.use, inventory.all(_CLUSTER)):
         settings = {} if draft.adopt else _fresh_settings(item)
         entries[item] = draft.add_cluster(
@@ -109,14 +109,10 @@ def read(inventory: Inventory) -> None:
                     "`up` makes a second pool like it, and you drain and shrink the old one by hand. "
                     "Delete the entry to leave the pool with Terraform",
                 )
-        if draft.adopt:
-            item.note_kept()
-        else:
-            item.note_rest()
+        item.finish_cluster()
     for pool in map(inventory.use, inventory.all("digitalocean_kubernetes_node_pool")):
         cluster_id = pool.peek("cluster_id")
-        owner = inventory.find(pool, cluster_id, inventory.all(_CLUSTER), "id")
-        owner = owner or inventory.find(pool, cluster_id, inventory.all(_CLUSTER, False), "id")
+        owner = inventory.cluster_of(pool, _CLUSTER, cluster_id)
         key = owner if owner is not None else cluster_id or ""
         if key not in entries:
             draft.note(

@@ -3,20 +3,20 @@
 import re
 from functools import partial
 
-from nodepools_cli.importer.draft import Entry, pruned
+from nodepools_cli.importer.draft import Entry, unless
 from nodepools_cli.importer.eks_addons import SUPPORT_TYPES
-from nodepools_cli.importer.eks_nodes import SECOND_PROFILE
+from nodepools_cli.importer.eks_nodes import SECOND_PROFILE, fargate_selectors
 from nodepools_cli.importer.terraform import eks_attachments, eks_pools, eks_security_groups
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 
-def _region(item: Item) -> str | None:
+def _region(item: Instance) -> str | None:
     arn = (item.peek("arn") or "").split(":")
     return item.peek("region") or (arn[3] if len(arn) > 3 else None) or item.resource.region
 
 
-def _public_subnets(inventory: Inventory) -> set[str | None]:
-    def public(subnet: Item) -> bool:
+def _public_subnets(inventory: Instances) -> set[str | None]:
+    def public(subnet: Instance) -> bool:
         tags = subnet.data.get("tags")
         for_balancers = isinstance(tags, dict) and "kubernetes.io/role/elb" in tags
         return subnet.data.get("map_public_ip_on_launch") is True or for_balancers
@@ -24,7 +24,7 @@ def _public_subnets(inventory: Inventory) -> set[str | None]:
     return {subnet.peek("id") for subnet in inventory.all("aws_subnet", None) if public(subnet)}
 
 
-def _fresh_settings(inventory: Inventory, item: Item) -> Entry:
+def _fresh_settings(inventory: Instances, item: Instance) -> Entry:
     vpc, kubernetes = item.block("vpc_config"), item.block("kubernetes_network_config")
     subnets, vpc_id, public = sorted(vpc.texts("subnet_ids")), vpc.text("vpc_id"), _public_subnets(inventory)
     network: Entry = {}
@@ -49,10 +49,7 @@ def _fresh_settings(inventory: Inventory, item: Item) -> Entry:
         "tags": eks_pools.tags_of(item),
         "aws": {
             "network": network,
-            "endpoint": {
-                "public": is_public and None,
-                "publicCidrs": [] if cidrs == ["0.0.0.0/0"] else cidrs,
-            },
+            "endpoint": {"public": unless(is_public, True), "publicCidrs": unless(cidrs, ["0.0.0.0/0"])},
             "logs": sorted(item.texts("enabled_cluster_log_types")),
             "supportType": item.block("upgrade_policy").choice("support_type", SUPPORT_TYPES),
             "secretsKmsKeyArn": encryption.block("provider").text("key_arn"),
@@ -76,25 +73,25 @@ def _fresh_settings(inventory: Inventory, item: Item) -> Entry:
 class _Clusters:
     """The entries made so far. A group whose cluster is managed elsewhere gets one too."""
 
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Instances) -> None:
         self.inventory, self.draft = inventory, inventory.draft
-        self.entries: dict[Item | tuple[str | None, str | None], Entry] = {}
+        self.entries: dict[Instance | tuple[str | None, str | None], Entry] = {}
         for item in map(inventory.use, inventory.all("aws_eks_cluster")):
             settings = {} if self.draft.adopt else _fresh_settings(inventory, item)
             self.entries[item] = self.draft.add_cluster(
                 item.text("name") or item.label, "aws", _region(item), settings
             )
             if self.draft.adopt:
-                item.note_kept()
+                item.finish_cluster()
             else:
                 eks_attachments.add(inventory, item, self.entries[item], partial(self._has, item))
 
-    def _has(self, cluster: Item, member: Item) -> bool:
+    def _has(self, cluster: Instance, member: Instance) -> bool:
         """A log group has its cluster's name in its own."""
         in_own_name = re.fullmatch(r"/aws/eks/(.+)/cluster", member.peek("name") or "")
         return self._owner(member, in_own_name[1] if in_own_name else member.peek("cluster_name")) is cluster
 
-    def _owner(self, member: Item, name: str | None) -> Item | None:
+    def _owner(self, member: Instance, name: str | None) -> Instance | None:
         region = _region(member)
         for managed in (True, False):
             candidates = self.inventory.all("aws_eks_cluster", managed)
@@ -103,7 +100,7 @@ class _Clusters:
                 return owner
         return None
 
-    def of(self, member: Item, name: str | None) -> tuple[Entry, Item | None]:
+    def of(self, member: Instance, name: str | None) -> tuple[Entry, Instance | None]:
         """A member's entry, and its cluster's resource or data source."""
         region, owner = _region(member), self._owner(member, name)
         version = owner.peek("version") if owner else None
@@ -116,7 +113,9 @@ class _Clusters:
             self.entries[key] = self.draft.add_cluster(name or "cluster", "aws", region, settings)
         return self.entries[key], owner
 
-    def add_pool(self, cluster: Entry, owner: Item | None, group: Item, name: str, pool: Entry) -> None:
+    def add_pool(
+        self, cluster: Entry, owner: Instance | None, group: Instance, name: str, pool: Entry
+    ) -> None:
         if groups := pool["aws"].get("securityGroups"):
             pool["aws"] |= eks_security_groups.settings(self.inventory, cluster, owner, group, groups)
         network, subnets = cluster.get("aws", {}).get("network", {}), pool["aws"]["subnets"]
@@ -141,13 +140,10 @@ class _Clusters:
             )
 
 
-def _add_profile(cluster: Entry, profile: Item) -> None:
+def _add_profile(cluster: Entry, profile: Instance) -> None:
     if profile.draft.adopt:
         profile.draft.note(profile.where(), SECOND_PROFILE)
-    selectors = [
-        pruned({"namespace": selector.text("namespace"), "labels": selector.pairs("labels")})
-        for selector in profile.blocks("selector")
-    ]
+    selectors = fargate_selectors(profile, "selector")
     profiles = cluster.setdefault("aws", {}).setdefault("fargate", {})
     name = profile.text("fargate_profile_name") or profile.label
     profiles[name] = {"selectors": selectors, "tags": eks_pools.tags_of(profile)}
@@ -155,7 +151,7 @@ def _add_profile(cluster: Entry, profile: Item) -> None:
     profile.note_rest()
 
 
-def read(inventory: Inventory) -> None:
+def read(inventory: Instances) -> None:
     clusters = _Clusters(inventory)
     for group in map(inventory.use, inventory.all("aws_eks_node_group")):
         cluster, owner = clusters.of(group, group.peek("cluster_name"))

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from nodepools_cli.importer import eks_addons
 from nodepools_cli.importer.draft import Entry
 from nodepools_cli.importer.terraform import eks_iam, eks_security_groups
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _RESULTS = ("cluster_name", "region", "created_at", "modified_at")
 
 
-def _finish(item: Item, cluster: Entry, *results: str) -> None:
+def _finish(item: Instance, cluster: Entry, *results: str) -> None:
     """Tags need no note while they are among the cluster's, which reach all its resources."""
     for key in ("tags", "tags_all"):
         if isinstance(tags := item.data.get(key), dict) and all(
@@ -21,7 +21,7 @@ def _finish(item: Item, cluster: Entry, *results: str) -> None:
     item.note_rest()
 
 
-def _addon_role(inventory: Inventory, addon: Item, name: str) -> Entry:
+def _addon_role(inventory: Instances, addon: Instance, name: str) -> Entry:
     if association := addon.block("pod_identity_association"):
         account = association.text("service_account")
         return {"serviceAccount": account, **eks_iam.pod_role(inventory, addon, association)}
@@ -35,7 +35,7 @@ def _addon_role(inventory: Inventory, addon: Item, name: str) -> Entry:
     return {}
 
 
-def _add_addon(inventory: Inventory, addon: Item, cluster: Entry) -> None:
+def _add_addon(inventory: Instances, addon: Instance, cluster: Entry) -> None:
     if name := addon.text("addon_name"):
         role = _addon_role(inventory, addon, name)
         eks_addons.add_addon(cluster, name, addon, "addon_version", "configuration_values", role)
@@ -44,7 +44,9 @@ def _add_addon(inventory: Inventory, addon: Item, cluster: Entry) -> None:
     _finish(addon, cluster, *steering)
 
 
-def _add_access(inventory: Inventory, entries: list[Item], grants: list[Item], cluster: Entry) -> None:
+def _add_access(
+    inventory: Instances, entries: list[Instance], grants: list[Instance], cluster: Entry
+) -> None:
     """Nodes get entries of their own."""
     for entry in entries:
         arn = entry.peek("principal_arn")
@@ -63,8 +65,8 @@ def _add_access(inventory: Inventory, entries: list[Item], grants: list[Item], c
             _finish(item, cluster, "principal_arn", "type", "access_entry_arn", "associated_at")
 
 
-def add(inventory: Inventory, item: Item, cluster: Entry, belongs: Callable[[Item], bool]) -> None:
-    def members(kind: str) -> list[Item]:
+def add(inventory: Instances, item: Instance, cluster: Entry, belongs: Callable[[Instance], bool]) -> None:
+    def members(kind: str) -> list[Instance]:
         return list(filter(belongs, inventory.all(kind)))
 
     for addon in map(inventory.use, members("aws_eks_addon")):

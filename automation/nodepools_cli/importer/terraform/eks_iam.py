@@ -3,15 +3,15 @@
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry
 from nodepools_cli.importer.eks_nodes import NODE_POLICIES
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 
-def role(inventory: Inventory, source: Item, arn: str | None) -> Item | None:
+def role(inventory: Instances, source: Instance, arn: str | None) -> Instance | None:
     """The role with this ARN, if Terraform manages it."""
     return inventory.find(source, arn, inventory.all("aws_iam_role"), "arn") if arn else None
 
 
-def policies(inventory: Inventory, of: Item) -> list[str]:
+def policies(inventory: Instances, of: Instance) -> list[str]:
     """The managed policies that are attached to a role."""
     found = set(of.texts("managed_policy_arns"))
     for attachment in inventory.all("aws_iam_role_policy_attachment"):
@@ -20,7 +20,7 @@ def policies(inventory: Inventory, of: Item) -> list[str]:
     return sorted(found - {""})
 
 
-def node_role(inventory: Inventory, group: Item) -> Entry:
+def node_role(inventory: Instances, group: Instance) -> Entry:
     """A role that Terraform manages would go with the original, so the copy takes only its policies."""
     arn = group.peek("node_role_arn")
     managed = role(inventory, group, arn)
@@ -34,7 +34,7 @@ def node_role(inventory: Inventory, group: Item) -> Entry:
     return {"iamPolicies": [policy for policy in attached if not NODE_POLICIES.fullmatch(policy)]}
 
 
-def pod_role(inventory: Inventory, source: Item, association: Block) -> Entry:
+def pod_role(inventory: Instances, source: Instance, association: Block) -> Entry:
     """A role for Pod Identity trusts no one cluster, so the copy can share it."""
     arn = association.text("role_arn")
     if managed := role(inventory, source, arn):

@@ -2,15 +2,12 @@
 
 import re
 
-from pydantic import ValidationError
-
-from nodepools.spec import Taint
 from nodepools.spec.cluster import overlay
-from nodepools_cli.importer.block import Block
-from nodepools_cli.importer.draft import Entry, pruned, scaling
-from nodepools_cli.importer.eks_nodes import UserData, max_unavailable, os_of, uses_spot
+from nodepools_cli.importer.block import Block, taint_text
+from nodepools_cli.importer.draft import Entry, pruned, scaling, unless
+from nodepools_cli.importer.eks_nodes import UserData, max_unavailable, os_of, parse_taint, uses_spot
 from nodepools_cli.importer.terraform import eks_iam, eks_security_groups, eks_templates
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _NODE_TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
 _MADE_FOR_US = ("kubernetes.io/cluster/", "k8s.io/cluster/", "k8s.io/cluster-autoscaler/", "aws:", "eks:")
@@ -20,7 +17,7 @@ _FOLLOWS_FROM_SIZE = re.compile(
 )
 
 
-def tags_of(item: Item) -> dict[str, str]:
+def tags_of(item: Instance) -> dict[str, str]:
     """With the provider's default tags, which `tags_all` has. That lacks the marks of sensitive values."""
     own, written = item.pairs("tags"), item.data.get("tags") or {}
     item.skip("tags_all")
@@ -29,7 +26,7 @@ def tags_of(item: Item) -> dict[str, str]:
     return {key: value for key, value in item.pairs("tags_all").items() if key not in written} | own
 
 
-def _own(group: Item, tags: dict[str, str]) -> dict[str, str]:
+def _own(group: Instance, tags: dict[str, str]) -> dict[str, str]:
     """Without the tags that belong to the original group."""
     if lost := [key for key in tags if key.startswith(_MADE_FOR_US)]:
         group.draft.note(group.where("tags"), f"not copied, as a new pool gets its own: {', '.join(lost)}")
@@ -45,13 +42,13 @@ def _scaling(block: Block, count_key: str) -> Entry:
     return scaling(low, high, count)
 
 
-def _size(sizes: list[str], template: Item | None) -> str | list[str] | None:
+def _size(sizes: list[str], template: Instance | None) -> str | list[str] | None:
     if not sizes:
         return template.text("instance_type") if template else None
     return sizes[0] if len(sizes) == 1 else sizes
 
 
-def _template(inventory: Inventory, group: Item, link: Block) -> Item | None:
+def _template(inventory: Instances, group: Instance, link: Block) -> Instance | None:
     if not link:
         return None
     wanted = next(filter(None, map(link.peek, _LINK_KEYS)), None)
@@ -71,7 +68,7 @@ def _template(inventory: Inventory, group: Item, link: Block) -> Item | None:
     return found
 
 
-def managed(inventory: Inventory, group: Item, cluster: Item | None) -> tuple[str, Entry]:
+def managed(inventory: Instances, group: Instance, cluster: Instance | None) -> tuple[str, Entry]:
     draft, bounds, update = inventory.draft, group.block("scaling_config"), group.block("update_config")
     template = _template(inventory, group, group.block("launch_template"))
     scanned = eks_templates.user_data(template) if template else UserData()
@@ -87,7 +84,7 @@ def managed(inventory: Inventory, group: Item, cluster: Item | None) -> tuple[st
         **_scaling(bounds, "desired_size"),
         "os": os,
         "spot": group.choice("capacity_type", {"ON_DEMAND": None, "SPOT": True}),
-        "version": version if version != cluster_version and not custom else None,
+        "version": None if custom else unless(version, cluster_version),
         "taints": group.taints("taint"),
         "labels": group.pairs("labels"),
         "tags": tags_of(group),
@@ -122,7 +119,7 @@ def managed(inventory: Inventory, group: Item, cluster: Item | None) -> tuple[st
     return prefix or name or group.label, entry
 
 
-def _note_what_stays(group: Item, template: Item | None, scanned: UserData) -> None:
+def _note_what_stays(group: Instance, template: Instance | None, scanned: UserData) -> None:
     also = ""
     if template:
         flags = " (with labels or taints in its user data)" if scanned.labels or scanned.taints else ""
@@ -135,7 +132,7 @@ def _note_what_stays(group: Item, template: Item | None, scanned: UserData) -> N
 
 
 def _with_nodes(
-    inventory: Inventory, group: Item, template: Item | None, scanned: UserData, entry: Entry
+    inventory: Instances, group: Instance, template: Instance | None, scanned: UserData, entry: Entry
 ) -> Entry:
     """The entry with what the template, or the group itself, says of its nodes."""
     access = group.block("remote_access")
@@ -147,7 +144,7 @@ def _with_nodes(
         access.note("ec2_ssh_key", "EKS opened SSH to every address; the copy opens it only to aws.ssh.cidrs")
     size = None if template else group.whole("disk_size")
     own = {"ssh": ssh, **eks_iam.node_role(inventory, group)}
-    entry = overlay(entry, pruned({"diskGb": size if size not in (0, 20) else None, "aws": own}))
+    entry = overlay(entry, pruned({"diskGb": unless(size, 0, 20), "aws": own}))
     if template is None:
         return {**entry, "tags": _own(group, entry["tags"])}
     tags = eks_templates.instance_tags(inventory.use(template)) | entry["tags"]
@@ -161,7 +158,7 @@ def _with_nodes(
     return merged
 
 
-def _group_tags(group: Item) -> dict[str, str]:
+def _group_tags(group: Instance) -> dict[str, str]:
     tags = {}
     for tag in (*group.blocks("tag"), *group.blocks("tags")):
         if key := tag.peek("key"):
@@ -173,7 +170,7 @@ def _group_tags(group: Item) -> dict[str, str]:
     return tags
 
 
-def launcher(inventory: Inventory, group: Item) -> Item | None:
+def launcher(inventory: Instances, group: Instance) -> Instance | None:
     """An Auto Scaling group's launch template or configuration."""
     if group.data.get("launch_configuration"):
         group.skip("launch_configuration")
@@ -186,7 +183,7 @@ def launcher(inventory: Inventory, group: Item) -> Item | None:
     return _template(inventory, group, mixed or group.block("launch_template"))
 
 
-def joined_cluster(inventory: Inventory, group: Item) -> str | None:
+def joined_cluster(inventory: Instances, group: Instance) -> str | None:
     """The name of the cluster that an Auto Scaling group's tags, or its template, say it joined."""
     notes = list(inventory.draft.notes)
     template = launcher(inventory, group)
@@ -198,7 +195,7 @@ def joined_cluster(inventory: Inventory, group: Item) -> str | None:
     return next(tagged, eks_templates.user_data(template).cluster if template else None)
 
 
-def _hinted(group: Item, tags: dict[str, str]) -> UserData:
+def _hinted(group: Instance, tags: dict[str, str]) -> UserData:
     """The labels and taints that the group declares to the Cluster Autoscaler."""
     found = UserData()
     for tag, value in tags.items():
@@ -207,20 +204,14 @@ def _hinted(group: Item, tags: dict[str, str]) -> UserData:
             continue
         if kind == "label":
             found.labels[key] = value
-            continue
-        try:
-            if kind == "taint":
-                found.taints.append(
-                    Taint.model_validate(f"{key}={value}" if ":" in value else f"{key}:{value}")
-                )
-                continue
-        except ValidationError:
-            pass
-        group.draft.note(group.where("tag"), f"not carried over: {tag}")
+        elif kind == "taint" and (taint := parse_taint(taint_text(key, value))):
+            found.taints.append(taint)
+        else:
+            group.draft.note(group.where("tag"), f"not carried over: {tag}")
     return found
 
 
-def self_managed(inventory: Inventory, group: Item) -> tuple[str, Entry]:
+def self_managed(inventory: Instances, group: Instance) -> tuple[str, Entry]:
     template, tags = launcher(inventory, group), _group_tags(group)
     scanned, hinted = eks_templates.user_data(template) if template else UserData(), _hinted(group, tags)
     mixed = group.block("mixed_instances_policy")

@@ -8,28 +8,28 @@ from collections.abc import Iterator
 
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry, free_key, pruned
-from nodepools_cli.importer.terraform.inventory import Inventory, Item
+from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 
-def _made_by_eks(cluster: Item | None) -> str | None:
+def _made_by_eks(cluster: Instance | None) -> str | None:
     return cluster.block("vpc_config").peek("cluster_security_group_id") if cluster else None
 
 
-def _tagged_for_a_cluster(inventory: Inventory) -> set[str | None]:
-    def tagged(group: Item) -> bool:
+def _tagged_for_a_cluster(inventory: Instances) -> set[str | None]:
+    def tagged(group: Instance) -> bool:
         tags = group.data.get("tags")
         return isinstance(tags, dict) and any(key.startswith("kubernetes.io/cluster/") for key in tags)
 
     return {group.peek("id") for group in inventory.all("aws_security_group", None) if tagged(group)}
 
 
-def _of_control_plane(cluster: Item | None) -> set[str]:
+def _of_control_plane(cluster: Instance | None) -> set[str]:
     listed = cluster.block("vpc_config").data.get("security_group_ids") if cluster else None
     groups = [_made_by_eks(cluster), *(listed if isinstance(listed, list) else ())]
     return {group for group in groups if isinstance(group, str)}
 
 
-def _blocks(inventory: Inventory, group_id: str) -> Iterator[Block]:
+def _blocks(inventory: Instances, group_id: str) -> Iterator[Block]:
     for group in inventory.all("aws_security_group"):
         if group.peek("id") == group_id:
             yield from group.blocks("ingress")
@@ -39,7 +39,7 @@ def _blocks(inventory: Inventory, group_id: str) -> Iterator[Block]:
                 yield rule
 
 
-def _ingress(inventory: Inventory, group_id: str) -> Iterator[tuple[Block, Entry]]:
+def _ingress(inventory: Instances, group_id: str) -> Iterator[tuple[Block, Entry]]:
     """A group's inbound rules, in any of the provider's three forms. A state may hold one in two of them."""
     for rule in _blocks(inventory, group_id):
         protocol, port = rule.text("protocol") or rule.text("ip_protocol") or "", rule.whole("from_port")
@@ -59,7 +59,7 @@ def _ingress(inventory: Inventory, group_id: str) -> Iterator[tuple[Block, Entry
         )
 
 
-def endpoint_ranges(inventory: Inventory, cluster: Item) -> list[str]:
+def endpoint_ranges(inventory: Instances, cluster: Instance) -> list[str]:
     """The ranges from which the control plane's groups let HTTPS in."""
     return sorted(
         {
@@ -73,7 +73,7 @@ def endpoint_ranges(inventory: Inventory, cluster: Item) -> list[str]:
 
 
 def _from_outside(
-    inventory: Inventory, group_id: str, inside: set[str | None], same_vpc: bool
+    inventory: Instances, group_id: str, inside: set[str | None], same_vpc: bool
 ) -> list[Entry]:
     """One rule for each source. EKS's own group lets the nodes and the control plane reach each other."""
     rules: list[Entry] = []
@@ -100,7 +100,7 @@ def _named(entry: Entry, name: str, ingress: list[Entry]) -> str:
 
 
 def settings(
-    inventory: Inventory, entry: Entry, cluster: Item | None, group: Item, groups: list[str]
+    inventory: Instances, entry: Entry, cluster: Instance | None, group: Instance, groups: list[str]
 ) -> Entry:
     """The pool's `aws` settings, given the groups that its template names."""
     own = _made_by_eks(cluster)
@@ -126,7 +126,7 @@ def settings(
     return {"securityGroups": list(dict.fromkeys(kept))}
 
 
-def note_for_successor(cluster: Item | None, group: Item, groups: list[str]) -> None:
+def note_for_successor(cluster: Instance | None, group: Instance, groups: list[str]) -> None:
     """For an adopted group. `--new` describes another cluster, so it does not write these settings."""
     if groups and _made_by_eks(cluster) not in groups:
         group.draft.note(

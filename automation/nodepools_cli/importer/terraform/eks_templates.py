@@ -7,12 +7,12 @@ from contextlib import suppress
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry, pruned
 from nodepools_cli.importer.eks_nodes import ROOT_DEVICES, UserData, disk
-from nodepools_cli.importer.terraform.inventory import Item
+from nodepools_cli.importer.terraform.inventory import Instance
 
 _MAX_USER_DATA = 1_000_000
 
 
-def user_data(template: Item) -> UserData:
+def user_data(template: Instance) -> UserData:
     """Read without a note; `settings` makes that."""
     encoded = template.peek("user_data_base64") or template.peek("user_data") or ""
     with suppress(ValueError, zlib.error):
@@ -49,7 +49,7 @@ def _volume(ebs: Block) -> tuple[int | None, Entry]:
     return ebs.whole("volume_size") or None, how
 
 
-def _disks(template: Item, os: str | None) -> tuple[int | None, Entry, list[Entry]]:
+def _disks(template: Instance, os: str | None) -> tuple[int | None, Entry, list[Entry]]:
     root = ROOT_DEVICES.get(os or "", "/dev/xvda")
     devices = {root: block} if (block := template.block("root_block_device")) else {}
     devices |= {block.text("device_name") or "": block for block in template.blocks("ebs_block_device")}
@@ -65,7 +65,7 @@ def _disks(template: Item, os: str | None) -> tuple[int | None, Entry, list[Entr
     return size, how, [pruned({"device": device, "sizeGb": gb, **rest}) for device, gb, rest in volumes]
 
 
-def _has_efa(template: Item) -> bool:
+def _has_efa(template: Instance) -> bool:
     interfaces = template.blocks("network_interfaces")
     if not any(each.peek("interface_type") in ("efa", "efa-only") for each in interfaces):
         return False
@@ -80,7 +80,7 @@ def _has_efa(template: Item) -> bool:
     return True
 
 
-def settings(template: Item, os: str | None) -> Entry:
+def settings(template: Instance, os: str | None) -> Entry:
     """The pool settings that make nodes like this template's. What has no setting is noted."""
     scanned = user_data(template)
     for key in ("user_data", "user_data_base64"):

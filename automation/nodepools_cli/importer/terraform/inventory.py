@@ -7,13 +7,13 @@ from itertools import takewhile
 from nodepools.spec.findings import KeyPath, dotted
 from nodepools_cli.importer.block import Block, names
 from nodepools_cli.importer.draft import Draft
-from nodepools_cli.importer.terraform.documents import Resource, without_indexes
+from nodepools_cli.importer.terraform.documents import RawInstance, without_indexes
 
 
-class Item(Block):
-    """A resource's values."""
+class Instance(Block):
+    """One instance of a resource, whose values are read as a block."""
 
-    def __init__(self, resource: Resource, draft: Draft) -> None:
+    def __init__(self, resource: RawInstance, draft: Draft) -> None:
         def locate(path: KeyPath) -> str:
             return f"{resource.address}.{names([dotted(path)])}" if path else resource.address
 
@@ -21,44 +21,52 @@ class Item(Block):
         self.resource = resource
         self.skip("id", "arn", "timeouts")
 
-    def note_kept(self) -> None:
-        """For a cluster whose pools are adopted."""
-        self.draft.note(self.where(), "stays with Terraform; only its pools' settings are written here")
+    def finish_cluster(self) -> None:
+        """Note what is not written of a cluster: the rest of it, or all if its pools are adopted."""
+        if self.draft.adopt:
+            self.draft.note(self.where(), "stays with Terraform; only its pools' settings are written here")
+        else:
+            self.note_rest()
 
     @property
     def label(self) -> str:
         """What the code calls it: its `for_each` key, its module's, or its name."""
         address = self.resource.address
-        return (
-            address.rsplit('["', 1)[1].split('"]')[0]
-            if '["' in address
-            else without_indexes(address).split(".")[-1]
-        )
+        if '["' in address:
+            return address.rsplit('["', 1)[1].split('"]')[0]
+        return without_indexes(address).split(".")[-1]
 
 
-class Inventory:
-    def __init__(self, resources: list[Resource], draft: Draft) -> None:
+class Instances:
+    def __init__(self, resources: list[RawInstance], draft: Draft) -> None:
         self.draft = draft
-        self._items = [Item(resource, draft) for resource in resources]
-        self._by_type: dict[str, list[Item]] = defaultdict(list)
+        self._items = [Instance(resource, draft) for resource in resources]
+        self._by_type: dict[str, list[Instance]] = defaultdict(list)
         for item in self._items:
             self._by_type[item.resource.type].append(item)
-        self._used: set[Resource] = set()
+        self._used: set[RawInstance] = set()
 
-    def all(self, kind: str, managed: bool | None = True) -> list[Item]:
-        """`managed=False` gives data sources, and None both."""
+    def all(self, kind: str, managed: bool | None = True) -> list[Instance]:
+        """The resources of a type. `managed=False` gives data sources, and None both."""
         return [item for item in self._by_type[kind] if managed in (None, item.resource.managed)]
 
-    def use(self, item: Item) -> Item:
+    def use(self, item: Instance) -> Instance:
         self._used.add(item.resource)
         return item
 
-    def unused(self) -> list[Resource]:
+    def unused(self) -> list[RawInstance]:
         return [
             item.resource for item in self._items if item.resource.managed and item.resource not in self._used
         ]
 
-    def find(self, source: Item, wanted: str | None, candidates: Sequence[Item], *keys: str) -> Item | None:
+    def cluster_of(self, pool: Instance, kind: str, cluster_id: str | None) -> Instance | None:
+        """The resource with this id, or else the data source."""
+        managed = self.find(pool, cluster_id, self.all(kind), "id")
+        return managed or self.find(pool, cluster_id, self.all(kind, managed=False), "id")
+
+    def find(
+        self, source: Instance, wanted: str | None, candidates: Sequence[Instance], *keys: str
+    ) -> Instance | None:
         """The candidate that has `wanted` under one of the keys.
 
         A plan does not know ids yet. There it is the one candidate that the code mentions or, failing
@@ -70,12 +78,11 @@ class Inventory:
             ]
         here = source.resource
 
-        def nearness(item: Item) -> tuple[int, bool, bool]:
+        def nearness(item: Instance) -> tuple[int, bool, bool]:
             there = item.resource
             name = ".".join(without_indexes(there.address).split(".")[-2:])
-            shared = len(
-                list(takewhile(bool, map(str.__eq__, here.module.split("."), there.module.split("."))))
-            )
+            alike = map(str.__eq__, here.module.split("."), there.module.split("."))
+            shared = sum(takewhile(bool, alike))
             same_index = here.address.rpartition("[")[2] == there.address.rpartition("[")[2]
             return shared, there.module == here.module and name in here.references, same_index
 
