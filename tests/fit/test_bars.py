@@ -4,7 +4,9 @@ import sys
 import pytest
 
 from nodepools_cli import output
+from nodepools_cli.render import terminal
 from nodepools_cli.render.bars import bar
+from nodepools_cli.render.document import Code
 
 
 @pytest.mark.parametrize(
@@ -27,4 +29,11 @@ def test_the_percentage_survives_an_encoding_without_blocks(monkeypatch):
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     with output.escaped():
         print(bar(1, 2), flush=True)
+    assert stream.buffer.getvalue().endswith(b"50%\n")
+
+
+def test_a_document_survives_an_encoding_without_blocks(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with output.escaped():
+        terminal.show([Code([bar(1, 2)])])
     assert stream.buffer.getvalue().endswith(b"50%\n")
