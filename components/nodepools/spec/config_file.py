@@ -11,7 +11,7 @@ from nodepools.spec import yaml_tree
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.hints import misspelt, show
-from nodepools.spec.located import FileError, Located, SourceFile
+from nodepools.spec.located import FileError, Located, Source
 from nodepools.spec.partial_validation import Secure
 from nodepools.spec.shape import bare, type_at
 from nodepools.spec.yaml_tree import Unreadable, YamlNode, as_text
@@ -26,7 +26,7 @@ class Entry:
     """One of our keys in one file."""
 
     name: str
-    source: SourceFile
+    source: Source
     line: int
     node: YamlNode
     value: Any
@@ -48,17 +48,17 @@ class Entry:
 
 @dataclass
 class ConfigFile:
-    source: SourceFile
+    source: Source
     entries: dict[str, Entry] = field(default_factory=dict)
     other_keys: dict[str, int] = field(default_factory=dict)
     """The line of each key that is not ours, such as `aws:region`."""
     findings: list[Located] = field(default_factory=list)
 
 
-def read(path: Path) -> SourceFile:
+def read(path: Path) -> Source:
     """Raises FileError."""
     try:
-        return SourceFile(path, yaml_tree.read(path))
+        return Source(path, yaml_tree.read(path))
     except Unreadable as error:
         raise FileError([Located("error", error.code, (), str(error), path, error.line, root=())]) from None
 
@@ -81,7 +81,7 @@ def meant_key(key: str) -> str | None:
     return misspelt(name, KEYS)
 
 
-def parse(source: SourceFile, project: str, *, is_project: bool = False) -> ConfigFile:
+def parse(source: Source, project: str, *, is_project: bool = False) -> ConfigFile:
     """Our keys in a file. One with no prefix is the project's, and Pulumi.yaml may nest its value."""
     found, root = ConfigFile(source, findings=source.yaml_problems()), source.document.root
     config = root.get("config") or YamlNode({}, 1)

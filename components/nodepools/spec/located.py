@@ -38,7 +38,7 @@ class FileError(UserError):
 
 
 @dataclass(frozen=True)
-class SourceFile:
+class Source:
     """A file that has been read."""
 
     path: Path

@@ -11,7 +11,7 @@ from nodepools.spec import policy_file, policy_pack
 from nodepools.spec.config_file import NAMESPACE, POLICY_CONFIG, Entry
 from nodepools.spec.findings import Finding
 from nodepools.spec.hints import did_you_mean, show
-from nodepools.spec.located import FileError, Located, SourceFile
+from nodepools.spec.located import FileError, Located, Source
 from nodepools.spec.policy_file import PolicyFile
 from nodepools.spec.policy_options import ALL, LEVEL, POLICIES, is_exempt
 from nodepools.spec.policy_pack import ERROR_CODE as ERROR_CODE
@@ -184,7 +184,7 @@ def check_files(project: Path, named: Path | None = None) -> Iterator[Located]:
                 yield from error.findings
 
 
-def check_production(folder: Path, stack: str, source: SourceFile, chosen: Entry | None) -> Iterator[Located]:
+def check_production(folder: Path, stack: str, source: Source, chosen: Entry | None) -> Iterator[Located]:
     """A production stack needs a policy file, and one that was chosen with production in mind.
 
     `source` is the stack's own file.

@@ -20,7 +20,7 @@ from nodepools.spec.config_file import (
 )
 from nodepools.spec.extends import Layers, SharedFiles, strictly
 from nodepools.spec.findings import Finding
-from nodepools.spec.located import FileError, Located, SourceFile
+from nodepools.spec.located import FileError, Located, Source
 from nodepools.spec.parse import parse_clusters
 from nodepools.spec.partial_validation import secure_paths
 from nodepools.spec.policy_config import PolicyConfig
@@ -63,7 +63,7 @@ def raise_errors(findings: Iterable[Located]) -> None:
 class ConfigFiles:
     """The files that Pulumi reads for a stack: its own, and the project's."""
 
-    def __init__(self, source: SourceFile, folder: Path | None = None) -> None:
+    def __init__(self, source: Source, folder: Path | None = None) -> None:
         """Raises FileError."""
         self.source, self.folder, self.project = source, folder or project_dir(source.path), NAMESPACE
         self.fallback = ConfigFile(source)
@@ -82,7 +82,7 @@ class ConfigFiles:
         try:
             source = config_file.read(path)
         except FileError:
-            source = SourceFile(path, YamlDocument(YamlNode(None, 1), [], [], None))
+            source = Source(path, YamlDocument(YamlNode(None, 1), [], [], None))
         return cls(source, project)
 
     def entry(self, name: str) -> Entry | None:
@@ -137,12 +137,12 @@ def project_dir(path: Path) -> Path:
     return folder if path.is_absolute() else Path(relpath(folder))
 
 
-def _project_file(folder: Path) -> SourceFile | None:
+def _project_file(folder: Path) -> Source | None:
     path = next((folder / name for name in catalog.PROJECT_FILES if (folder / name).is_file()), None)
     return config_file.read(path) if path else None
 
 
-def _no_clusters(source: SourceFile) -> Located:
+def _no_clusters(source: Source) -> Located:
     if source.document.root.get("environment"):
         message = "the clusters are not in this file, so only a preview can check those from its environment"
         return source.locate(Finding("warning", "no-clusters", (), message), 1, (CLUSTERS,))
