@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from nodepools_sandbox import credentials
+from nodepools_sandbox import consoles, credentials
 from nodepools_sandbox.consoles import CONSOLES
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.faults import Fault
-from nodepools_sandbox.kind import Hands
+from nodepools_sandbox.kind import Console
 from nodepools_sandbox.kube import Access
 from nodepools_sandbox.machines import Node
 from nodepools_sandbox.pools import Cluster, Pool, minor
@@ -38,7 +38,10 @@ class Cloud:
         self._world = world
 
     def clusters(self) -> list[Cluster]:
-        return [CONSOLES[call.cloud].describe(call, record) for call, record in self._all()]
+        return [
+            CONSOLES[call.cloud].describe(call, record)
+            for call, record in consoles.clusters(self._world, "hand")
+        ]
 
     def cluster(self, name: str) -> Cluster:
         call, record = self._one(name)
@@ -119,7 +122,7 @@ class Cloud:
     def take_patch(self, cluster: str) -> None:
         """Move a cluster that takes patches by itself to the newest one, as its maintenance window would."""
         with self._console(cluster) as (console, call, record):
-            console.take_patch(call, record)
+            console.cluster.take_patch(call, record)
 
     def publish_ami(self) -> None:
         """Move every EKS image parameter on to a new release."""
@@ -184,15 +187,8 @@ class Cloud:
         with self._world.store.transaction():
             self._world.store.set(setting, self._world.store.setting(setting, 0) + 1)
 
-    def _all(self) -> Iterator[tuple[Call, Record]]:
-        for cloud, console in CONSOLES.items():
-            for record in self._world.store.find(console.cluster.type):
-                call = Call(self._world, cloud, via="hand")
-                console.enter(call, record)
-                yield call, record
-
     def _one(self, name: str) -> tuple[Call, Record]:
-        every = list(self._all())
+        every = list(consoles.clusters(self._world, "hand"))
         found = [(call, record) for call, record in every if name in (record.name, record.id, record.cluster)]
         if len(found) != 1:
             names = ", ".join(f"{record.name} ({record.cluster})" for _, record in every) or "none"
@@ -200,7 +196,7 @@ class Cloud:
         return found[0]
 
     @contextmanager
-    def _console(self, cluster: str) -> Iterator[tuple[Hands, Call, Record]]:
+    def _console(self, cluster: str) -> Iterator[tuple[Console, Call, Record]]:
         call, record = self._one(cluster)
         with _refusals():
             yield CONSOLES[call.cloud], call, record

@@ -1,8 +1,25 @@
 """Each cloud's console, by the cloud's name."""
 
-from nodepools_sandbox.aws.console import Console as Aws
-from nodepools_sandbox.azure.table import Console as Azure
-from nodepools_sandbox.digitalocean.table import Console as DigitalOcean
-from nodepools_sandbox.kind import Hands
+from collections.abc import Iterator
 
-CONSOLES: dict[str, Hands] = {"azure": Azure(), "aws": Aws(), "digitalocean": DigitalOcean()}
+from nodepools_sandbox.aws.console import AwsConsole
+from nodepools_sandbox.azure.table import AzureConsole
+from nodepools_sandbox.digitalocean.table import DigitalOceanConsole
+from nodepools_sandbox.kind import Console
+from nodepools_sandbox.store import Record
+from nodepools_sandbox.world import Call, World
+
+CONSOLES: dict[str, Console] = {
+    "azure": AzureConsole(),
+    "aws": AwsConsole(),
+    "digitalocean": DigitalOceanConsole(),
+}
+
+
+def clusters(world: World, via: str, uid: str | None = None) -> Iterator[tuple[Call, Record]]:
+    """Every cluster, or the one with this uid, each with a call to its own account and region."""
+    for cloud, console in CONSOLES.items():
+        for record in world.store.find(console.cluster.type, cluster=uid):
+            call = Call(world, cloud, via=via)
+            console.enter(call, record)
+            yield call, record

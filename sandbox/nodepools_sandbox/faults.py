@@ -9,21 +9,23 @@ from nodepools_sandbox.store import Store
 _WRITES = ("create", "update", "delete")
 OPERATIONS = (*_WRITES, "read", "kubernetes")
 POD_FAULTS = ("pods-crash", "pods-never-ready")
-# For each kind of fault: the operations that it can apply to, and those that it applies to by default.
+# The operations that each kind of fault can hit.
 _OPERATIONS_BY_KIND = {
-    "throttle": ((*_WRITES, "read"),) * 2,
-    "busy": (_WRITES,) * 2,
-    "server-error": ((*_WRITES, "read"),) * 2,
-    "fail-late": (_WRITES, ("create", "update")),
-    "quota": (("create", "update"),) * 2,
-    "nodes-never-join": (("create",),) * 2,
-    "node-not-ready": (("kubernetes",),) * 2,
-    **dict.fromkeys(POD_FAULTS, (("kubernetes",),) * 2),
-    "api-unreachable": (("kubernetes",),) * 2,
-    "credential-refused": (OPERATIONS, ("kubernetes",)),
-    "delay": ((*_WRITES, "read"),) * 2,
-    "hold": ((*_WRITES, "read"), _WRITES),
+    "throttle": (*_WRITES, "read"),
+    "busy": _WRITES,
+    "server-error": (*_WRITES, "read"),
+    "fail-late": _WRITES,
+    "quota": ("create", "update"),
+    "nodes-never-join": ("create",),
+    "node-not-ready": ("kubernetes",),
+    **dict.fromkeys(POD_FAULTS, ("kubernetes",)),
+    "api-unreachable": ("kubernetes",),
+    "credential-refused": OPERATIONS,
+    "delay": (*_WRITES, "read"),
+    "hold": (*_WRITES, "read"),
 }
+# A fault that names no operation hits all that it can, but for these.
+_BY_DEFAULT = {"fail-late": ("create", "update"), "credential-refused": ("kubernetes",), "hold": _WRITES}
 FAULT_KINDS = tuple(_OPERATIONS_BY_KIND)
 
 
@@ -56,7 +58,7 @@ class Fault:
         """Refuse a fault that could never fire as written."""
         if self.kind not in _OPERATIONS_BY_KIND:
             raise SandboxError(f"Unknown fault {self.kind!r}. Choose from: {', '.join(FAULT_KINDS)}.")
-        possible = _OPERATIONS_BY_KIND[self.kind][0]
+        possible = _OPERATIONS_BY_KIND[self.kind]
         if self.operation not in (None, *possible):
             raise SandboxError(
                 f"A {self.kind} fault cannot hit {self.operation!r}. Choose from: {', '.join(possible)}."
@@ -97,7 +99,8 @@ class Faults:
 
         def first() -> Fault | None:
             for fault in self.all():
-                operations = (fault.operation,) if fault.operation else _OPERATIONS_BY_KIND[fault.kind][1]
+                usual = _BY_DEFAULT.get(fault.kind, _OPERATIONS_BY_KIND[fault.kind])
+                operations = (fault.operation,) if fault.operation else usual
                 wanted = (fault.kind, fault.when) == (kind, when) and operation in operations
                 if wanted and fault.times != 0 and target.matches(fault.resource):
                     return fault

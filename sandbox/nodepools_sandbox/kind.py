@@ -57,9 +57,11 @@ class Kind:
         """The state that these inputs ask for. What is ignored comes from Pulumi's state, not the cloud."""
         planned = props.merge(self.defaults, news)
         for path in (*self.outputs.split(), *self.computed.split(), *ignored):
-            parent = "" if path in ignored else path.rpartition(".")[0]
-            wanted = path in ignored or props.get(planned, path) is None
-            if wanted and props.get(olds, path) is not None and (not parent or props.get(planned, parent)):
+            parent = path.rpartition(".")[0]
+            left_to_the_cloud = props.get(planned, path) is None and (
+                not parent or props.get(planned, parent)
+            )
+            if (path in ignored or left_to_the_cloud) and props.get(olds, path) is not None:
                 props.put(planned, path, props.get(olds, path))
         return planned
 
@@ -98,6 +100,14 @@ class Kind:
     def find(self, call: Call, id_: str) -> Record | None:
         return call.store.get(self.type, id_, self.scope(call))
 
+    def all(self, call: Call) -> list[Record]:
+        """Those that the caller can see."""
+        return call.store.find(self.type, scope=self.scope(call))
+
+    def of(self, call: Call, member: Record) -> list[Record]:
+        """Those of the cluster that `member` is, or is in."""
+        return call.store.find(self.type, cluster=member.cluster)
+
     def read(self, call: Call, id_: str, *, importing: bool) -> Record | None:
         return self.find(call, id_)
 
@@ -129,6 +139,10 @@ class Kind:
 
     def target(self, name: str) -> Target:
         return Target(self.type, name, self.role)
+
+    def fetch(self, call: Call, id_: str) -> Record:
+        """A read over a cloud's REST API, of something whose id ends in its name."""
+        return call.run("read", self.target(id_.split(":", 1)[-1]), lambda: self.need(call, id_))
 
     def create(self, call: Call, inputs: Props) -> Record:
         def effect() -> Record:
@@ -185,6 +199,10 @@ class Kind:
     def not_found(self, id_: str) -> CloudError:
         return CloudError(404, "NotFound", f"{id_} was not found.")
 
+    def take_patch(self, call: Call, record: Record) -> None:
+        """Move a cluster to its newest patch, as its maintenance window would."""
+        raise CloudError(400, "Unsupported", "This cloud has no setting for automatic patches.")
+
     def can_fail_late(self, operation: str) -> bool:
         return self.role == "pool"
 
@@ -222,18 +240,18 @@ def _project(inputs: Props, state: Props) -> Iterator[tuple[str, object]]:
             yield key, value
 
 
-class Hands:
+class Console:
     """What a person can see and do in a cloud's console."""
 
     cluster: Kind
-    pools: Sequence[Kind]
+    pool: Kind
 
     def enter(self, call: Call, cluster: Record) -> None:
         """Point a call at the account and region that hold this cluster."""
 
     def joined(self, call: Call, cluster: Record) -> list[Record]:
         """The pools whose nodes can register."""
-        return call.store.find(self.pools[0].type, cluster=cluster.cluster)
+        return self.pool.of(call, cluster)
 
     def accepts(self, call: Call, cluster: Record, token: str) -> bool:
         """Whether the cluster's API server takes this bearer token."""
@@ -252,11 +270,8 @@ class Hands:
         """Make the pool with this id look like `pool`."""
         raise NotImplementedError
 
-    def take_patch(self, call: Call, cluster: Record) -> None:
-        raise CloudError(400, "Unsupported", "This cloud has no setting for automatic patches.")
-
     def delete_pool(self, call: Call, cluster: Record, pool: Pool) -> None:
-        self.pools[0].delete(call, pool.id)
+        self.pool.delete(call, pool.id)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,10 @@ class Taint(NamedTuple):
         key, _, value = pair.partition("=")
         return cls(key, value, effect)
 
+    @classmethod
+    def of(cls, fields: Mapping[str, str]) -> "Taint":
+        return cls(fields.get("key", ""), fields.get("value", ""), fields.get("effect", ""))
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -111,14 +115,20 @@ _OS_IMAGES = {
 
 
 @cache
-def _rows(path: Path) -> dict[str, dict[str, str]]:
+def catalog_rows(path: Path) -> dict[str, dict[str, str]]:
+    """A file of the catalog, by its first column in lower case. An empty cell is unknown."""
     with path.open(encoding="utf-8", newline="") as file:
-        return {row["size"].lower(): row for row in csv.DictReader(file)}
+        return {next(iter(row.values())).lower(): row for row in csv.DictReader(file)}
 
 
 def shape(catalog: Path, cloud: str, size: str) -> Shape:
     """Look a size up in a folder of `<cloud>.csv` files."""
-    return Shape.of(_rows(catalog / f"{cloud}.csv").get(size.lower(), {}))
+    return Shape.of(catalog_rows(catalog / f"{cloud}.csv").get(size.lower(), {}))
+
+
+def managed_disk_gb(vcpus: int) -> int:
+    """The size of an AKS node's managed OS disk, unless its pool sets one."""
+    return next((gb for below, gb in ((8, 128), (16, 256), (64, 512)) if vcpus < below), 1024)
 
 
 def make_node(catalog: Path, template: NodeTemplate, serial: int, *, ready: bool = True) -> Node:
@@ -218,7 +228,7 @@ def _azure(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _Clou
     if hardware.gpus and hardware.gpu_vendor:
         own["accelerator"] = labels["accelerator"] = hardware.gpu_vendor
     max_pods = pool.max_pods or 250
-    disk_gb = pool.disk_gb or (128 if cores < 8 else 256 if cores < 16 else 512 if cores < 64 else 1024)
+    disk_gb = pool.disk_gb or managed_disk_gb(cores)
     return _CloudPart(
         name=f"aks{pool.pool}{serial:06d}" if windows else f"{scale_set}{serial:06d}",
         instance_id=str(serial),
@@ -258,9 +268,7 @@ def _aws(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _CloudP
         disk_mib=(pool.disk_gb or (50 if pool.os == "windows" else 20)) * 1024 - 76,  # 20 report 20893676Ki
         # Where it was not measured, Nitro takes about as much as Linux does.
         hidden_mib=hardware.kernel_mib or 2 * _linux_keeps(hardware, 80),
-        reserved_millicpu=int(
-            60 + 10 * (cores > 1) + 5 * min(max(cores - 2, 0), 2) + 2.5 * max(cores - 4, 0)
-        ),
+        reserved_millicpu=60 if cores == 1 else int(70 + 5 * min(cores - 2, 2) + 2.5 * max(cores - 4, 0)),
         reserved_mib=255 + 11 * reserved_for + 100,
         reserved_disk_mib=1024,
     )

@@ -36,8 +36,8 @@ def _kubeconfig(config: Props) -> tuple[Props, Props]:
 def _config_replaces(old: Props, new: Props) -> list[str]:
     """Pointing a provider at what may be another cluster replaces all that it made."""
     if old.get("clusterIdentifier") and new.get("clusterIdentifier"):
-        return ["clusterIdentifier"] * (old["clusterIdentifier"] != new["clusterIdentifier"])
-    return ["kubeconfig"] * (_kubeconfig(old)[0] != _kubeconfig(new)[0])
+        return [] if old["clusterIdentifier"] == new["clusterIdentifier"] else ["clusterIdentifier"]
+    return [] if _kubeconfig(old)[0] == _kubeconfig(new)[0] else ["kubeconfig"]
 
 
 class Manifest(Kind):

@@ -8,18 +8,18 @@ open sandbox can carry it on by running the procedure again from the top:
 - `surge`: those of the nodes that the pool has beyond its count.
 """
 
-import fcntl
 import math
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 from nodepools_sandbox.control_plane.api import Api, ApiError, Object
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.faults import Target
 from nodepools_sandbox.kube import draining
+from nodepools_sandbox.kube.nodes import full_name
 from nodepools_sandbox.pools import nodes, remove_chosen_nodes, report_lost_pods
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
@@ -63,7 +63,7 @@ def finish(call: Call, pool: Record, procedure: Procedure) -> CloudError | None:
     roll = Roll(call, pool)
     try:
         while (ended := outcome(call, roll.id)) is None:
-            with _turn(call, roll.id) as ours, suppress(ApiError):  # a control plane may be restarting
+            with call.world.claim(roll.id) as ours, suppress(ApiError):  # a control plane may be restarting
                 if ours and outcome(call, roll.id) is None:
                     roll.run(procedure)
                     continue
@@ -71,20 +71,6 @@ def finish(call: Call, pool: Record, procedure: Procedure) -> CloudError | None:
     except _Interrupted:
         return CloudError(499, "Canceled", f"The wait for the roll of {pool.name} was cut short.")
     return CloudError(200, ended["code"], ended["message"]) if ended else None
-
-
-@contextmanager
-def _turn(call: Call, roll_id: str) -> Iterator[bool]:
-    """Whether nobody else is at work on the roll. A file lock, so that it goes with a killed command."""
-    path = call.world.root / "busy" / roll_id
-    path.parent.mkdir(exist_ok=True)
-    with path.open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield False
-        else:
-            yield True
 
 
 class Roll:
@@ -260,7 +246,7 @@ class Roll:
 def _by_node(pods: Sequence[Object], serials: dict[str, str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for pod in pods:
-        found.setdefault(serials[pod["spec"]["nodeName"]], []).append(draining.full_name(pod))
+        found.setdefault(serials[pod["spec"]["nodeName"]], []).append(full_name(pod))
     return found
 
 

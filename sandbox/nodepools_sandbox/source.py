@@ -4,7 +4,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from nodepools_sandbox import credentials, props
-from nodepools_sandbox.consoles import CONSOLES
+from nodepools_sandbox.consoles import CONSOLES, clusters
 from nodepools_sandbox.faults import POD_FAULTS, Fault, Target
 from nodepools_sandbox.kube import Access, ClusterView
 from nodepools_sandbox.machines import Node
@@ -19,12 +19,7 @@ class Source:
         self._world = world
 
     def _find(self, cluster_id: str) -> tuple[Call, Record] | None:
-        for cloud, console in CONSOLES.items():
-            for record in self._world.store.find(console.cluster.type, cluster=cluster_id):
-                call = Call(self._world, cloud)
-                console.enter(call, record)
-                return call, record
-        return None
+        return next(clusters(self._world, "pulumi", cluster_id), None)
 
     def view(self, cluster_id: str) -> ClusterView | None:
         with self._world.store.transaction():

@@ -129,9 +129,10 @@ def _mirror(source: Path, copy: Path, root: Path, manifest: Path, skip: Path) ->
 def _link_siblings(source: Path, copy: Path, root: Path, levels: int) -> None:
     """So that a relative path to a folder beside the project, or beside one of its parents, still works."""
     for _ in range(levels):
-        for sibling in source.parent.iterdir() if os.access(source.parent, os.R_OK) else ():
-            if sibling != source and not root.is_relative_to(sibling):
-                _link(copy.parent / sibling.name, sibling)
+        if os.access(source.parent, os.R_OK):
+            for sibling in source.parent.iterdir():
+                if sibling != source and not root.is_relative_to(sibling):
+                    _link(copy.parent / sibling.name, sibling)
         source, copy = source.parent, copy.parent
 
 
@@ -144,10 +145,11 @@ def _shared_files(project: Path, files: list[Path]) -> list[Path]:
             top = _parse(pending.pop())[1]
         except SandboxError:
             continue
-        config = [entry for key, value in _entries(top) if key.value == "config" for entry in _entries(value)]
-        for name in (
+        config = [entry for block in _values(top, "config") for entry in _entries(block)]
+        names = [
             name for key, value in config if str(key.value).endswith("extends") for name in _texts(value)
-        ):
+        ]
+        for name in names:
             path = Path(os.path.normpath(project / name))
             if path not in found and name.isprintable() and not Path(name).is_absolute():
                 found.append(path)
@@ -157,8 +159,8 @@ def _shared_files(project: Path, files: list[Path]) -> list[Path]:
 
 def _texts(node: yaml.Node) -> list[str]:
     """A text, or those of a list. In Pulumi.yaml either may be under `value` or `default`."""
-    for key, value in _entries(node):
-        node = value if key.value in ("value", "default") else node
+    if inner := _values(node, "value", "default"):
+        node = inner[-1]
     items = node.value if isinstance(node, yaml.SequenceNode) else [node]
     return [item.value for item in items if isinstance(item, yaml.ScalarNode)]
 
@@ -193,6 +195,10 @@ def _entries(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:
     return list(node.value) if isinstance(node, yaml.MappingNode) else []
 
 
+def _values(node: yaml.Node | None, *keys: str) -> list[yaml.Node]:
+    return [value for key, value in _entries(node) if key.value in keys]
+
+
 def _end(node: yaml.Node) -> int:
     """Where a value's own text ends: a block's end mark lies at the start of the next key."""
     if isinstance(node, yaml.CollectionNode) and not node.flow_style and node.value:
@@ -221,11 +227,11 @@ def _without(path: Path, keys: tuple[str, ...], options: tuple[str, ...]) -> str
     """A project or policy file, less these top-level keys and runtime options."""
     text, top = _parse(path)
     edits = _cut(text, top, keys)
-    for runtime in (value for key, value in _entries(top) if key.value == "runtime"):
-        for key, block in _entries(runtime):
-            if key.value == "options" and all(option.value in options for option, _ in _entries(block)):
+    for runtime in _values(top, "runtime"):
+        for block in _values(runtime, "options"):
+            if all(option.value in options for option, _ in _entries(block)):
                 edits += _cut(text, runtime, ("options",))
-            elif key.value == "options":
+            else:
                 edits += _cut(text, block, options)
     return _edit(text, edits)
 
@@ -233,23 +239,15 @@ def _without(path: Path, keys: tuple[str, ...], options: tuple[str, ...]) -> str
 def _for_sandbox(path: Path) -> str:
     """A stack file that needs nothing but the sandbox's passphrase."""
     text, top = _parse(path)
-    edits, pending, seen = (
-        _cut(text, top, _SECRETS),
-        [v for k, v in _entries(top) if k.value == "config"],
-        set(),
-    )
+    edits = _cut(text, top, _SECRETS)
+    pending, seen = _values(top, "config"), set()
     while pending:
         node = pending.pop()
         if id(node) in seen:  # an alias
             continue
         seen.add(id(node))
-        entries = _entries(node)
-        if (
-            len(entries) == 1
-            and entries[0][0].value == "secure"
-            and isinstance(entries[0][1], yaml.ScalarNode)
-        ):
-            value = entries[0][1]
+        entries, secure = _entries(node), _values(node, "secure")
+        if len(entries) == 1 and secure and isinstance(value := secure[0], yaml.ScalarNode):
             edits.append((value.start_mark.index, _end(value), f'"{credentials.ENCRYPTED_PLACEHOLDER}"'))
         else:
             pending += node.value if isinstance(node, yaml.SequenceNode) else [value for _, value in entries]

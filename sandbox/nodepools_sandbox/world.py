@@ -1,5 +1,7 @@
 """What every request to a cloud goes through: the journal, the faults and one transaction."""
 
+import fcntl
+import hashlib
 import math
 import os
 import threading
@@ -128,6 +130,22 @@ class World:
         self.store = Store(root / "clouds.db")
         self.faults = Faults(self.store)
         self.closing = threading.Event()
+
+    @contextmanager
+    def claim(self, name: str, *, shared: bool = False) -> Iterator[bool]:
+        """Mark something busy, or yield False if it is. As a file lock, it goes with a killed command."""
+        path = self.root / "busy" / hashlib.sha256(name.encode()).hexdigest()[:16]
+        path.parent.mkdir(exist_ok=True)
+        with path.open("w") as file:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+            except BlockingIOError:
+                yield False
+                return
+            try:
+                yield True
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)
 
 
 @dataclass

@@ -80,8 +80,9 @@ class Addon(Member):
     def _check_values(self, name: str, values: Props) -> None:
         """The few parts of the add-ons' schemas that the sandbox knows."""
         refuse(not isinstance(values.get("enableWindowsIpam", ""), str), "enableWindowsIpam: string expected")
-        for key, value in values.get("env", {}).items() if name == "vpc-cni" else ():
-            refuse(not isinstance(value, str), f"env.{key}: string expected")
+        if name == "vpc-cni":
+            for key, value in values.get("env", {}).items():
+                refuse(not isinstance(value, str), f"env.{key}: string expected")
         if name == "coredns":
             refuse(type(values.get("replicaCount", 2)) is not int, "replicaCount: integer expected")
 
@@ -101,9 +102,9 @@ class Addon(Member):
         selectors = [
             each for member in members if member.type == FARGATE.type for each in member.state["selectors"]
         ]
-        return on_a_node or (
-            any(map(_selects_coredns, selectors)) if record.name == "coredns" else bool(selectors)
-        )
+        if record.name == "coredns":
+            return on_a_node or any(map(_selects_coredns, selectors))
+        return on_a_node or bool(selectors)
 
     def _can_call_ec2(self, call: Call, cluster: Record, state: Props) -> bool:
         """The EBS controller is unhealthy without a role: its own, or else its node's."""
@@ -154,7 +155,7 @@ class PodIdentityAssociation(Member):
         return [
             props.pick(record.state, "clusterName namespace serviceAccount roleArn")
             | {"associationId": f"a-{hashlib.sha256(record.state['arn'].encode()).hexdigest()[:17]}"}
-            for record in call.store.find(self.type, cluster=cluster.cluster)
+            for record in self.of(call, cluster)
         ]
 
 

@@ -31,11 +31,8 @@ def respond(call: Call, request: Request) -> Response:
         return Response(200, xml({f"{action}Response": {f"{action}Result": _ACTIONS[action](call, form)}}))
     except CloudError as error:
         if request.path or target:
-            return Response(
-                error.status,
-                {"__type": error.code, "message": error.message},
-                {"x-amzn-ErrorType": error.code},
-            )
+            body = {"__type": error.code, "message": error.message}
+            return Response(error.status, body, {"x-amzn-ErrorType": error.code})
         return Response(
             error.status, xml({"ErrorResponse": {"Error": {"Code": error.code, "Message": error.message}}})
         )
@@ -77,10 +74,7 @@ def _attached_policies(call: Call, form: Form) -> Props:
 
     def read() -> Props:
         iam.role(call, name)
-        links = [link.state for link in call.store.find(iam.ATTACHMENTS.type, scope=call.account)]
-        return {
-            "AttachedPolicies": [{"PolicyArn": link["policyArn"]} for link in links if link["role"] == name]
-        }
+        return {"AttachedPolicies": [{"PolicyArn": each} for each in iam.attached_policies(call, name)]}
 
     return call.run("read", iam.ROLES.target(name), read)
 

@@ -5,7 +5,16 @@ from dataclasses import asdict
 
 from nodepools_sandbox import props
 from nodepools_sandbox.aws import iam, userdata
-from nodepools_sandbox.aws.base import BEFORE, AwsKind, check_tags, hidden, patch, refuse, subnet, token
+from nodepools_sandbox.aws.base import (
+    BEFORE,
+    AwsKind,
+    check_tags,
+    hidden,
+    patch,
+    refuse,
+    subnet_zones,
+    token,
+)
 from nodepools_sandbox.aws.clusters import CLUSTERS, ENTRIES
 from nodepools_sandbox.aws.identity import arn
 from nodepools_sandbox.aws.templates import TEMPLATES, check_interfaces, disk_gb, image, misfits
@@ -20,7 +29,7 @@ from nodepools_sandbox.world import Call
 _SPECIFICATION = "mixedInstancesPolicy.launchTemplate.launchTemplateSpecification"
 
 
-def _by_key(tags: list[Props] | None) -> Props:
+def tags_by_key(tags: list[Props] | None) -> Props:
     return {tag["key"]: tag for tag in tags or []}
 
 
@@ -29,7 +38,7 @@ def tag_values(record: Record) -> dict[str, str]:
 
 
 def retag(record: Record, add: list[Props], drop: list[str]) -> None:
-    tags = _by_key(record.state.get("tags")) | _by_key(add)
+    tags = tags_by_key(record.state.get("tags")) | tags_by_key(add)
     record.state["tags"] = [tag for key, tag in tags.items() if key not in drop]
     check_tags(tag_values(record))
 
@@ -65,7 +74,9 @@ class Group(AwsKind):
         if "tags" in sent:
             compared = sent.get(BEFORE, state).get("tags")
             sent["tags"] = [
-                *patch(_by_key(state.get("tags")), _by_key(compared), _by_key(sent["tags"])).values()
+                *patch(
+                    tags_by_key(state.get("tags")), tags_by_key(compared), tags_by_key(sent["tags"])
+                ).values()
             ]
         if sent.get("desiredCapacity") is None:  # given only new bounds, a group moves into them
             bounds = state | sent
@@ -140,7 +151,7 @@ class Group(AwsKind):
             f"The architecture of {sizes} does not match the image.",
             invalid,
         )
-        zones = sorted({subnet(call, id_)["availabilityZone"] for id_ in state.get("vpcZoneIdentifiers", [])})
+        zones = subnet_zones(call, state.get("vpcZoneIdentifiers", []))
         refuse(not zones, "At least one Availability Zone or VPC Subnet is required.", invalid)
         state["availabilityZones"] = zones
         boot = userdata.parse(data.get("userData", ""))
@@ -190,10 +201,10 @@ class Group(AwsKind):
         boot, owned = userdata.Boot(**record.meta["boot"]), f"kubernetes.io/cluster/{cluster.name}"
         profile = iam.PROFILES.find(call, record.meta["profile"])
         role = profile.state.get("role") if profile else None
-        entries = (each.state for each in call.store.find(ENTRIES.type, cluster=cluster.cluster))
+        entries = (each.state for each in ENTRIES.of(call, cluster))
         entry = next((each for each in entries if each["principalArn"].endswith(f"/{role}")), None)
         users_own = bool(record.meta["profile"]) and not role
-        propagated = _by_key(record.state.get("tags")).get(owned, {}).get("propagateAtLaunch")
+        propagated = tags_by_key(record.state.get("tags")).get(owned, {}).get("propagateAtLaunch")
         return (
             boot.reaches(cluster)
             and bool(propagated or owned in record.meta["instance_tags"])
@@ -204,12 +215,10 @@ class Group(AwsKind):
 class Tag(AwsKind):
     type = token("autoscaling", "Tag")
     required, replace, taggable = "autoscalingGroupName tag", "autoscalingGroupName tag.key", False
+    overwrites = True
 
     def build(self, call: Call, state: Props) -> tuple[str, Props]:
-        id_ = f"{state['autoscalingGroupName']},{state['tag']['key']}"
-        if existing := super().find(call, id_):  # setting a tag twice is no error
-            call.store.delete(existing)
-        return id_, {}
+        return f"{state['autoscalingGroupName']},{state['tag']['key']}", {}
 
     def settle(self, call: Call, record: Record, before: Props) -> None:
         group = GROUPS.need(call, record.state["autoscalingGroupName"])
@@ -220,7 +229,7 @@ class Tag(AwsKind):
     def read(self, call: Call, id_: str, *, importing: bool) -> Record | None:
         name, _, key = id_.partition(",")
         group = GROUPS.find(call, name)
-        tag = _by_key(group.state.get("tags")).get(key) if group else None
+        tag = tags_by_key(group.state.get("tags")).get(key) if group else None
         state = {"autoscalingGroupName": name, "tag": tag, "region": call.region}
         return Record(self.type, id_, id_, state, self.scope(call)) if tag else None
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from nodepools_sandbox.aws.autoscaling import GROUPS, retag
-from nodepools_sandbox.aws.base import refuse, regional
+from nodepools_sandbox.aws.base import refuse
 from nodepools_sandbox.aws.node_groups import NODE_GROUPS
 from nodepools_sandbox.aws.query import Action, Form, members, values
 from nodepools_sandbox.aws.table import matching
@@ -126,7 +126,7 @@ def _suspend(call: Call, form: Form) -> Props:
 
 
 def _holder(call: Call, instance_id: str) -> tuple[Record, Node]:
-    for group in call.store.find(GROUPS.type, scope=regional(call)):
+    for group in GROUPS.all(call):
         for node in nodes(call.world, _pool(call, group)):
             if node.instance_id == instance_id:
                 return group, node

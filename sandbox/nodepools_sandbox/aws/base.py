@@ -43,11 +43,8 @@ def regional(call: Call) -> str:
 def zones(region: str) -> dict[str, str]:
     """Each zone's name and id."""
     area, direction, number = region.rsplit("-", 2)
-    short = (
-        area.replace("-gov", "g")
-        + "".join(word[0] for word in direction.replace("th", "th ").split())
-        + number
-    )
+    initials = "".join(word[0] for word in direction.replace("th", "th ").split())  # northeast is ne
+    short = area.replace("-gov", "g") + initials + number
     return {
         region + letter: f"{short}-az{i}"
         for i, letter in enumerate("abcdef" if short == "use1" else "abc", 1)
@@ -79,6 +76,10 @@ def subnet(call: Call, id_: str) -> Props:
     }
 
 
+def subnet_zones(call: Call, ids: Sequence[str]) -> list[str]:
+    return sorted({subnet(call, id_)["availabilityZone"] for id_ in ids})
+
+
 def is_public(call: Call, id_: str) -> bool:
     """Whether a subnet's route table leads to an internet gateway."""
 
@@ -87,10 +88,9 @@ def is_public(call: Call, id_: str) -> bool:
 
     tables = {link["routeTableId"] for link in held("RouteTableAssociation") if link.get("subnetId") == id_}
     routes = [route for route in held("Route") if route["routeTableId"] in tables]
-    for table in filter(
-        None, (call.store.get(token("ec2", "RouteTable"), each, regional(call)) for each in tables)
-    ):
-        routes += table.state.get("routes", [])
+    for table_id in tables:
+        if table := call.store.get(token("ec2", "RouteTable"), table_id, regional(call)):
+            routes += table.state.get("routes", [])
     return any(route.get("gatewayId", "").startswith("igw-") for route in routes)
 
 
@@ -110,7 +110,12 @@ def check_tags(tags: Props) -> None:
 class AwsKind(Kind):
     is_global = False
     taggable = True
+    overwrites = False  # whether making one that exists is no error, and replaces it
     uses = ""  # paths to the ids of VPCs, subnets and security groups, which must exist and then cannot go
+
+    @property
+    def noun(self) -> str:
+        return self.type.rpartition(":")[2]
 
     def scope(self, call: Call) -> str:
         return call.account if self.is_global else regional(call)
@@ -120,16 +125,15 @@ class AwsKind(Kind):
 
     def compare(self, old: Props, new: Props) -> Diff:
         diff = super().compare(old, new)
-        diff.replaces += ["region"] * (("region",) in diff.changes)
+        if ("region",) in diff.changes:
+            diff.replaces.append("region")
         return diff
 
     def sent(self, olds: Props, planned: Props) -> Props:
         return super().sent(olds, planned) | {BEFORE: olds}
 
     def not_found(self, id_: str) -> CloudError:
-        return CloudError(
-            404, "ResourceNotFoundException", f"No {self.type.rpartition(':')[2]} found for: {id_}."
-        )
+        return CloudError(404, "ResourceNotFoundException", f"No {self.noun} found for: {id_}.")
 
     def build(self, call: Call, state: Props) -> tuple[str, Props]:
         """A new resource's id, and what AWS adds to its inputs."""
@@ -139,16 +143,16 @@ class AwsKind(Kind):
         """Judge a resource after a create (`before` is empty) or an update, and do what follows from it."""
 
     def exists(self, name: str) -> CloudError:
-        return CloudError(
-            409, "ResourceInUseException", f"{self.type.rpartition(':')[2]} already exists with name {name}"
-        )
+        return CloudError(409, "ResourceInUseException", f"{self.noun} already exists with name {name}")
 
     def make(self, call: Call, state: Props) -> Record:
         if prefix := state.get(f"{self.name_field}Prefix"):
             state = state | {self.name_field: prefix + f"{uuid.uuid4().int:026d}"[:26]}
         id_, added = self.build(call, state)
-        if self.find(call, id_):
-            raise self.exists(self.name(state) or id_)
+        if existing := self.find(call, id_):
+            if not self.overwrites:
+                raise self.exists(self.name(state) or id_)
+            call.store.delete(existing)
         state = props.merge(added, state) | ({} if self.is_global else {"region": call.region})
         record = Record(self.type, id_, self.name(state) or id_, state, scope=self.scope(call))
         self._finish(call, record, {})

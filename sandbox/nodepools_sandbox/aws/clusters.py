@@ -12,7 +12,7 @@ from nodepools_sandbox import props
 from nodepools_sandbox.aws import iam
 from nodepools_sandbox.aws.base import NO_EKS, AwsKind, is_public, new_id, refuse, subnet, token
 from nodepools_sandbox.aws.identity import USER, arn
-from nodepools_sandbox.aws.network import LOG_GROUPS
+from nodepools_sandbox.aws.network import GROUPS, LOG_GROUPS
 from nodepools_sandbox.aws.releases import cluster_versions
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Diff, Problems
@@ -66,7 +66,8 @@ class EksCluster(AwsKind):
 
     def compare(self, old: Props, new: Props) -> Diff:
         diff = super().compare(old, new)
-        diff.replaces += ["encryptionConfig"] * ("encryptionConfig" in old and "encryptionConfig" not in new)
+        if "encryptionConfig" in old and "encryptionConfig" not in new:
+            diff.replaces.append("encryptionConfig")
         return diff
 
     def not_found(self, id_: str) -> CloudError:
@@ -88,6 +89,22 @@ class EksCluster(AwsKind):
         }
 
     def settle(self, call: Call, record: Record, before: Props) -> None:
+        state = record.state
+        self._check_settings(call, record)
+        key = props.get(state, "encryptionConfig.provider.keyArn", "")
+        refuse(key and f":{call.region}:" not in key, "The KMS key must be in the cluster's region.")
+        if ":alias/" in key:
+            resolved = f"{key.partition(':alias/')[0]}:key/{uuid.uuid5(uuid.NAMESPACE_URL, key)}"
+            props.put(state, "encryptionConfig.provider.keyArn", resolved)  # EKS answers with the key's ARN
+        log_group = f"/aws/eks/{record.name}/cluster"
+        if state.get("enabledClusterLogTypes") and not LOG_GROUPS.find(call, log_group):
+            call.store.put(LOG_GROUPS.make(call, {"name": log_group}))
+        if before:
+            self._check_update(call, before, state)
+        else:
+            self._start(call, record)
+
+    def _check_settings(self, call: Call, record: Record) -> None:
         state, network = record.state, record.state["vpcConfig"]
         subnets = [subnet(call, id_) for id_ in network.get("subnetIds", [])]
         zones = sorted({each["availabilityZoneId"] for each in subnets})
@@ -116,47 +133,39 @@ class EksCluster(AwsKind):
         )
         for cidr in network.get("publicAccessCidrs", []):
             refuse(_is_private(cidr), f"The following CIDRs are not allowed in publicAccessCidrs: [{cidr}]")
-        key = props.get(state, "encryptionConfig.provider.keyArn", "")
-        refuse(key and f":{call.region}:" not in key, "The KMS key must be in the cluster's region.")
-        if ":alias/" in key:
-            resolved = f"{key.partition(':alias/')[0]}:key/{uuid.uuid5(uuid.NAMESPACE_URL, key)}"
-            props.put(state, "encryptionConfig.provider.keyArn", resolved)  # EKS answers with the key's ARN
-        log_group = f"/aws/eks/{record.name}/cluster"
-        if state.get("enabledClusterLogTypes") and not LOG_GROUPS.find(call, log_group):
-            call.store.put(LOG_GROUPS.make(call, {"name": log_group}))
+
+    def _check_update(self, call: Call, before: Props, state: Props) -> None:
         mode = state["accessConfig"]["authenticationMode"]
-        if before:
-            old, new = before["version"], state["version"]
-            refuse(
-                minor(new) - minor(old) not in (0, 1),
-                f"Unsupported Kubernetes minor version update from {old} to {new}",
-            )
-            step = _MODES.index(mode) - _MODES.index(before["accessConfig"]["authenticationMode"])
-            refuse(step not in (0, 1), f"Unsupported authentication mode update to {mode}")
-            was, now = (props.get(each, "upgradePolicy.supportType") for each in (before, state))
-            status = {item["clusterVersion"]: item["versionStatus"] for item in cluster_versions(call)}
-            refuse(
-                now == "STANDARD" != was and status.get(new) != "STANDARD_SUPPORT",
-                "A cluster that has entered extended support cannot leave it.",
-            )
-            return
+        old, new = before["version"], state["version"]
+        refuse(
+            minor(new) - minor(old) not in (0, 1),
+            f"Unsupported Kubernetes minor version update from {old} to {new}",
+        )
+        step = _MODES.index(mode) - _MODES.index(before["accessConfig"]["authenticationMode"])
+        refuse(step not in (0, 1), f"Unsupported authentication mode update to {mode}")
+        was, now = (props.get(each, "upgradePolicy.supportType") for each in (before, state))
+        status = {item["clusterVersion"]: item["versionStatus"] for item in cluster_versions(call)}
+        refuse(
+            now == "STANDARD" and was != "STANDARD" and status.get(new) != "STANDARD_SUPPORT",
+            "A cluster that has entered extended support cannot leave it.",
+        )
+
+    def _start(self, call: Call, record: Record) -> None:
+        """Give a new cluster its endpoint, its security group and its creator's access."""
+        state, network = record.state, record.state["vpcConfig"]
         record.cluster, record.meta["creator"] = new_uid(), call.identity or USER
         record.meta["made_with_profile"] = bool(call.profile)
         state["endpoint"] = call.world.kube.endpoint(record.cluster)
         state["identities"] = [
             {"oidcs": [{"issuer": f"https://oidc.eks.{call.region}.invalid/id/{record.cluster}"}]}
         ]
-        network |= {"vpcId": subnets[0]["vpcId"], "clusterSecurityGroupId": new_id("sg")}
-        group = {"vpcId": network["vpcId"], "name": f"eks-cluster-sg-{record.name}"}
-        sg = Record(
-            token("ec2", "SecurityGroup"),
-            network["clusterSecurityGroupId"],
-            group["name"],
-            group,
-            record.scope,
-            record.cluster,
-        )
-        call.store.put(sg)
+        network |= {
+            "vpcId": subnet(call, network["subnetIds"][0])["vpcId"],
+            "clusterSecurityGroupId": new_id("sg"),
+        }
+        id_, name = network["clusterSecurityGroupId"], f"eks-cluster-sg-{record.name}"
+        group = {"vpcId": network["vpcId"], "name": name}
+        call.store.put(Record(GROUPS.type, id_, name, group, record.scope, record.cluster))
         call.store.put(record)
         if state["accessConfig"].get("bootstrapClusterCreatorAdminPermissions"):
             ENTRIES.ensure(call, record, record.meta["creator"], "STANDARD")
@@ -183,7 +192,7 @@ class Member(AwsKind):
     def build(self, call: Call, state: Props) -> tuple[str, Props]:
         self.cluster(call, state)
         parts = [state["clusterName"], *props.pick(state, self.key).values()]
-        own = arn(call, "eks", f"{self.type.rpartition(':')[2].lower()}/{'/'.join(parts)}/{new_uid()}")
+        own = arn(call, "eks", f"{self.noun.lower()}/{'/'.join(parts)}/{new_uid()}")
         return ":".join(parts), {"arn": own}
 
     def make(self, call: Call, state: Props) -> Record:
@@ -194,15 +203,18 @@ class Member(AwsKind):
     def name(self, inputs: Props) -> str:
         return str(inputs.get(self.key.split()[0], ""))
 
+    def keep_update(self, call: Call, id_: str, outcome: Props) -> None:
+        """Store how an update ended, for DescribeUpdate."""
+        with call.store.transaction():
+            record = self.need(call, id_)
+            record.meta.setdefault("updates", {})[outcome["id"]] = outcome
+            call.store.put(record)
+
 
 class AccessEntry(Member):
     type = token("eks", "AccessEntry")
-    key, required, replace, outputs = (
-        "principalArn",
-        "clusterName principalArn",
-        "clusterName principalArn type",
-        "arn",
-    )
+    key, outputs = "principalArn", "arn"
+    required, replace = "clusterName principalArn", "clusterName principalArn type"
     unordered, computed = "kubernetesGroups", "kubernetesGroups userName"
     defaults: ClassVar[Props] = {"type": "STANDARD"}
 
@@ -241,12 +253,12 @@ class AccessEntry(Member):
             f"The username {user} is invalid.",
         )
 
-    def of(self, call: Call, cluster: Record, principal: str) -> Record | None:
+    def of_principal(self, call: Call, cluster: Record, principal: str) -> Record | None:
         return self.find(call, f"{cluster.name}:{principal}")
 
     def ensure(self, call: Call, cluster: Record, principal: str, type_: str) -> None:
         """EKS makes a missing entry itself, and never takes it away."""
-        if entry := self.of(call, cluster, principal):
+        if entry := self.of_principal(call, cluster, principal):
             refuse(entry.state["type"] != type_, f"The access entry of {principal} must be of type {type_}.")
         elif cluster.state["accessConfig"]["authenticationMode"] != _MODES[0]:
             call.store.put(
@@ -258,6 +270,7 @@ class AccessPolicyAssociation(Member):
     type = token("eks", "AccessPolicyAssociation")
     key, outputs, taggable = "principalArn policyArn", "arn", False
     required = replace = "clusterName principalArn policyArn accessScope"
+    overwrites = True  # Associating a policy again changes its scope.
 
     def build(self, call: Call, state: Props) -> tuple[str, Props]:
         entry = ENTRIES.need(call, f"{state['clusterName']}:{state['principalArn']}")
@@ -270,10 +283,7 @@ class AccessPolicyAssociation(Member):
             (scope["type"], bool(scope.get("namespaces"))) not in (("cluster", False), ("namespace", True)),
             "A scope of type namespace needs namespaces, and one of type cluster takes none.",
         )
-        id_, added = super().build(call, state)
-        if existing := self.find(call, id_):  # Associating a policy again changes its scope.
-            call.store.delete(existing)
-        return id_, added
+        return super().build(call, state)
 
 
 class FargateProfile(Member):

@@ -90,11 +90,8 @@ class _Construction:
         self, world: World, request: pb.ConstructRequest, channel: grpc.Channel, profile: str | None
     ) -> None:
         self.profile = profile
-        self.world, self.request, self.monitor = (
-            world,
-            request,
-            resource_pb2_grpc.ResourceMonitorStub(channel),
-        )
+        self.world, self.request = world, request
+        self.monitor = resource_pb2_grpc.ResourceMonitorStub(channel)
         given = decode(request.inputs)
         self.args: Props = props.reveal(given)
         self.secret_args = {key for key, value in given.items() if value != self.args[key]}
@@ -145,14 +142,10 @@ class _Construction:
             "name version deletionProtection enabledClusterLogTypes upgradePolicy bootstrapSelfManagedAddons",
         )
         tags = props.pick(args, "clusterTags tags").values()
-        inputs |= {
-            "roleArn": props.get(role, "state.arn", UNKNOWN),
-            "vpcConfig": network,
-            "tags": UNKNOWN
-            if UNKNOWN in tags
-            else {"Name": f"{self.request.name}-eksCluster"}
-            | {k: v for each in tags for k, v in each.items()},
-        }
+        inputs |= {"roleArn": props.get(role, "state.arn", UNKNOWN), "vpcConfig": network, "tags": UNKNOWN}
+        if UNKNOWN not in tags:
+            given = {key: value for each in tags for key, value in each.items()}
+            inputs["tags"] = {"Name": f"{self.request.name}-eksCluster"} | given
         paths = {
             "authenticationMode": "accessConfig.authenticationMode",
             "kubernetesServiceIpAddressRange": "kubernetesNetworkConfig.serviceIpv4Cidr",

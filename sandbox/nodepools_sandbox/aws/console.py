@@ -5,12 +5,12 @@ from urllib.parse import unquote
 
 from nodepools_sandbox import credentials
 from nodepools_sandbox.aws import identity
-from nodepools_sandbox.aws.autoscaling import GROUPS, tag_values
+from nodepools_sandbox.aws.autoscaling import GROUPS, tag_values, tags_by_key
 from nodepools_sandbox.aws.base import refuse
 from nodepools_sandbox.aws.clusters import CLUSTERS, ENTRIES
 from nodepools_sandbox.aws.node_groups import EFFECTS, NODE_GROUPS, taints
 from nodepools_sandbox.errors import CloudError
-from nodepools_sandbox.kind import Hands
+from nodepools_sandbox.kind import Console
 from nodepools_sandbox.machines import Taint, shape
 from nodepools_sandbox.pools import Cluster, Pool, count_nodes, nodes, spell_taint, status
 from nodepools_sandbox.props import Props
@@ -37,8 +37,8 @@ def _settings(pool: Pool) -> Props:
     }
 
 
-class Console(Hands):
-    cluster, pools = CLUSTERS, (NODE_GROUPS, GROUPS)
+class AwsConsole(Console):
+    cluster, pool = CLUSTERS, NODE_GROUPS
 
     def enter(self, call: Call, cluster: Record) -> None:
         call.account, call.region = cluster.scope.split("/")
@@ -63,14 +63,11 @@ class Console(Hands):
             return False  # A profile's keys and the environment's stand for two different people.
         principal = identity.USER if role in ("", identity.PROFILE_USER) else role
         return name == cluster.name and bool(
-            principal == cluster.meta["creator"] or ENTRIES.of(call, cluster, principal)
+            principal == cluster.meta["creator"] or ENTRIES.of_principal(call, cluster, principal)
         )
 
     def describe(self, call: Call, record: Record) -> Cluster:
-        groups = [
-            *call.store.find(NODE_GROUPS.type, cluster=record.cluster),
-            *self._self_managed(call, record),
-        ]
+        groups = NODE_GROUPS.of(call, record) + self._self_managed(call, record)
         pools, state = [self._pool(call, group) for group in groups], record.state
         return Cluster(
             "aws",
@@ -137,7 +134,7 @@ class Console(Hands):
             NODE_GROUPS.update(call, pool.id, _settings(pool))
             return
         record = GROUPS.need(call, pool.id)
-        live, old = self._pool(call, record), {tag["key"]: tag for tag in record.state.get("tags", [])}
+        live, old = self._pool(call, record), tags_by_key(record.state.get("tags"))
         refuse(
             (live.labels, live.taints) != (pool.labels, list(pool.taints)),
             "A self-managed group's labels and taints come from its user data.",
@@ -149,4 +146,5 @@ class Console(Hands):
         GROUPS.update(call, pool.id, _bounds(pool) | {"desiredCapacity": pool.count, "tags": tags})
 
     def delete_pool(self, call: Call, cluster: Record, pool: Pool) -> None:
-        (NODE_GROUPS if pool.mode == "managed" else GROUPS).delete(call, pool.id)
+        kind = NODE_GROUPS if pool.mode == "managed" else GROUPS
+        kind.delete(call, pool.id)

@@ -51,7 +51,7 @@ def _security_group_rules(call: Call, form: Form) -> Props:
         # The group that EKS makes for a cluster lets in all traffic from itself.
         rules += [
             {"securityGroupId": group.id, "ipProtocol": "-1", "referencedSecurityGroupId": group.id}
-            for group in call.store.find(GROUPS.type, scope=regional(call))
+            for group in GROUPS.all(call)
             if group.cluster
         ]
         return {"securityGroupRuleSet": [_rule(rule) for rule in rules if rule["securityGroupId"] in wanted]}

@@ -19,43 +19,19 @@ def serve(call: Call, request: Request) -> Props:
         return answer
     match request.method, request.path:
         case "GET", ["clusters", name]:
-            record = call.run("read", CLUSTERS.target(name), lambda: CLUSTERS.need(call, name))
+            record = CLUSTERS.fetch(call, name)
             state = props.omit(record.state, "vpcConfig encryptionConfig")
-            return {
-                "cluster": state
-                | {"resourcesVpcConfig": record.state["vpcConfig"], "tags": CLUSTERS.tags(record)}
-            }
+            state |= {"resourcesVpcConfig": record.state["vpcConfig"], "tags": CLUSTERS.tags(record)}
+            return {"cluster": state}
         case "GET", ["clusters", name, "node-groups"]:
             record = call.run("read", NODE_GROUPS.target(""), lambda: CLUSTERS.need(call, name))
-            return {
-                "nodegroups": [
-                    group.name for group in call.store.find(NODE_GROUPS.type, cluster=record.cluster)
-                ]
-            }
-        case "GET", ["clusters", cluster, "node-groups", name]:
-            record = call.run(
-                "read", NODE_GROUPS.target(name), lambda: NODE_GROUPS.need(call, f"{cluster}:{name}")
-            )
-            return {"nodegroup": _node_group(call, record)}
-        case "POST", ["clusters", cluster, "node-groups", name, "update-config"]:
-            return {"update": _update_config(call, f"{cluster}:{name}", request.json())}
-        case "POST", ["clusters", cluster, "node-groups", name, "update-version"]:
-            return {"update": _update_version(call, f"{cluster}:{name}", request.json())}
-        case "DELETE", ["clusters", cluster, "node-groups", name]:
-            record = NODE_GROUPS.need(call, f"{cluster}:{name}")
-            described = _node_group(call, record)
-            NODE_GROUPS.delete(call, record.id)
-            return {"nodegroup": described | {"status": "DELETING"}}
+            return {"nodegroups": [group.name for group in NODE_GROUPS.of(call, record)]}
+        case _, ["clusters", cluster, "node-groups", name, *rest]:
+            if answer := _serve_node_group(call, request, f"{cluster}:{name}", rest):
+                return answer
         case "GET", ["clusters", cluster, "updates", id_]:
-            name = request.query["nodegroupName"][0]
-            record = call.run(
-                "read", NODE_GROUPS.target(name), lambda: NODE_GROUPS.need(call, f"{cluster}:{name}")
-            )
-            if id_ in record.meta.get("updates", {}):
-                return {"update": record.meta["updates"][id_]}
-            if id_ == record.meta.get("rolling", {}).get("id") or rolls.outcome(call, id_) is not None:
-                return {"update": _roll_update(call, id_)}
-            raise CloudError(404, "ResourceNotFoundException", f"No update found for ID: {id_}")
+            record = NODE_GROUPS.fetch(call, f"{cluster}:{request.query['nodegroupName'][0]}")
+            return {"update": _find_update(call, record, id_)}
         case "GET", ["clusters", name, "pod-identity-associations"]:
             filters = {
                 key: request.query[key][0] for key in request.query.keys() & {"namespace", "serviceAccount"}
@@ -67,10 +43,8 @@ def serve(call: Call, request: Request) -> Props:
             refuse(not named, f"No association found for ID: {id_}", "ResourceNotFoundException", 404)
             return {"association": named[0]}
         case "GET", ["clusters", name, "access-entries", principal, "access-policies"]:
-            record = call.run(
-                "read", ENTRIES.target(principal), lambda: ENTRIES.need(call, f"{name}:{principal}")
-            )
-            policies = (each.state for each in call.store.find(ACCESS_POLICIES.type, cluster=record.cluster))
+            record = ENTRIES.fetch(call, f"{name}:{principal}")
+            policies = (each.state for each in ACCESS_POLICIES.of(call, record))
             own = [
                 props.pick(each, "policyArn accessScope")
                 for each in policies
@@ -83,6 +57,29 @@ def serve(call: Call, request: Request) -> Props:
     raise CloudError(
         404, "UnknownOperationException", f"The sandbox does not serve /{'/'.join(request.path)}."
     )
+
+
+def _serve_node_group(call: Call, request: Request, id_: str, path: list[str]) -> Props | None:
+    match request.method, path:
+        case "GET", []:
+            return {"nodegroup": _node_group(call, NODE_GROUPS.fetch(call, id_))}
+        case "POST", ["update-config"]:
+            return {"update": _update_config(call, id_, request.json())}
+        case "POST", ["update-version"]:
+            return {"update": _update_version(call, id_, request.json())}
+        case "DELETE", []:
+            described = _node_group(call, NODE_GROUPS.need(call, id_))
+            NODE_GROUPS.delete(call, id_)
+            return {"nodegroup": described | {"status": "DELETING"}}
+    return None
+
+
+def _find_update(call: Call, group: Record, id_: str) -> Props:
+    if id_ in group.meta.get("updates", {}):
+        return dict(group.meta["updates"][id_])
+    if id_ == group.meta.get("rolling", {}).get("id") or rolls.outcome(call, id_) is not None:
+        return _roll_update(call, id_)
+    raise CloudError(404, "ResourceNotFoundException", f"No update found for ID: {id_}")
 
 
 def _associations(call: Call, cluster: str) -> list[Props]:
@@ -134,10 +131,7 @@ def _update_config(call: Call, id_: str, body: Props) -> Props:
         NODE_GROUPS.update(call, id_, sent)
     except LateFailure as error:
         outcome |= {"status": "Failed", "errors": [{"errorCode": error.code, "errorMessage": error.message}]}
-    with call.store.transaction():
-        record = NODE_GROUPS.need(call, id_)
-        record.meta.setdefault("updates", {})[outcome["id"]] = outcome
-        call.store.put(record)
+    NODE_GROUPS.keep_update(call, id_, outcome)
     return {"id": outcome["id"], "status": "InProgress"}
 
 

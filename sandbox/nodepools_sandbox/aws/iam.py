@@ -29,18 +29,18 @@ def check_role(call: Call, role_arn: str, service: str, policy: str = "") -> Non
         refuse(
             service not in record.state["assumeRolePolicy"], f"{service} cannot assume the role {role_arn}."
         )
-        attached = [link.state for link in call.store.find(ATTACHMENTS.type, scope=call.account)]
-        has = any(link["role"] == record.id and link["policyArn"].endswith(f"/{policy}") for link in attached)
+        has = any(each.endswith(f"/{policy}") for each in attached_policies(call, record.id))
         refuse(policy and not has, f"The role {role_arn} lacks the managed policy {policy}.")
 
 
 def may_have_policy(call: Call, role_arn: str, start: str) -> bool:
     """Whether a role has a managed policy whose name starts so. The user's own is taken to have any."""
     record = role(call, role_arn)
-    links = (link.state for link in call.store.find(ATTACHMENTS.type, scope=call.account))
-    return record is None or any(
-        link["role"] == record.id and f"/{start}" in link["policyArn"] for link in links
-    )
+    return record is None or any(f"/{start}" in each for each in attached_policies(call, record.id))
+
+
+def attached_policies(call: Call, role_name: str) -> list[str]:
+    return [link.state["policyArn"] for link in ATTACHMENTS.all(call) if link.state["role"] == role_name]
 
 
 class _Iam(AwsKind):
@@ -58,9 +58,7 @@ class _Iam(AwsKind):
                 yield key, f'"{key}" contains an invalid JSON policy'
 
     def exists(self, name: str) -> CloudError:
-        return CloudError(
-            409, "EntityAlreadyExists", f"{self.type.rpartition(':')[2]} with name {name} already exists."
-        )
+        return CloudError(409, "EntityAlreadyExists", f"{self.noun} with name {name} already exists.")
 
     def settle(self, call: Call, record: Record, before: Props) -> None:
         if "role" in record.state:
@@ -82,9 +80,7 @@ class Role(_Iam):
 
     def remove(self, call: Call, record: Record) -> None:
         for kind in (ATTACHMENTS, POLICIES):
-            held = any(
-                other.state["role"] == record.id for other in call.store.find(kind.type, scope=call.account)
-            )
+            held = any(other.state["role"] == record.id for other in kind.all(call))
             refuse(held, "Cannot delete entity, must detach all policies first.", "DeleteConflict", 409)
 
 
@@ -100,17 +96,14 @@ class RolePolicy(_Iam):
 class RolePolicyAttachment(_Iam):
     type = token("iam", "RolePolicyAttachment")
     required = replace = "role policyArn"
-    taggable = False
+    taggable, overwrites = False, True
 
     def check(self, inputs: Props) -> Problems:
         if not re.match(_POLICY, inputs.get("policyArn", "arn:aws:iam::aws:policy/")):
             yield "policyArn", f'"policy_arn" ({inputs["policyArn"]}) is an invalid ARN'
 
     def build(self, call: Call, state: Props) -> tuple[str, Props]:
-        id_ = f"{state['role']}/{state['policyArn']}"
-        if existing := self.find(call, id_):  # attaching twice is no error
-            call.store.delete(existing)
-        return id_, {}
+        return f"{state['role']}/{state['policyArn']}", {}
 
 
 class InstanceProfile(_Iam):

@@ -48,7 +48,9 @@ def exec_token(plugin: Props) -> str:
 
 
 def partition(region: str) -> str:
-    return "aws-cn" if region.startswith("cn-") else "aws-us-gov" if region.startswith("us-gov-") else "aws"
+    if region.startswith("cn-"):
+        return "aws-cn"
+    return "aws-us-gov" if region.startswith("us-gov-") else "aws"
 
 
 def arn(call: Call, service: str, resource: str) -> str:

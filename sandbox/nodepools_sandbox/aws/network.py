@@ -3,7 +3,7 @@
 import ipaddress
 import uuid
 
-from nodepools_sandbox.aws.base import AwsKind, new_id, referenced, refuse, regional, token, zones
+from nodepools_sandbox.aws.base import AwsKind, new_id, referenced, refuse, token, zones
 from nodepools_sandbox.aws.identity import arn
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
@@ -44,7 +44,7 @@ class Ec2(AwsKind):
 
     def siblings(self, call: Call, record: Record, key: str) -> list[Props]:
         """The others of this type that have the same value for `key`."""
-        others = call.store.find(self.type, scope=regional(call))
+        others = self.all(call)
         return [o.state for o in others if o.id != record.id and o.state.get(key) == record.state.get(key)]
 
 

@@ -10,7 +10,7 @@ from nodepools_sandbox import props, rolls
 from nodepools_sandbox.aws import iam, rolling, userdata
 from nodepools_sandbox.aws.addons import max_pods_with_prefixes
 from nodepools_sandbox.aws.autoscaling import GROUPS
-from nodepools_sandbox.aws.base import BEFORE, is_public, patch, refuse, subnet
+from nodepools_sandbox.aws.base import BEFORE, is_public, patch, refuse, subnet, subnet_zones
 from nodepools_sandbox.aws.clusters import ENTRIES, NODE_GROUP, Member, map_role
 from nodepools_sandbox.aws.templates import TEMPLATES, check_interfaces, disk_gb, image, misfits, release
 from nodepools_sandbox.errors import CloudError
@@ -30,6 +30,9 @@ _AMI_TYPES = (
 _SYSTEMS = {"AL2023": "linux", "AL2": "al2", "BOTTLEROCKET": "bottlerocket", "WINDOWS": "windows"}
 _ROLLING = "version releaseVersion launchTemplate"
 _CONFIG = ("labels", "taints", "scalingConfig", "updateConfig", "nodeRepairConfig")
+_NOT_IN_A_TEMPLATE = (
+    "iamInstanceProfile instanceMarketOptions instanceInitiatedShutdownBehavior hibernationOptions"
+)
 _SECONDS_A_NODE = 300  # what users report of a roll
 _FOLLOW_SECONDS = 60  # how long EKS takes to notice that its Auto Scaling group has a new size
 _FORMATS = {"linux": "mime", "al2": "mime", "bottlerocket": "toml", "windows": "powershell"}
@@ -43,6 +46,11 @@ def taints(state: Props) -> list[Taint]:
 
 def by_key_and_effect(given: list[Props] | None) -> Props:
     return {f"{taint.get('key')}:{taint.get('effect')}": taint for taint in given or []}
+
+
+def _group_name(record: Record) -> str:
+    """The name of the Auto Scaling group behind a node group."""
+    return str(record.state["resources"][0]["autoscalingGroups"][0]["name"])
 
 
 class NodeGroup(Member):
@@ -217,39 +225,19 @@ class NodeGroup(Member):
         boot = userdata.parse(data.get("userData", ""))
         ami = image(call, data["imageId"]) if custom else {}
         os = ami.get("os", boot.os) if custom else _SYSTEMS[state["amiType"].partition("_")[0]]
-        sizes = state["instanceTypes"] or [data.get("instanceType", "t3.medium")]
-        refuse(
-            state["instanceTypes"] and "instanceType" in data,
-            "Instance types cannot be in both the node group and its launch template.",
-        )
-        refuse(len(sizes) > 20, "A node group takes at most 20 instance types.")
-        check_interfaces(call, data, sizes)
-        wrong = misfits(
-            call, sizes, ami.get("arch") if custom else "arm64" if "ARM" in state["amiType"] else "amd64"
-        )
-        refuse(
-            wrong,
-            f"[{', '.join(wrong)}] is not a valid instance type for requested amiType {state['amiType']}",
-        )
+        sizes = self._launchable_sizes(call, state, data, ami)
         if custom:
             state |= {"releaseVersion": data["imageId"], "version": ami.get("version", state["version"])}
         else:
-            self._check_image(state, os, boot)
-            refuse(
-                os == "linux" and (disk_gb(data, os) or 20) < 20,
-                f"Volume of size {disk_gb(data, os)}GB is smaller than snapshot 'snap-0', expect size>= 20GB",
-                "InvalidRequestException",
-            )
+            self._check_image(state, data, os, boot)
+        lowest, highest = minor((before or state)["version"]), minor(cluster.state["version"])
         refuse(
-            not minor((before or state)["version"])
-            <= minor(state["version"])
-            <= minor(cluster.state["version"]),
+            not lowest <= minor(state["version"]) <= highest,
             f"Nodegroup Kubernetes version {state['version']} cannot go down, or pass the cluster's.",
         )
-        reason = boot.failure or (
-            "its user data does not join this cluster"
-            * (custom and not (boot.reaches(cluster) and boot.os == os))
-        )
+        reason = boot.failure
+        if custom and not reason and not (boot.reaches(cluster) and boot.os == os):
+            reason = "its user data does not join this cluster"
         refuse(reason, f"Instances failed to join the kubernetes cluster: {reason}", "NodeCreationFailure")
         boot.os = os
         if not before:
@@ -266,7 +254,7 @@ class NodeGroup(Member):
             pool=record.name,
             pool_id=state["arn"],
             sizes=sizes,
-            zones=sorted({subnet(call, id_)["availabilityZone"] for id_ in state["subnetIds"]}),
+            zones=subnet_zones(call, state["subnetIds"]),
             version=state["version"],
             os=os,
             spot=state["capacityType"] == "SPOT",
@@ -280,7 +268,7 @@ class NodeGroup(Member):
         self._keep_group(call, record)
 
     def remove(self, call: Call, record: Record) -> None:
-        call.store.delete(self.group(call, record))
+        call.store.delete(GROUPS.need(call, _group_name(record)))
 
     def show(self, call: Call, record: Record) -> Props:
         failed = {"create": "CREATE_FAILED", "update": "DEGRADED", "delete": "DELETE_FAILED"}
@@ -297,12 +285,9 @@ class NodeGroup(Member):
             record.meta["stale_size"] = (time.time() + _FOLLOW_SECONDS, scaling["desiredSize"])
         scaling["desiredSize"] = size
 
-    def group(self, call: Call, record: Record) -> Record:
-        return GROUPS.need(call, record.state["resources"][0]["autoscalingGroups"][0]["name"])
-
     def _keep_group(self, call: Call, record: Record) -> None:
         """EKS runs an Auto Scaling group for each node group, tagged for Cluster Autoscaler."""
-        state, name = record.state, record.state["resources"][0]["autoscalingGroups"][0]["name"]
+        state, name = record.state, _group_name(record)
         cluster = state["clusterName"]
         tags = {
             "eks:cluster-name": cluster,
@@ -314,9 +299,7 @@ class NodeGroup(Member):
         fresh = GROUPS.build(call, {"name": name, "minSize": 0})[1] | {
             "name": name,
             "vpcZoneIdentifiers": state["subnetIds"],
-            "availabilityZones": sorted(
-                {subnet(call, id_)["availabilityZone"] for id_ in state["subnetIds"]}
-            ),
+            "availabilityZones": subnet_zones(call, state["subnetIds"]),
             "tags": [{"key": key, "value": value, "propagateAtLaunch": True} for key, value in tags.items()],
         }
         group = GROUPS.find(call, name) or Record(
@@ -330,18 +313,10 @@ class NodeGroup(Member):
     def _launch_data(self, call: Call, state: Props) -> Props:
         if "launchTemplate" not in state:
             return {}
-        found, data = (
-            TEMPLATES.lookup(call, state["launchTemplate"]),
-            TEMPLATES.resolve(call, state["launchTemplate"]),
-        )
+        found = TEMPLATES.lookup(call, state["launchTemplate"])
+        data = TEMPLATES.resolve(call, state["launchTemplate"])
         state["launchTemplate"] = state["launchTemplate"] | {"id": found.id, "name": found.name}
-        barred = [
-            *props.pick(
-                data,
-                "iamInstanceProfile instanceMarketOptions "
-                "instanceInitiatedShutdownBehavior hibernationOptions",
-            )
-        ]
+        barred = list(props.pick(data, _NOT_IN_A_TEMPLATE))
         barred += ["subnetId" for interface in data.get("networkInterfaces", []) if "subnetId" in interface]
         refuse(
             barred,
@@ -349,6 +324,23 @@ class NodeGroup(Member):
             "InvalidRequestException",
         )
         return data
+
+    def _launchable_sizes(self, call: Call, state: Props, data: Props, ami: Props) -> list[str]:
+        """The group's sizes, if each suits its launch template and its image."""
+        sizes = state["instanceTypes"] or [data.get("instanceType", "t3.medium")]
+        refuse(
+            state["instanceTypes"] and "instanceType" in data,
+            "Instance types cannot be in both the node group and its launch template.",
+        )
+        refuse(len(sizes) > 20, "A node group takes at most 20 instance types.")
+        check_interfaces(call, data, sizes)
+        arch = "arm64" if "ARM" in state["amiType"] else "amd64"
+        wrong = misfits(call, sizes, ami.get("arch") if state["amiType"] == "CUSTOM" else arch)
+        refuse(
+            wrong,
+            f"[{', '.join(wrong)}] is not a valid instance type for requested amiType {state['amiType']}",
+        )
+        return list(sizes)
 
     def _check_settings(self, state: Props) -> None:
         low, count, high = (state["scalingConfig"].get(key) for key in ("minSize", "desiredSize", "maxSize"))
@@ -370,7 +362,7 @@ class NodeGroup(Member):
         for taint in taints(state):
             refuse(not valid_taint(taint), f"The taint {taint.key} is invalid.")
 
-    def _check_image(self, state: Props, os: str, boot: userdata.Boot) -> None:
+    def _check_image(self, state: Props, data: Props, os: str, boot: userdata.Boot) -> None:
         ami_type, version = state["amiType"], state["version"]
         refuse(
             os == "al2" and minor(version) > 32,
@@ -390,6 +382,11 @@ class NodeGroup(Member):
         unusable = boot.format != _FORMATS[os] and (boot.format or boot.failure)
         refuse(
             unusable, f"User data was not in the {wanted} format.", "Ec2LaunchTemplateInvalidConfiguration"
+        )
+        refuse(
+            os == "linux" and (disk_gb(data, os) or 20) < 20,
+            f"Volume of size {disk_gb(data, os)}GB is smaller than snapshot 'snap-0', expect size>= 20GB",
+            "InvalidRequestException",
         )
         if boot.cluster and boot.os in ("al2", "windows"):
             boot.failure = "its user data calls the bootstrap script, which EKS calls too"

@@ -27,7 +27,8 @@ def cluster_versions(call: Call) -> list[Props]:
 def _cluster_version(number: int, day: date) -> Props:
     standard = datetime.combine(day, time(), UTC)
     extended, now = standard.replace(year=standard.year + 1), datetime.now(UTC)
-    status = "STANDARD_SUPPORT" if now < standard else "EXTENDED_SUPPORT" if now < extended else "UNSUPPORTED"
+    ends = {"STANDARD_SUPPORT": standard, "EXTENDED_SUPPORT": extended}
+    status = next((phase for phase, end in ends.items() if now < end), "UNSUPPORTED")
     return {
         "clusterVersion": f"1.{number}",
         "clusterType": "eks",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from nodepools_sandbox import props
 from nodepools_sandbox.aws import addons, clusters, iam, identity, network
 from nodepools_sandbox.aws.autoscaling import GROUPS, TAGS, tag_values
-from nodepools_sandbox.aws.base import AwsKind, option, regional, subnet, zones
+from nodepools_sandbox.aws.base import AwsKind, option, subnet, zones
 from nodepools_sandbox.aws.clusters import CLUSTERS
 from nodepools_sandbox.aws.node_groups import NODE_GROUPS
 from nodepools_sandbox.aws.templates import TEMPLATES, parameter
@@ -60,7 +60,7 @@ def _get_node_groups(call: Call, args: Props) -> Props:
     cluster = CLUSTERS.need(call, args["clusterName"])
     return args | {
         "id": cluster.id,
-        "names": [r.name for r in call.store.find(NODE_GROUPS.type, cluster=cluster.cluster)],
+        "names": [r.name for r in NODE_GROUPS.of(call, cluster)],
     }
 
 
@@ -81,11 +81,7 @@ def matching(call: Call, names: list[str], filters: list[Props]) -> list[Record]
             raise CloudError(400, "ValidationError", f"Filter type {name} is not correct.")
         return bool(set(values) & set(tags if name.endswith("key") else tags.values()))
 
-    groups = [
-        group
-        for group in call.store.find(GROUPS.type, scope=regional(call))
-        if group.name in names or not names
-    ]
+    groups = [group for group in GROUPS.all(call) if group.name in names or not names]
     return [
         group for group in groups if all(passes(tag_values(group), f["name"], f["values"]) for f in filters)
     ]
@@ -198,6 +194,6 @@ TABLE = Table(
     spell_error=lambda error: (
         f"operation error: https response error StatusCode: {error.status}, RequestID: sandbox, {error}"
     ),
-    config_replaces=lambda old, new: ["region"] * (old.get("region") != new.get("region")),
+    config_replaces=lambda old, new: [] if old.get("region") == new.get("region") else ["region"],
     retries=25,
 )

@@ -1,13 +1,12 @@
 """Launch templates, and the images that EKS publishes."""
 
 import base64
-import binascii
 import hashlib
 import re
 from collections.abc import Sequence
 
 from nodepools_sandbox import props
-from nodepools_sandbox.aws.base import AwsKind, check_tags, new_id, referenced, refuse, regional, token
+from nodepools_sandbox.aws.base import AwsKind, check_tags, new_id, referenced, refuse, token
 from nodepools_sandbox.aws.identity import arn
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
@@ -124,8 +123,10 @@ class LaunchTemplate(AwsKind):
         """A disk keeps the figures that the one at its place in the list had. 0 IOPS are not sent."""
         planned = super().plan(olds, news, ignored)
         mappings = planned.get("blockDeviceMappings")
+        if not isinstance(mappings, list):
+            return planned
         before = iter(olds.get("blockDeviceMappings", []))
-        for mapping in mappings if isinstance(mappings, list) else ():
+        for mapping in mappings:
             kept = props.pick(props.get(next(before, {}), "ebs", {}), "iops throughput")
             if isinstance(ebs := props.get(mapping, "ebs"), dict):
                 mapping["ebs"] = props.omit(kept | ebs, "iops" if ebs.get("iops") == 0 else "")
@@ -136,7 +137,7 @@ class LaunchTemplate(AwsKind):
         return planned if same else props.omit(planned, "latestVersion defaultVersion")
 
     def build(self, call: Call, state: Props) -> tuple[str, Props]:
-        taken = any(other.name == state["name"] for other in call.store.find(self.type, scope=regional(call)))
+        taken = any(other.name == state["name"] for other in self.all(call))
         refuse(
             taken, "Launch template name already in use.", "InvalidLaunchTemplateName.AlreadyExistsException"
         )
@@ -147,7 +148,7 @@ class LaunchTemplate(AwsKind):
         data, versions = props.omit(record.state, self._unversioned), record.meta.setdefault("versions", [])
         try:
             size = len(base64.b64decode(data.get("userData", ""), validate=True))
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise CloudError(
                 400, "InvalidUserData.Malformed", "Invalid BASE64 encoding of user data."
             ) from None
@@ -161,7 +162,7 @@ class LaunchTemplate(AwsKind):
             record.state["defaultVersion"] = len(versions)
 
     def lookup(self, call: Call, reference: Props) -> Record:
-        for record in call.store.find(self.type, scope=regional(call)):
+        for record in self.all(call):
             if record.id == reference.get("id") or (
                 "id" not in reference and record.name == reference.get("name")
             ):
@@ -191,10 +192,8 @@ class LaunchTemplate(AwsKind):
             interfaces and groups,
             "Network interfaces and instance-level security groups cannot both be given.",
         )
-        for id_ in (
-            *groups,
-            *(group for interface in interfaces for group in interface.get("securityGroups", [])),
-        ):
+        on_interfaces = [id_ for interface in interfaces for id_ in interface.get("securityGroups", [])]
+        for id_ in groups + on_interfaces:
             referenced(call, id_)
         for mapping in data.get("blockDeviceMappings", []):
             _check_figures(mapping.get("ebs", {}))

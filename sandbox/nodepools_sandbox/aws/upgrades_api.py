@@ -41,12 +41,10 @@ def serve(call: Call, request: Request) -> Props | None:
             return {"insights": _filtered(record.meta.get("insights", []), request.json().get("filter", {}))}
         case "GET", ["clusters", name, "addons"]:
             record = call.run("read", ADDONS.target(""), lambda: CLUSTERS.need(call, name))
-            names, more = _page(
-                [item.name for item in call.store.find(ADDONS.type, cluster=record.cluster)], query
-            )
+            names, more = _page([item.name for item in ADDONS.of(call, record)], query)
             return {"addons": names} | more
         case "GET", ["clusters", cluster, "addons", name]:
-            record = call.run("read", ADDONS.target(name), lambda: ADDONS.need(call, f"{cluster}:{name}"))
+            record = ADDONS.fetch(call, f"{cluster}:{name}")
             shown = props.pick(
                 record.state, "addonName clusterName addonVersion configurationValues serviceAccountRoleArn"
             )
@@ -55,7 +53,7 @@ def serve(call: Call, request: Request) -> Props | None:
             return {"update": _update(call, cluster, name, request.json())}
         case "GET", ["clusters", cluster, "updates", id_] if "addonName" in query:
             name = query["addonName"]
-            record = call.run("read", ADDONS.target(name), lambda: ADDONS.need(call, f"{cluster}:{name}"))
+            record = ADDONS.fetch(call, f"{cluster}:{name}")
             updates = record.meta.get("updates", {})
             refuse(id_ not in updates, f"No update found for ID: {id_}", "ResourceNotFoundException", 404)
             return {"update": updates[id_]}
@@ -93,10 +91,6 @@ def _update(call: Call, cluster: str, name: str, body: Props) -> Props:
         ADDONS.update(call, id_, sent | {"serviceAccountRoleArn": body.get("serviceAccountRoleArn")})
     except LateFailure as error:
         outcome |= {"status": "Failed", "errors": [{"errorCode": "Unknown", "errorMessage": error.message}]}
-    with call.store.transaction():
-        record = ADDONS.need(call, id_)
-        record.meta.setdefault("updates", {})[outcome["id"]] = outcome | {
-            "params": [{"type": "AddonVersion", "value": record.state["addonVersion"]}]
-        }
-        call.store.put(record)
+    outcome["params"] = [{"type": "AddonVersion", "value": ADDONS.need(call, id_).state["addonVersion"]}]
+    ADDONS.keep_update(call, id_, outcome)
     return {"id": outcome["id"], "status": "InProgress", "type": "AddonUpdate"}

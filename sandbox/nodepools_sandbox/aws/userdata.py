@@ -41,11 +41,8 @@ class Boot:
 
     def reaches(self, cluster: Record) -> bool:
         """Whether the kubelet would start, and call this cluster. What is not given is looked up."""
-        state = cluster.state
-        given = self.endpoint in ("", state["endpoint"]) and self.authority in (
-            "",
-            state["certificateAuthority"]["data"],
-        )
+        endpoint, authority = cluster.state["endpoint"], cluster.state["certificateAuthority"]["data"]
+        given = self.endpoint in ("", endpoint) and self.authority in ("", authority)
         return given and self.cluster == cluster.name and not self.failure
 
 
@@ -139,10 +136,8 @@ def _shell(boot: Boot, script: str) -> None:
         words = shlex.split(call[1], comments=True)
         given = dict(pairwise(words))
         boot.os, boot.cluster = "al2", words[0] if not words[0].startswith("-") else words[-1]
-        boot.endpoint, boot.authority = (
-            given.get("--apiserver-endpoint", ""),
-            given.get("--b64-cluster-ca", ""),
-        )
+        boot.endpoint = given.get("--apiserver-endpoint", "")
+        boot.authority = given.get("--b64-cluster-ca", "")
         _kubelet(boot, given.get("--kubelet-extra-args", ""))
 
 

@@ -4,14 +4,7 @@ import uuid
 
 from nodepools_sandbox import props, rolls
 from nodepools_sandbox.azure import limits, releases, rolling, rules
-from nodepools_sandbox.azure.native import (
-    API_VERSION,
-    CLUSTER,
-    PATH_FIELDS,
-    POOL,
-    Native,
-    need_cluster,
-)
+from nodepools_sandbox.azure.native import API_VERSION, CLUSTER, PATH_FIELDS, POOL, Native, need_cluster
 from nodepools_sandbox.azure.rules import refuse
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
@@ -42,9 +35,13 @@ class AgentPool(Native):
         cluster = need_cluster(call, state["resourceGroupName"], state["resourceName"])
         id_, name = self.id(call, state), self.name(state)
         self.refuse_existing(call, id_)
-        refuse(len(self.of(call, cluster)) >= 100, "InvalidParameter", "A cluster can have 100 agent pools.")
+        refuse(len(self.of(call, cluster)) >= 100, "A cluster can have 100 agent pools.")
         network, vcpus = cluster.state["networkProfile"], self._shape(call, state).vcpus
-        flat = network["networkPlugin"] == "azure" and "podSubnetID" not in state
+        max_pods = 110
+        if network.get("networkPluginMode") == "overlay":
+            max_pods = 250
+        elif network["networkPlugin"] == "azure" and "podSubnetID" not in state:
+            max_pods = 30
         given = {key: value for key, value in state.items() if (key, value) != ("osDiskSizeGB", 0)}
         pool: Props = {
             "type": "VirtualMachineScaleSets",
@@ -53,7 +50,7 @@ class AgentPool(Native):
             "osSKU": "Windows2022" if state.get("osType") == "Windows" else "Ubuntu",
             **limits.default_disk(call.world.catalog, state, vcpus),
             "kubeletDiskType": "OS",
-            "maxPods": 250 if network.get("networkPluginMode") == "overlay" else 30 if flat else 110,
+            "maxPods": max_pods,
             "scaleSetPriority": "Regular",
             "scaleDownMode": "Delete",
             "enableAutoScaling": False,
@@ -66,7 +63,8 @@ class AgentPool(Native):
             pool.setdefault("spotMaxPrice", -1)
             pool["nodeLabels"] = pool.get("nodeLabels", {}) | {rules.SPOT_KEY: "spot"}
             taints = pool.get("nodeTaints", [])
-            pool["nodeTaints"] = taints + [rules.SPOT_TAINT] * (rules.SPOT_TAINT not in taints)
+            if rules.SPOT_TAINT not in taints:
+                pool["nodeTaints"] = [*taints, rules.SPOT_TAINT]
         rules.check_first_count(pool)
         record = Record(POOL, id_, name, pool, cluster=cluster.cluster, meta={"uid": uuid.uuid4().hex})
         self.settle(call, record)
@@ -81,11 +79,7 @@ class AgentPool(Native):
             self.check_not_upgrading(record)
             rules.check_scaling(live, sent)
         given = props.omit(sent, f"{PATH_FIELDS} {self.outputs} osDiskSizeGB upgradeSettings")
-        pool = (
-            live
-            | given
-            | props.pick(props.merge(live, props.pick(sent, "upgradeSettings")), "upgradeSettings")
-        )
+        pool = props.merge(live | given, props.pick(sent, "upgradeSettings"))
         if not pool["enableAutoScaling"]:
             pool = props.omit(pool, "minCount maxCount") | props.pick(sent, "minCount maxCount")
         if (live["mode"], pool["mode"]) == ("System", "User"):
@@ -137,9 +131,6 @@ class AgentPool(Native):
 
     def not_found(self, id_: str) -> CloudError:
         return CloudError(404, "NotFound", f"Agent pool {id_.rpartition('/')[2]} was not found.")
-
-    def of(self, call: Call, member: Record) -> list[Record]:
-        return call.store.find(POOL, cluster=member.cluster)
 
     def _cluster(self, call: Call, record: Record) -> Record:
         return call.store.find(CLUSTER, cluster=record.cluster)[0]

@@ -1,6 +1,7 @@
 """Azure Resource Manager over HTTPS, as far as agent pools go."""
 
 import uuid
+from functools import partial
 
 from nodepools_sandbox import credentials, props, rolls
 from nodepools_sandbox.azure import deletion, machines, releases
@@ -36,61 +37,45 @@ def _route(call: Call, request: Request) -> Response:
     match request.path:
         case ["operations", operation]:
             return Response(200, _poll(call, operation), {"Retry-After": "1"})
-        case [
-            "subscriptions",
-            subscription,
-            _,
-            group,
-            *_,
-            "managedClusters",
-            name,
-            "upgradeProfiles",
-            "default",
-        ]:
+        case ["subscriptions", subscription, _, group, "providers", _, "managedClusters", name, *rest]:
             call.config = {"subscriptionId": subscription}
-            cluster = need_cluster(call, group, name)
-            target = Target("UpgradeProfile", name)
-            return Response(200, call.run("read", target, lambda: releases.cluster_profile(call, cluster)))
-        case [
-            "subscriptions",
-            subscription,
-            _,
-            group,
-            "providers",
-            _,
-            "managedClusters",
-            name,
-            "agentPools",
-            *rest,
-        ]:
-            call.config = {"subscriptionId": subscription}
-            cluster = need_cluster(call, group, name)
-            id_ = "/".join([cluster.id, "agentPools", *rest[:1]])
-            match request.method, rest:
-                case "GET", [] | [_]:
-                    return _get(call, cluster, *rest)
-                case "GET", [pool, "upgradeProfiles", "default"]:
-                    target = Target("UpgradeProfile", pool)
-                    return Response(
-                        200,
-                        call.run("read", target, lambda: releases.pool_profile(call, POOLS.need(call, id_))),
-                    )
-                case "GET", [pool, "machines"]:
-                    found = call.run(
-                        "read", POOLS.target(pool), lambda: machines.listed(call, POOLS.need(call, id_))
-                    )
-                    return Response(200, {"value": found})
-                case "POST", [_, "deleteMachines"]:
-                    names = request.json().get("machineNames", [])
-                    return _ended(call, request, 202, "", machines.delete(call, POOLS.need(call, id_), names))
-                case "DELETE", [_]:
-                    if record := _matching(call, request, id_):
-                        return Response(202, "", _polling(request, deletion.begin(call, record)))
-                    return Response(204)
-                case "PUT", [pool]:
-                    place = {"resourceGroupName": group, "resourceName": name, "agentPoolName": pool}
-                    return _put(call, request, _matching(call, request, id_), place)
+            if rest == ["upgradeProfiles", "default"]:
+                cluster, target = need_cluster(call, group, name), Target("UpgradeProfile", name)
+                return Response(
+                    200, call.run("read", target, lambda: releases.cluster_profile(call, cluster))
+                )
+            if rest[:1] == ["agentPools"] and (
+                response := _route_pools(call, request, group, name, rest[1:])
+            ):
+                return response
     raise CloudError(404, "InvalidResourceType", f"The sandbox does not serve /{'/'.join(request.path)}.")
+
+
+def _route_pools(call: Call, request: Request, group: str, name: str, path: list[str]) -> Response | None:
+    """`path` is what follows `agentPools`."""
+    cluster = need_cluster(call, group, name)
+    id_ = "/".join([cluster.id, "agentPools", *path[:1]])
+    need_pool = partial(POOLS.need, call, id_)
+    match request.method, path:
+        case "GET", [] | [_]:
+            return _get(call, cluster, *path)
+        case "GET", [pool, "upgradeProfiles", "default"]:
+            target = Target("UpgradeProfile", pool)
+            return Response(200, call.run("read", target, lambda: releases.pool_profile(call, need_pool())))
+        case "GET", [pool, "machines"]:
+            found = call.run("read", POOLS.target(pool), lambda: machines.listed(call, need_pool()))
+            return Response(200, {"value": found})
+        case "POST", [_, "deleteMachines"]:
+            names = request.json().get("machineNames", [])
+            return _ended(call, request, 202, "", machines.delete(call, need_pool(), names))
+        case "DELETE", [_]:
+            if record := _matching(call, request, id_):
+                return Response(202, "", _polling(request, deletion.begin(call, record)))
+            return Response(204)
+        case "PUT", [pool]:
+            place = {"resourceGroupName": group, "resourceName": name, "agentPoolName": pool}
+            return _put(call, request, _matching(call, request, id_), place)
+    return None
 
 
 def _matching(call: Call, request: Request, id_: str) -> Record | None:

@@ -15,7 +15,6 @@ from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.world import Call
 
-_INVALID = "InvalidParameter"
 _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
@@ -58,19 +57,15 @@ class MaintenanceConfiguration(_Attachment):
         return f"{cluster}/maintenanceConfigurations/{self.name(inputs)}"
 
     def judge(self, call: Call, inputs: Props) -> str:
-        cluster, name = (
-            need_cluster(call, inputs["resourceGroupName"], inputs["resourceName"]),
-            self.name(inputs),
-        )
+        cluster = need_cluster(call, inputs["resourceGroupName"], inputs["resourceName"])
+        name = self.name(inputs)
         known = ("default", "aksManagedAutoUpgradeSchedule", "aksManagedNodeOSUpgradeSchedule")
-        refuse(name not in known, _INVALID, f"A maintenance configuration cannot be called '{name}'.")
+        refuse(name not in known, f"A maintenance configuration cannot be called '{name}'.")
         if window := inputs.get("maintenanceWindow"):
-            refuse(not 4 <= window.get("durationHours", 24) <= 24, _INVALID, "durationHours must be 4 to 24.")
-            refuse(
-                not re.fullmatch(r"\d\d:\d\d", window.get("startTime", "")), _INVALID, "startTime is invalid."
-            )
+            refuse(not 4 <= window.get("durationHours", 24) <= 24, "durationHours must be 4 to 24.")
+            refuse(not re.fullmatch(r"\d\d:\d\d", window.get("startTime", "")), "startTime is invalid.")
             day = props.get(window, "schedule.weekly.dayOfWeek", _DAYS[0])
-            refuse(day not in _DAYS, _INVALID, f"'{day}' is not a day of the week.")
+            refuse(day not in _DAYS, f"'{day}' is not a day of the week.")
         return cluster.cluster
 
 
@@ -88,9 +83,9 @@ class RoleAssignment(_Attachment):
 
     def judge(self, call: Call, inputs: Props) -> str:
         refuse(
-            not re.fullmatch(_UUID, self.name(inputs)), "InvalidRoleAssignmentId", "The name must be a GUID."
+            not re.fullmatch(_UUID, self.name(inputs)), "The name must be a GUID.", "InvalidRoleAssignmentId"
         )
-        refuse(not re.fullmatch(_UUID, inputs["principalId"]), "InvalidPrincipalId", "It must be a GUID.")
+        refuse(not re.fullmatch(_UUID, inputs["principalId"]), "It must be a GUID.", "InvalidPrincipalId")
 
         def grant(values: Props) -> list[str]:
             role = values["roleDefinitionId"].rpartition("/")[2]
@@ -127,7 +122,7 @@ class DataCollectionRule(_Attachment):
         for flow in inputs.get("dataFlows", []):
             unknown = set(flow.get("destinations", ())) - names
             refuse(
-                unknown, "InvalidPayload", f"A data flow names the unknown destinations {sorted(unknown)}."
+                unknown, f"A data flow names the unknown destinations {sorted(unknown)}.", "InvalidPayload"
             )
         return ""
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from nodepools_sandbox.azure.agent_pools import POOLS
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kube import draining
+from nodepools_sandbox.kube.nodes import full_name
 from nodepools_sandbox.pools import nodes
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
@@ -70,4 +71,4 @@ def _drain(call: Call, record: Record) -> tuple[int, str]:
     api, names = call.world.kube.api(record.cluster), {node.name for node in nodes(call.world, record)}
     draining.cordon(api, names)
     pods = draining.pods_to_drain(api, names)
-    return len(pods), next(map(draining.full_name, draining.evict(api, pods)), "")
+    return len(pods), next(map(full_name, draining.evict(api, pods)), "")

@@ -33,12 +33,11 @@ def delete(call: Call, before: Record, names: list[str]) -> CloudError | None:
         chosen = set(names) & set(valid)
         refuse(
             not chosen,
-            "InvalidParameter",
             "Cannot find any valid machines to delete. Please check your input machine names. "
             f"The valid machines to delete in agent pool '{pool.name}' are: {','.join(valid)}.",
         )
         left = len(valid) - len(chosen)
-        refuse(pool.state["mode"] == "System" and not left, "InvalidParameter", "A system pool needs a node.")
+        refuse(pool.state["mode"] == "System" and not left, "A system pool needs a node.")
         if call.fires("fail-late", "update", target):
             pool.meta["failed"] = "update"
             call.store.put(pool)

@@ -1,6 +1,5 @@
 """How azure-native differs from the Terraform bridge, and what its resources share."""
 
-import fcntl
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
@@ -55,22 +54,14 @@ def need_cluster(call: Call, group: str, name: str) -> Record:
 
 @contextmanager
 def occupy(call: Call, id_: str, *, shared: bool = False) -> Iterator[None]:
-    """Mark a cluster or pool busy. A file lock, so that the mark goes with a killed command."""
-    path = call.world.root / "busy" / hashlib.sha256(id_.lower().encode()).hexdigest()[:16]
-    path.parent.mkdir(exist_ok=True)
-    with path.open("w") as file:
-        try:
-            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise CloudError(
-                409,
-                "OperationNotAllowed",
-                f"Operation is not allowed: another operation on {id_.rpartition('/')[2]} is in progress.",
-            ) from None
-        try:
-            yield
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)
+    """Mark a cluster or pool busy, or refuse the operation if it is."""
+    with call.world.claim(id_.lower(), shared=shared) as ours:
+        if not ours:
+            message = (
+                f"Operation is not allowed: another operation on {id_.rpartition('/')[2]} is in progress."
+            )
+            raise CloudError(409, "OperationNotAllowed", message)
+        yield
 
 
 class Native(Kind):

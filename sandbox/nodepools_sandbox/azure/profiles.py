@@ -8,7 +8,6 @@ from nodepools_sandbox.azure.rules import refuse
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
 
-_INVALID = "InvalidParameter"
 _EGRESS = "managedOutboundIPs outboundIPs outboundIPPrefixes"
 _OUTBOUND_TYPES = {
     "loadBalancer": (True, False),
@@ -27,28 +26,26 @@ _AUTOSCALER = {
 """Each setting's default and form. All are text."""
 
 
-def is_id(value: object, type_: str) -> bool:
-    pattern = rf"/subscriptions/[^/]+/resourceGroups/[^/]+/providers/{type_}/[^/]+"
-    return bool(re.fullmatch(pattern, str(value), re.IGNORECASE))
-
-
 def check_id(value: object, type_: str) -> None:
-    refuse(not is_id(value, type_), "LinkedInvalidPropertyId", f"'{value}' is not the id of a {type_}.")
+    pattern = rf"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/{type_}/[^/]+"
+    refuse(
+        not re.fullmatch(pattern, str(value)),
+        f"'{value}' is not the id of a {type_}.",
+        "LinkedInvalidPropertyId",
+    )
 
 
 def check_network(cluster: Props, own_subnet: bool) -> None:
     """Judge what a cluster is made with."""
     network = cluster["networkProfile"]
     kind = network["outboundType"]
-    refuse(kind not in _OUTBOUND_TYPES, _INVALID, f"The outbound type '{kind}' is invalid.")
+    refuse(kind not in _OUTBOUND_TYPES, f"The outbound type '{kind}' is invalid.")
     refuse(
         own_subnet not in _OUTBOUND_TYPES[kind],
-        _INVALID,
         f"The outbound type {kind} {'cannot have' if own_subnet else 'needs'} a custom virtual network.",
     )
     refuse(
         (network.get("networkDataplane") == "cilium") != (network.get("networkPolicy") == "cilium"),
-        _INVALID,
         "The cilium dataplane and the cilium network policy go together.",
     )
     if "diskEncryptionSetID" in cluster:
@@ -73,7 +70,7 @@ def settle(record: Record) -> None:
     _check_private_zone(cluster)
     channel = props.get(cluster, "autoUpgradeProfile.upgradeChannel", "none")
     known = ("none", "patch", "stable", "rapid", "node-image")
-    refuse(channel not in known, _INVALID, f"The upgrade channel '{channel}' is invalid.")
+    refuse(channel not in known, f"The upgrade channel '{channel}' is invalid.")
     if props.get(cluster, "addonProfiles.omsagent.enabled"):
         workspace = props.get(cluster, "addonProfiles.omsagent.config.logAnalyticsWorkspaceResourceID")
         check_id(workspace, "Microsoft.OperationalInsights/workspaces")
@@ -81,7 +78,7 @@ def settle(record: Record) -> None:
         for key, (default, form) in _AUTOSCALER.items():
             value = autoscaler.setdefault(key, default)
             valid = isinstance(value, str) and re.fullmatch(form, value)
-            refuse(not valid, _INVALID, f"The autoscaler's {key} cannot be '{value}'.")
+            refuse(not valid, f"The autoscaler's {key} cannot be '{value}'.")
     if "identity" in cluster:
         client, principal = (str(uuid.uuid5(uuid.NAMESPACE_DNS, f"{what}.{record.cluster}")) for what in "cp")
         group = f"/subscriptions/{record.id.split('/')[2]}/resourceGroups/{cluster['nodeResourceGroup']}"
@@ -92,10 +89,9 @@ def settle(record: Record) -> None:
 
 def _check_egress(network: Props) -> None:
     egress = props.pick(network.get("loadBalancerProfile", {}), _EGRESS)
-    refuse(len(egress) > 1, _INVALID, f"A load balancer takes only one of {', '.join(egress)}.")
+    refuse(len(egress) > 1, f"A load balancer takes only one of {', '.join(egress)}.")
     refuse(
         egress and network["outboundType"] != "loadBalancer",
-        _INVALID,
         f"The outbound type {network['outboundType']} takes no outbound addresses for the load balancer.",
     )
     for address in props.get(egress, "outboundIPs.publicIPs", []):
@@ -107,20 +103,18 @@ def _check_egress(network: Props) -> None:
 def _check_private_zone(cluster: Props) -> None:
     access = cluster.get("apiServerAccessProfile", {})
     if not access.get("enablePrivateCluster"):
-        refuse("privateDNSZone" in access, _INVALID, "A private DNS zone needs a private cluster.")
+        refuse("privateDNSZone" in access, "A private DNS zone needs a private cluster.")
         return
     zone = access.setdefault("privateDNSZone", "system")
     refuse(
         zone == "none" and access.get("enablePrivateClusterPublicFQDN") is False,
-        _INVALID,
         "A private cluster with no private DNS zone needs its public FQDN.",
     )
     if zone not in ("system", "none"):
         check_id(zone, "Microsoft.Network/privateDnsZones")
         named = zone.lower().endswith(f"privatelink.{cluster['location']}.azmk8s.io")
-        refuse(not named, _INVALID, f"The private DNS zone '{zone}' is not named for this region.")
+        refuse(not named, f"The private DNS zone '{zone}' is not named for this region.")
         refuse(
             props.get(cluster, "identity.type") == "SystemAssigned",
-            _INVALID,
             "A custom private DNS zone needs a user-assigned identity.",
         )

@@ -20,10 +20,8 @@ def node_image(call: Call, pool: Props) -> str:
 def cluster_profile(call: Call, cluster: Record) -> Props:
     """The two newest patches of this minor and the next. The minor after the newest is in preview."""
     current = cluster.state["currentKubernetesVersion"]
-    have, newest = (
-        (minor(current), int(current.split(".")[2])),
-        _NEWEST_MINOR + call.store.setting("minors", 0),
-    )
+    have = minor(current), int(current.split(".")[2])
+    newest = _NEWEST_MINOR + call.store.setting("minors", 0)
     upgrades = [
         {"kubernetesVersion": f"1.{number}.{patch}"} | ({"isPreview": True} if number > newest else {})
         for number in (have[0], have[0] + 1)

@@ -31,7 +31,7 @@ def _channel_reimages(old: str, new: str) -> bool:
 
 def _location(call: Call, state: Props, fallback: str | None = None) -> str:
     location = state.get("location") or call.config.get("location") or fallback
-    refuse(not location, "LocationRequired", "The location property is required for this definition.")
+    refuse(not location, "The location property is required for this definition.", "LocationRequired")
     return str(location).replace(" ", "").lower()
 
 
@@ -103,28 +103,27 @@ class ManagedCluster(Native):
         id_, name, uid = self.id(call, state), self.name(state), new_uid()
         self.refuse_existing(call, id_)
         inline = state.get("agentPoolProfiles", [])
-        refuse(not inline, "InvalidParameter", "Required parameter agentPoolProfiles is missing (null).")
+        refuse(not inline, "Required parameter agentPoolProfiles is missing (null).")
         refuse(
             not any(profile.get("mode") == "System" for profile in inline),
-            "MustDefineAtLeastOneSystemPool",
             "Must define at least one system pool.",
+            "MustDefineAtLeastOneSystemPool",
         )
         prefix = state.get("dnsPrefix") or state.get("fqdnSubdomain") or ""
         refuse(
             not re.fullmatch(r"[a-zA-Z0-9]([-a-zA-Z0-9]{0,52}[a-zA-Z0-9])?", prefix),
-            "InvalidParameter",
             f"The DNS prefix '{prefix}' must be 1 to 54 letters, digits and hyphens.",
         )
         has_identity = props.pick(state, "identity servicePrincipalProfile")
-        refuse(not has_identity, "InvalidParameter", "Required parameter servicePrincipalProfile is missing.")
+        refuse(not has_identity, "Required parameter servicePrincipalProfile is missing.")
         location = _location(call, state, group.state["location"])
         network = {"networkPlugin": "azure", "networkPluginMode": "overlay"}
         if props.get(state, "networkProfile.networkPlugin"):
             network = {}
         nodes = state.get("nodeResourceGroup") or f"MC_{group.name}_{name}_{location}"
-        refuse(len(nodes) > 80, "InvalidParameter", "The node resource group's name is over 80 characters.")
+        refuse(len(nodes) > 80, "The node resource group's name is over 80 characters.")
         taken = GROUPS.find(call, arm_id(call, nodes))
-        refuse(taken, "InvalidParameter", f"The node resource group '{nodes}' already exists.")
+        refuse(taken, f"The node resource group '{nodes}' already exists.")
         base = {
             "kubernetesVersion": "1.35",
             "enableRBAC": True,
@@ -166,9 +165,9 @@ class ManagedCluster(Native):
         for profile in sent.get("agentPoolProfiles", []):
             refuse(
                 profile.get("name") not in pools,
-                "BadRequest",
                 "A new agent pool was introduced. Adding agent pools to an existing cluster is not allowed "
                 f"through managed cluster operations: {profile.get('name')}.",
+                "BadRequest",
             )
         for pool in pools.values():
             POOLS.check_not_upgrading(pool)
@@ -194,10 +193,10 @@ class ManagedCluster(Native):
     def take_patch(self, call: Call, record: Record) -> None:
         """What the `patch` channel does in its window: the control plane, then each pool."""
         channel = props.get(record.state, "autoUpgradeProfile.upgradeChannel")
-        refuse(channel != "patch", "OperationNotAllowed", "The cluster does not take patches by itself.")
+        refuse(channel != "patch", "The cluster does not take patches by itself.", "OperationNotAllowed")
         current = record.state["currentKubernetesVersion"]
         version = f"1.{minor(current)}.{releases.newest_patch(call)}"
-        refuse(version == current, "OperationNotAllowed", f"There is no newer patch than {current}.")
+        refuse(version == current, f"There is no newer patch than {current}.", "OperationNotAllowed")
         record.state |= {"kubernetesVersion": version, "currentKubernetesVersion": version}
         call.store.put(record)
         for pool in POOLS.of(call, record):
@@ -219,20 +218,19 @@ class ManagedCluster(Native):
             rules.check_upgrade(before, version)
             skipped = minor(version) - minor(before) > 1
             refuse(
-                skipped, "OperationNotAllowed", f"Upgrading from {before} to {version} skips a minor version."
+                skipped, f"Upgrading from {before} to {version} skips a minor version.", "OperationNotAllowed"
             )
             channel = props.get(state, "autoUpgradeProfile.upgradeChannel", "none")
             refuse(
                 channel != "none",
-                "OperationNotAllowed",
                 "An auto-upgrade channel forbids upgrading only the control plane.",
+                "OperationNotAllowed",
             )
             for pool in POOLS.of(call, record):
                 rules.check_skew(pool.name, pool.state["currentOrchestratorVersion"], version)
         access = state.get("apiServerAccessProfile", {})
         refuse(
             access.get("enablePrivateCluster") and access.get("authorizedIPRanges"),
-            "InvalidParameter",
             "A private cluster cannot have authorized IP ranges.",
         )
         if access.get("enablePrivateCluster"):
@@ -240,8 +238,8 @@ class ManagedCluster(Native):
         issuer = props.get(state, "oidcIssuerProfile.enabled")
         refuse(
             props.get(state, "securityProfile.workloadIdentity.enabled") and not issuer,
-            "BadRequest",
             "Workload identity needs the OIDC issuer.",
+            "BadRequest",
         )
         if issuer:
             state["oidcIssuerProfile"]["issuerURL"] = f"https://oidc.invalid/{record.cluster}/"
@@ -254,7 +252,6 @@ class ManagedCluster(Native):
         os_channel = state["autoUpgradeProfile"]["nodeOSUpgradeChannel"]
         refuse(
             os_channel not in ("None", "Unmanaged", "SecurityPatch", "NodeImage"),
-            "InvalidParameter",
             f"The node OS upgrade channel '{os_channel}' is invalid.",
         )
         profiles.settle(record)

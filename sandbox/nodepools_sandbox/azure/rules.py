@@ -25,7 +25,7 @@ _FIXED = (
 )
 
 
-def refuse(broken: object, code: str, message: str) -> None:
+def refuse(broken: object, message: str, code: str = "InvalidParameter") -> None:
     if broken:
         raise CloudError(400, code, message)
 
@@ -40,8 +40,8 @@ def resolve_version(version: str, current: str | None = None, newest_patch: int 
     """A minor means its newest patch at creation, and no change afterwards."""
     refuse(
         not re.fullmatch(r"1\.\d+(\.\d+)?", version),
-        "AgentPoolK8sVersionNotSupported",
         f"Version {version} is not supported in this region.",
+        "AgentPoolK8sVersionNotSupported",
     )
     if version.count(".") == 2:
         return version
@@ -55,16 +55,16 @@ def _numbers(version: str) -> list[int]:
 def check_upgrade(old: str, new: str) -> None:
     refuse(
         _numbers(new) < _numbers(old),
-        "OperationNotAllowed",
         f"Downgrading from {old} to {new} is not allowed.",
+        "OperationNotAllowed",
     )
 
 
 def check_skew(name: str, pool: str, control_plane: str) -> None:
     refuse(
         _numbers(pool) > _numbers(control_plane) or minor(control_plane) - minor(pool) > 3,
-        "NodePoolMcVersionIncompatible",
         f"Node pool {name} at version {pool} and control plane version {control_plane} are incompatible.",
+        "NodePoolMcVersionIncompatible",
     )
 
 
@@ -78,94 +78,93 @@ def check_unchanged(live: Props, sent: Props) -> None:
             changed = props.differs(old or None, new or None)
             refuse(
                 changed,
-                "PropertyChangeNotAllowed",
                 f"Changing property 'agentPoolProfile.{key}' is not allowed.",
+                "PropertyChangeNotAllowed",
             )
     skus = {live["osSKU"], sent.get("osSKU") or live["osSKU"]}
     refuse(
         len(skus) > 1 and not all(sku.startswith(("Ubuntu", "AzureLinux")) for sku in skus),
-        "PropertyChangeNotAllowed",
         "Changing property 'agentPoolProfile.osSKU' is not allowed.",
+        "PropertyChangeNotAllowed",
     )
     if live["scaleSetPriority"] == "Spot":
         dropped = SPOT_TAINT not in sent.get("nodeTaints", [SPOT_TAINT])
         refuse(
-            dropped, "PropertyChangeNotAllowed", f"The taint {SPOT_TAINT} cannot be removed from a Spot pool."
+            dropped, f"The taint {SPOT_TAINT} cannot be removed from a Spot pool.", "PropertyChangeNotAllowed"
         )
 
 
 def check_first_count(pool: Props) -> None:
     count = pool.get("count")
     within = count is not None and pool.get("minCount", 0) <= count <= pool.get("maxCount", 1000)
-    refuse(not within, "InvalidParameter", _BAD_COUNT)
+    refuse(not within, _BAD_COUNT)
 
 
 def check_scaling(live: Props, sent: Props) -> None:
     """When an update needs a count, and when it may not change the count."""
     was, scales = live["enableAutoScaling"], sent.get("enableAutoScaling", live["enableAutoScaling"])
     if scales and not was:
-        refuse(sent.get("count", 1001) > sent.get("maxCount", 1000), "InvalidParameter", _BAD_COUNT)
+        refuse(sent.get("count", 1001) > sent.get("maxCount", 1000), _BAD_COUNT)
     if sent.get("count", live["count"]) == live["count"]:
         return
-    refuse(was and scales, "OperationNotAllowed", "An autoscaled agent pool cannot be scaled manually.")
+    refuse(was and scales, "An autoscaled agent pool cannot be scaled manually.", "OperationNotAllowed")
     current: str = live["currentOrchestratorVersion"]
     refuse(
         resolve_version(sent.get("orchestratorVersion") or current, current) != current,
-        "OperationNotAllowed",
         "Updating Kubernetes version and agent node scaling are mutually exclusive operations.",
+        "OperationNotAllowed",
     )
 
 
 def check_system_pool_remains(others: Sequence[Props]) -> None:
     refuse(
         not any(pool["mode"] == "System" for pool in others),
-        "OperationNotAllowed",
         "There has to be at least one system agent pool.",
+        "OperationNotAllowed",
     )
 
 
 def check_pool(name: str, pool: Props, cluster: Props, hardware: Shape) -> None:
     """Judge a pool as it would be after a PUT."""
     windows, spot = pool["osType"] == "Windows", pool["scaleSetPriority"] == "Spot"
-    invalid = "InvalidParameter"
-    refuse(not re.match(POOL_NAME, name), invalid, f"The agent pool name '{name}' is invalid.")
-    refuse(not pool.get("vmSize"), invalid, "The value of parameter agentPoolProfile.vmSize is invalid.")
-    refuse(pool["mode"] not in ("System", "User"), invalid, f"The mode '{pool['mode']}' is invalid.")
-    refuse(windows and len(name) > 6, invalid, "A Windows agent pool name can have at most 6 characters.")
-    refuse(windows != pool["osSKU"].startswith("Windows"), "InvalidOSSKU", "osSKU does not match osType.")
+    refuse(not re.match(POOL_NAME, name), f"The agent pool name '{name}' is invalid.")
+    refuse(not pool.get("vmSize"), "The value of parameter agentPoolProfile.vmSize is invalid.")
+    refuse(pool["mode"] not in ("System", "User"), f"The mode '{pool['mode']}' is invalid.")
+    refuse(windows and len(name) > 6, "A Windows agent pool name can have at most 6 characters.")
+    refuse(windows != pool["osSKU"].startswith("Windows"), "osSKU does not match osType.", "InvalidOSSKU")
     if windows:
         network = cluster["networkProfile"]
-        refuse("windowsProfile" not in cluster, "WindowsProfileMissing", "The cluster has no windowsProfile.")
+        refuse("windowsProfile" not in cluster, "The cluster has no windowsProfile.", "WindowsProfileMissing")
         refuse(
             network["networkPlugin"] == "kubenet" or network.get("networkDataplane") == "cilium",
-            "AzureCNIOnlyForWindows",
             "Windows agent pools work with neither kubenet nor Cilium.",
+            "AzureCNIOnlyForWindows",
         )
-    refuse(not 10 <= pool["maxPods"] <= 250, invalid, "maxPods must be between 10 and 250.")
-    refuse(not 0 <= pool["osDiskSizeGB"] <= 2048, invalid, "osDiskSizeGB must be between 0 and 2048.")
+    refuse(not 10 <= pool["maxPods"] <= 250, "maxPods must be between 10 and 250.")
+    refuse(not 0 <= pool["osDiskSizeGB"] <= 2048, "osDiskSizeGB must be between 0 and 2048.")
     zones = pool.get("availabilityZones", [])
     refuse(
-        set(zones) - {"1", "2", "3"}, "AvailabilityZoneNotSupported", f"The zones {zones} are not supported."
+        set(zones) - {"1", "2", "3"}, f"The zones {zones} are not supported.", "AvailabilityZoneNotSupported"
     )
     price = pool.get("spotMaxPrice", -1)
-    refuse(price != -1 and (price <= 0 or round(price, 5) != price), invalid, "spotMaxPrice is invalid.")
-    refuse(not spot and "scaleSetEvictionPolicy" in pool, invalid, "An eviction policy needs a Spot pool.")
+    refuse(price != -1 and (price <= 0 or round(price, 5) != price), "spotMaxPrice is invalid.")
+    refuse(not spot and "scaleSetEvictionPolicy" in pool, "An eviction policy needs a Spot pool.")
     _check_counts(pool)
     _check_upgrade_settings(pool, spot)
     _check_labels_and_taints(pool, spot)
     if pool["mode"] == "System":
-        refuse(windows or spot, invalid, "A system pool must be Linux, and cannot be Spot.")
+        refuse(windows or spot, "A system pool must be Linux, and cannot be Spot.")
         refuse(
             hardware.vcpus < 2 or hardware.memory_mib < 4096,
-            "SystemPoolSkuTooLow",
             f"A system pool needs 2 cores and 4 GB of memory, which {pool['vmSize']} lacks.",
+            "SystemPoolSkuTooLow",
         )
         for taint in map(Taint.parse, pool.get("nodeTaints", [])):
             refuse(
                 taint.key != "CriticalAddonsOnly" and taint.effect != "PreferNoSchedule",
-                "SystemPoolHasRestrictedTaint",
                 "Placing custom taints on system pool is not supported (except "
                 f"'CriticalAddonsOnly'): {taint.key}.",
+                "SystemPoolHasRestrictedTaint",
             )
 
 
@@ -174,49 +173,40 @@ def _check_counts(pool: Props) -> None:
     low, high = pool.get("minCount"), pool.get("maxCount")
     if pool["enableAutoScaling"]:
         valid = low is not None and high is not None and least <= low <= high <= 1000
-        refuse(not valid, "InvalidParameter", f"Autoscaling needs {least} <= minCount <= maxCount <= 1000.")
+        refuse(not valid, f"Autoscaling needs {least} <= minCount <= maxCount <= 1000.")
     else:
-        refuse((low, high) != (None, None), "InvalidParameter", "minCount and maxCount need autoscaling.")
-    refuse(not least <= pool["count"] <= 1000, "InvalidParameter", _BAD_COUNT)
+        refuse((low, high) != (None, None), "minCount and maxCount need autoscaling.")
+    refuse(not least <= pool["count"] <= 1000, _BAD_COUNT)
 
 
 def _check_upgrade_settings(pool: Props, spot: bool) -> None:
     settings = pool.get("upgradeSettings", {})
     amounts = props.pick(settings, "maxSurge maxUnavailable")
     for key, text in amounts.items():
-        refuse(
-            not re.fullmatch(r"\d+%?", str(text)), "InvalidParameter", f"{key} must be a number or percent."
-        )
+        refuse(not re.fullmatch(r"\d+%?", str(text)), f"{key} must be a number or percent.")
     surge, unavailable = (int(str(amounts.get(key, 0)).rstrip("%")) for key in ("maxSurge", "maxUnavailable"))
-    refuse(spot and surge, "InvalidParameter", "Spot pools cannot set maxSurge.")
-    refuse(spot and unavailable, "InvalidParameter", "Spot pools can't set maxUnavailable.")
-    refuse(
-        pool["mode"] == "System" and unavailable,
-        "InvalidParameter",
-        "System pools cannot set maxUnavailable.",
-    )
+    refuse(spot and surge, "Spot pools cannot set maxSurge.")
+    refuse(spot and unavailable, "Spot pools can't set maxUnavailable.")
+    refuse(pool["mode"] == "System" and unavailable, "System pools cannot set maxUnavailable.")
     refuse(
         not spot and "maxSurge" in amounts and bool(surge) == bool(unavailable),
-        "InvalidParameter",
         "Exactly one of maxSurge and maxUnavailable must be above zero.",
     )
     for key, low, high in (("drainTimeoutInMinutes", 5, 1440), ("nodeSoakDurationInMinutes", 0, 30)):
-        refuse(
-            not low <= settings.get(key, low) <= high, "InvalidParameter", f"{key} must be {low} to {high}."
-        )
+        refuse(not low <= settings.get(key, low) <= high, f"{key} must be {low} to {high}.")
 
 
 def _check_labels_and_taints(pool: Props, spot: bool) -> None:
     for key, value in pool.get("nodeLabels", {}).items():
         reserved = in_domain(key, "kubernetes.io", "k8s.io", "kubernetes.azure.com")
         allowed = in_domain(key, "kubelet.kubernetes.io", "node.kubernetes.io") or (spot and key == SPOT_KEY)
-        refuse(not valid_label(key, value), "BadRequest", f"Invalid node label {key}={value}.")
+        refuse(not valid_label(key, value), f"Invalid node label {key}={value}.", "BadRequest")
         refuse(
-            reserved and not allowed, "BadRequest", f"Invalid node label key {key}: its prefix is reserved."
+            reserved and not allowed, f"Invalid node label key {key}: its prefix is reserved.", "BadRequest"
         )
     taints = [Taint.parse(text) for text in pool.get("nodeTaints", [])]
     for text, taint in zip(pool.get("nodeTaints", []), taints, strict=True):
-        refuse(not valid_taint(taint), "BadRequest", f"Invalid node taint {text}.")
+        refuse(not valid_taint(taint), f"Invalid node taint {text}.", "BadRequest")
     refuse(
-        len({(t.key, t.effect) for t in taints}) < len(taints), "BadRequest", "Node taints are duplicated."
+        len({(t.key, t.effect) for t in taints}) < len(taints), "Node taints are duplicated.", "BadRequest"
     )

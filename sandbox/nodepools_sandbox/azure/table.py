@@ -9,7 +9,7 @@ from nodepools_sandbox.azure import attachments, deletion, kubelogin
 from nodepools_sandbox.azure.agent_pools import POOLS
 from nodepools_sandbox.azure.native import need_cluster, need_group, subscription
 from nodepools_sandbox.azure.resources import CLUSTERS, GROUPS
-from nodepools_sandbox.kind import Hands, Table
+from nodepools_sandbox.kind import Console, Table
 from nodepools_sandbox.pools import Cluster, Pool, nodes
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
@@ -81,8 +81,8 @@ def _settings(pool: Pool) -> Props:
     }
 
 
-class Console(Hands):
-    cluster, pools = CLUSTERS, (POOLS,)
+class AzureConsole(Console):
+    cluster, pool = CLUSTERS, POOLS
 
     def enter(self, call: Call, cluster: Record) -> None:
         call.config = {"subscriptionId": cluster.id.split("/")[2]}
@@ -132,9 +132,6 @@ class Console(Hands):
             "agentPoolProfiles": profiles,
         }
         CLUSTERS.create(call, inputs)
-
-    def take_patch(self, call: Call, cluster: Record) -> None:
-        CLUSTERS.take_patch(call, cluster)
 
     def add_pool(self, call: Call, cluster: Record, pool: Pool) -> None:
         place = props.pick(cluster.inputs, "resourceGroupName resourceName") | {"agentPoolName": pool.name}

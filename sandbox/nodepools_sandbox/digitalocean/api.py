@@ -51,28 +51,29 @@ def _route(call: Call, request: Request) -> Response:
                 "read", CLUSTERS.target(record.name), lambda: upgrades(call, record.state["version"])
             )
             return Response(200, {"available_upgrade_versions": list(map(_version, slugs)) or None})
-        case "DELETE", [cluster, "node_pools", id_, "nodes", node] if (
-            POOLS.need(call, id_).state["clusterId"] == cluster
-        ):
-            # The sandbox never drains a node: the journal lists the pods that were lost with it.
-            _flag(request, "skip_drain")
-            POOLS.delete_node(call, id_, node, replace=_flag(request, "replace"))
-            return Response(202)
-        case "DELETE", [cluster, "node_pools", id_] if POOLS.need(call, id_).state["clusterId"] == cluster:
-            POOLS.delete(call, id_)
-            return Response(204)
         case "GET", [id_, "node_pools"]:
             pools = call.run("read", POOLS.target(""), lambda: POOLS.of(call, CLUSTERS.need(call, id_)))
             return Response(200, {"node_pools": [_pool(call, pool) for pool in pools]})
-        case (("GET" | "PUT"), [cluster, "node_pools", id_]) if (
-            POOLS.need(call, id_).state["clusterId"] == cluster
-        ):
-            record = POOLS.need(call, id_)
-            if request.method == "PUT":
-                return Response(202, {"node_pool": _pool(call, _put(call, record, request.json()))})
-            return Response(
-                200, {"node_pool": call.run("read", POOLS.target(record.name), lambda: _pool(call, record))}
-            )
+        case _, [cluster, "node_pools", id_, *rest] if POOLS.need(call, id_).state["clusterId"] == cluster:
+            return _route_pool(call, request, POOLS.need(call, id_), rest)
+    raise POOLS.not_found("")
+
+
+def _route_pool(call: Call, request: Request, pool: Record, path: list[str]) -> Response:
+    match request.method, path:
+        case "GET", []:
+            body = call.run("read", POOLS.target(pool.name), lambda: _pool(call, pool))
+            return Response(200, {"node_pool": body})
+        case "PUT", []:
+            return Response(202, {"node_pool": _pool(call, _put(call, pool, request.json()))})
+        case "DELETE", []:
+            POOLS.delete(call, pool.id)
+            return Response(204)
+        case "DELETE", ["nodes", node]:
+            # The sandbox never drains a node: the journal lists the pods that were lost with it.
+            _flag(request, "skip_drain")
+            POOLS.delete_node(call, pool.id, node, replace=_flag(request, "replace"))
+            return Response(202)
     raise POOLS.not_found("")
 
 
@@ -108,9 +109,7 @@ def _put(call: Call, record: Record, body: Props) -> Record:
 
 
 def _page(call: Call, request: Request) -> Props:
-    page, size = (
-        request.query.get(key, [default])[0] for key, default in (("page", "1"), ("per_page", "20"))
-    )
+    page, size = request.query.get("page", ["1"])[0], request.query.get("per_page", ["20"])[0]
     refuse(not (page.isdigit() and size.isdigit() and int(page) and int(size)), "invalid page or per_page")
     count = min(int(size), 200)
     records, end = call.store.find(CLUSTER), int(page) * count

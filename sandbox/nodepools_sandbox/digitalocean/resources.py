@@ -169,7 +169,8 @@ class NodePool(_Resource):
             if not names:
                 raise self.not_found(node_id)
             remove_chosen_nodes(call, record, names)
-            self.change(call, record, {"nodeCount": record.state["nodeCount"] - (not replace)})
+            count = record.state["nodeCount"]
+            self.change(call, record, {"nodeCount": count if replace else count - 1})
             call.store.put(record)
 
         call.run("update", self.target(self.need(call, id_).name), effect)
@@ -188,9 +189,6 @@ class NodePool(_Resource):
         own = {"actualNodeCount": len(machines), "nodes": machines, "tags": _visible(record.state["tags"])}
         return record.state | own
 
-    def of(self, call: Call, member: Record) -> list[Record]:
-        return call.store.find(POOL, cluster=member.cluster)
-
     def settle(self, call: Call, record: Record, cluster: Record) -> None:
         pool = record.state
         others = [other for other in self.of(call, cluster) if other.id != record.id]
@@ -204,10 +202,7 @@ class NodePool(_Resource):
         refuse(any(_check_tags(pool)), "invalid tag")
         for key, value in pool["labels"].items():
             refuse(not valid_label(key, value), f"invalid label {key}={value}")
-        taints = [
-            Taint(taint.get("key", ""), taint.get("value", ""), taint.get("effect", ""))
-            for taint in pool["taints"]
-        ]
+        taints = list(map(Taint.of, pool["taints"]))
         for taint in taints:
             refuse(not valid_taint(taint), f"invalid taint {taint.key}")
         if pool["autoScale"]:

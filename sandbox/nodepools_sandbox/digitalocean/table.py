@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from nodepools_sandbox import credentials, props
-from nodepools_sandbox.digitalocean.resources import CLUSTER, CLUSTERS, INLINE_TAG, POOLS, versions
+from nodepools_sandbox.digitalocean.resources import CLUSTER, CLUSTERS, INLINE_TAG, POOLS, refuse, versions
 from nodepools_sandbox.errors import CloudError
-from nodepools_sandbox.kind import Hands, Table
+from nodepools_sandbox.kind import Console, Table
 from nodepools_sandbox.machines import Taint
 from nodepools_sandbox.pools import Cluster, Pool, spell_taint, status
 from nodepools_sandbox.props import Props
@@ -62,12 +62,12 @@ def _settings(pool: Pool) -> Props:
         "maxNodes": pool.max or 0,
         "labels": dict(pool.labels),
         "taints": [Taint.parse(text)._asdict() for text in pool.taints],
-        "tags": _join(pool.tags) + [INLINE_TAG] * (pool.mode == "inline"),
+        "tags": [*_join(pool.tags), INLINE_TAG] if pool.mode == "inline" else _join(pool.tags),
     }
 
 
-class Console(Hands):
-    cluster, pools = CLUSTERS, (POOLS,)
+class DigitalOceanConsole(Console):
+    cluster, pool = CLUSTERS, POOLS
 
     def accepts(self, call: Call, cluster: Record, token: str) -> bool:
         fresh = cluster.meta["expires"] > datetime.now(UTC).isoformat()
@@ -97,7 +97,7 @@ class Console(Hands):
             min=state["minNodes"] if state["autoScale"] else None,
             max=state["maxNodes"] if state["autoScale"] else None,
             labels=state["labels"],
-            taints=[spell_taint(Taint(t["key"], t.get("value", ""), t["effect"])) for t in state["taints"]],
+            taints=[spell_taint(Taint.of(taint)) for taint in state["taints"]],
             tags=_split(state["tags"]),
             mode="inline" if INLINE_TAG in record.state["tags"] else "standalone",
             version=CLUSTERS.need(call, state["clusterId"]).state["version"],
@@ -107,8 +107,7 @@ class Console(Hands):
         )
 
     def create_cluster(self, call: Call, cluster: Cluster, group: str) -> None:
-        if not cluster.pools:
-            raise CloudError(422, "unprocessable_entity", "a cluster must have at least one node pool")
+        refuse(not cluster.pools, "a cluster must have at least one node pool")
         first, *others = cluster.pools
         inputs = {"name": cluster.name, "region": cluster.region, "version": cluster.version}
         inline = _settings(first) | {"size": first.size}
@@ -116,9 +115,6 @@ class Console(Hands):
         POOLS.update(call, POOLS.of(call, record)[0].id, _settings(first))  # only Terraform tags it
         for pool in others:
             self.add_pool(call, record, pool)
-
-    def take_patch(self, call: Call, cluster: Record) -> None:
-        CLUSTERS.take_patch(call, cluster)
 
     def add_pool(self, call: Call, cluster: Record, pool: Pool) -> None:
         POOLS.create(call, _settings(pool) | {"clusterId": cluster.id, "size": pool.size})

@@ -101,9 +101,9 @@ class RunningCluster:
                 if self._kubelet:
                     self.sync()
             except SandboxError as error:
+                is_restarting = isinstance(error, ApiError) and error.status == NO_ANSWER
                 if self.closed.is_set() or self._view() is None:
                     self.close()
-                elif str(error) != complaint and not (
-                    isinstance(error, ApiError) and error.status == NO_ANSWER
-                ):
-                    _log.warning("The sandbox's Kubernetes is behind its pools: %s", complaint := str(error))
+                elif str(error) != complaint and not is_restarting:
+                    complaint = str(error)
+                    _log.warning("The sandbox's Kubernetes is behind its pools: %s", complaint)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from nodepools_sandbox.control_plane.api import Api, ApiError, Object, ignoring, pod_path
-from nodepools_sandbox.kube.nodes import NODES, now
+from nodepools_sandbox.kube.nodes import NODES, has_ended, now
 
 _WITH_MIN_READY_SECONDS = ("/apis/apps/v1/replicasets", "/apis/apps/v1/statefulsets")
 
@@ -20,7 +20,7 @@ def pods_to_drain(api: Api, names: Collection[str]) -> list[Object]:
         pod
         for pod in api.items("/api/v1/pods")
         if pod["spec"].get("nodeName") in names
-        and pod["status"]["phase"] not in ("Succeeded", "Failed")
+        and not has_ended(pod)
         and "kubernetes.io/config.mirror" not in pod["metadata"].get("annotations", {})
         and all(owner["kind"] != "DaemonSet" for owner in pod["metadata"].get("ownerReferences", ()))
     ]
@@ -50,10 +50,6 @@ def delete(api: Api, pods: Iterable[Object]) -> None:
     """Delete pods whatever their budgets say. They keep their grace periods."""
     for pod in pods:
         api.delete(pod_path(pod), preconditions={"uid": pod["metadata"]["uid"]})
-
-
-def full_name(pod: Object) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
 def is_stopping(pod: Object) -> bool:

@@ -21,7 +21,7 @@ from contextlib import suppress
 
 from nodepools_sandbox.control_plane.api import Api, ApiError, Object, ignoring, pod_path
 from nodepools_sandbox.kube import pod_status, volumes
-from nodepools_sandbox.kube.nodes import NODES, kill_pod, pod_fault, pods_on
+from nodepools_sandbox.kube.nodes import NODES, has_ended, kill_pod, pod_fault, pods_on
 
 # Long enough for a watcher to see a replica missing, as it would on a real cluster.
 _START_SECONDS, _STOP_SECONDS, _DETACH_SECONDS, _RETRY_SECONDS = 0.2, 0.1, 0.1, 0.5
@@ -60,7 +60,7 @@ class Kubelet:
     def _see_pod(self, pod: Object, gone: bool) -> None:
         if "nodeName" not in pod["spec"]:
             return
-        if volumes.claim_names(pod) and (gone or pod["status"]["phase"] in ("Succeeded", "Failed")):
+        if volumes.claim_names(pod) and (gone or has_ended(pod)):
             for attachment in self._attachments.copy().values():
                 if attachment["spec"]["nodeName"] == pod["spec"]["nodeName"]:
                     self._detach_later(attachment)
@@ -115,7 +115,8 @@ def _working_node(api: Api, pod: Object) -> Object | None:
     """None if the pod's node is gone. On one that is not ready, no pod starts or finishes terminating."""
     with ignoring(404):
         node = api.get(f"{NODES}/{pod['spec']['nodeName']}")
-        if not any(each["type"] == "Ready" and each["status"] == "True" for each in _conditions(node)):
+        conditions = node["status"].get("conditions", ())
+        if not any(each["type"] == "Ready" and each["status"] == "True" for each in conditions):
             raise ApiError(503, "The node is not ready.")
         return node
     return None
@@ -158,10 +159,6 @@ def _stop(api: Api, pod: Object) -> None:
     if pod["metadata"].get("finalizers") and pod["status"]["phase"] in ("Pending", "Running"):
         _report(api, pod, pod_status.ended(pod, 143), {"uid": pod["metadata"]["uid"]})
     kill_pod(api, pod)
-
-
-def _conditions(item: Object) -> list[Object]:
-    return list(item["status"].get("conditions", ()))
 
 
 def _report(api: Api, pod: Object, status: Object, precondition: Object) -> None:

@@ -19,6 +19,14 @@ def now() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def has_ended(pod: Object) -> bool:
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def full_name(pod: Object) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
 def condition(item: Object, name: str, status: str) -> Object:
     """A condition for a pod or node. Its time moves only if its status does."""
     times = {
@@ -87,9 +95,9 @@ def victims(api: Api, names: Collection[str]) -> dict[str, list[str]]:
     """The unfinished pods on these nodes, but for those that belong to a DaemonSet or to the node."""
     return {
         name: sorted(
-            f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+            full_name(pod)
             for pod in pods_on(api, name)
-            if pod["status"]["phase"] not in ("Succeeded", "Failed")
+            if not has_ended(pod)
             and all(owner["kind"] not in _PER_NODE for owner in pod["metadata"].get("ownerReferences", ()))
         )
         for name in names

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator
 
 from nodepools_sandbox.control_plane.api import Api, Object, ignoring
-from nodepools_sandbox.kube.nodes import NODES, pods_on
+from nodepools_sandbox.kube.nodes import NODES, has_ended, pods_on
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 DETACH_SECONDS = "sandbox.nodepools/detach-seconds"
@@ -61,7 +61,7 @@ def detach_if_unused(api: Api, attachment: Object) -> None:
     in_use = {
         name
         for pod in pods_on(api, attachment["spec"]["nodeName"])
-        if pod["status"]["phase"] not in ("Succeeded", "Failed")
+        if not has_ended(pod)
         for name, _ in _attachments(api, pod)
     }
     if (name := attachment["metadata"]["name"]) not in in_use:

@@ -40,9 +40,8 @@ def _other_plugins() -> dict[str, str]:
     """The plugin and version that each of the other installed SDKs asks for."""
     found = {}
     for file in (file for folder in sys.path for file in Path(folder).glob("*/pulumi-plugin.json")):
-        with suppress(
-            OSError, ValueError, KeyError
-        ):  # The engine reports a broken SDK if the program uses it.
+        # The engine reports a broken SDK if the program uses it.
+        with suppress(OSError, ValueError, KeyError):
             plugin = json.loads(file.read_bytes())
             if plugin["resource"] and plugin["name"] not in _PACKAGES:
                 found[plugin["name"]] = plugin.get("version", "0.0.0").removeprefix("v")

@@ -51,9 +51,8 @@ def _diff_response(diff: Diff) -> pb.DiffResponse:
     detail = {}
     for path, change in diff.changes.items():
         replaces = any(path[: len(other)] == other[: len(path)] for other in forced)
-        detail[props.spell(path)] = pb.PropertyDiff(
-            kind=pb.PropertyDiff.Kind.Value(change + "_REPLACE" * replaces)
-        )
+        kind = pb.PropertyDiff.Kind.Value(f"{change}_REPLACE" if replaces else change)
+        detail[props.spell(path)] = pb.PropertyDiff(kind=kind)
     return pb.DiffResponse(
         changes=pb.DiffResponse.DIFF_SOME if detail else pb.DiffResponse.DIFF_NONE,
         diffs=sorted({path[0] for path in diff.changes}),
@@ -95,12 +94,8 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     def Check(self, request: pb.CheckRequest, context: Any) -> pb.CheckResponse:
         kind, olds, news = self._kind(request.urn), decode(request.olds), decode(request.news)
         field = kind.name_field
-        if (
-            field
-            and kind.auto_named
-            and props.get(props.reveal(news), field) is None
-            and f"{field}Prefix" not in news
-        ):
+        is_named = props.get(props.reveal(news), field) is not None or f"{field}Prefix" in news
+        if field and kind.auto_named and not is_named:
             fresh = kind.auto_name(request.urn.split("::", 3)[3], request.randomSeed or os.urandom(8))
             props.put(news, field, props.get(olds, field) if field in olds.get(_AUTO, ()) else fresh)
             news[_AUTO] = [field]
@@ -198,11 +193,13 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
     def _kind(self, urn: str) -> Kind:
         _, _, types, name = urn.split("::", 3)
         token = types.rpartition("$")[2]
-        kind = next((kind for kind in self.table.kinds if kind.type == token), None)
-        kind = kind or (self.table.other_kind(token) if self.table.other_kind else None)
-        if kind is None:
-            self._warn(notice(token))
-        return kind or Unchecked(token, name)
+        for kind in self.table.kinds:
+            if kind.type == token:
+                return kind
+        if self.table.other_kind:
+            return self.table.other_kind(token)
+        self._warn(notice(token))
+        return Unchecked(token, name)
 
     def _call(
         self,
