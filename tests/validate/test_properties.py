@@ -121,3 +121,9 @@ def test_a_stack_that_validates_also_builds(cloud, seed):
         for key in ("agentPoolName", "nodeGroupName", "name")
     }
     assert {pool.cloud_name for pool in pools} <= names
+
+
+@pytest.mark.slow
+def test_a_profile_named_like_a_boolean_reaches_the_provider_as_text():
+    sent = run_program({"c": cluster("aws", 'aws.profile: "true"')})
+    assert [each.inputs["profile"] for each in sent if each.type == "pulumi:providers:aws"] == ["true"]

@@ -69,7 +69,7 @@ def provider_arguments(package: str, args_class: type, overrides: Mapping[str, A
     arguments = {}
     for key, value in {**stack_settings(package, names), **overrides}.items():
         # Config gives booleans as text, which the SDK would send as quoted strings.
-        if value in ("true", "false"):
+        if key not in overrides and value in ("true", "false"):
             value = value == "true"
         secret = pulumi.runtime.is_config_secret(f"{package}:{key}")
         arguments[names[key]] = pulumi.Output.secret(value) if secret else value
