@@ -114,3 +114,11 @@ def test_one_thread_can_use_the_sandbox_while_another_uses_its_own_clouds(pulumi
         assert list(threads.map(look, (True, False))) == [before, before]
     assert {(proxied, REAL in token) for proxied, token in server.asked} == {(True, True), (False, False)}
     assert {call["env"].get("PULUMI_ACCESS_TOKEN") for call in pulumi.calls("export")} == {REAL, None}
+
+
+def test_the_client_takes_the_sandboxs_proxy_whatever_the_user_exempts(server, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "*")
+    with Project(sandbox=True) as project:
+        project.sandbox.env |= {"HTTP_PROXY": server.url, "NO_PROXY": "localhost"}
+        project.stack("dev").nodes()
+    assert {proxied for proxied, _ in server.asked} == {True}

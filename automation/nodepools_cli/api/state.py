@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
 from pulumi import automation
@@ -31,6 +32,14 @@ def _in_project(kubeconfig: str, folder: Path) -> str:
     return json.dumps(config)
 
 
+def _proxy(server: str, environment: Mapping[str, str]) -> str:
+    """The proxy that this environment names for a server. Empty if there is none."""
+    url = urlsplit(server)
+    if url.hostname in environment.get("NO_PROXY", "").split(","):
+        return ""
+    return environment.get(f"{url.scheme.upper()}_PROXY", "")
+
+
 def _confined(kubeconfig: str, environment: Mapping[str, str]) -> str:
     """Make a client in this process behave as if `environment` were the process's.
 
@@ -38,7 +47,7 @@ def _confined(kubeconfig: str, environment: Mapping[str, str]) -> str:
     """
     config = yaml.safe_load(kubeconfig)
     for cluster in config["clusters"]:
-        cluster["cluster"].setdefault("proxy-url", "")
+        cluster["cluster"].setdefault("proxy-url", _proxy(cluster["cluster"]["server"], environment))
     withheld = sorted(os.environ.keys() - environment.keys())
     for user in config["users"]:
         if plugin := user["user"].get("exec"):

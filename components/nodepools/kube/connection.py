@@ -70,6 +70,8 @@ class ClientConnection:
             raise UserError(
                 f"the cluster's kubeconfig cannot be used ({type(error).__name__}); run again with --refresh"
             ) from None
+        if "proxy-url" in kubeconfig:  # As for kubectl, it holds whatever NO_PROXY says.
+            settings.no_proxy = ""
         settings.retries = False  # The caller retries, within its deadline.
         settings.connection_pool_maxsize = 2 * _REQUESTS_AT_ONCE
         self.host: str = settings.host
