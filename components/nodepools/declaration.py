@@ -13,7 +13,7 @@ from nodepools.discovery.state import stack_state
 from nodepools.handover import clean_stop
 from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.resource_options import created_resources
-from nodepools.run import engine
+from nodepools.run import engine, refusal
 from nodepools.spec import Cluster, ClusterSpec, ConfigError, Finding
 from nodepools.spec.generation import short_hash
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
@@ -28,8 +28,12 @@ NOT_DEPLOYED = (
 def stop_on_errors(findings: Iterable[Finding], secrets: Secrets) -> None:
     """End the run with all of the errors. The system taint is left to the policies, which take exemptions."""
     errors = [item for item in findings if item.severity == "error" and item.code != SYSTEM_TAINT_CODE]
-    if errors:
-        raise pulumi.RunError(secrets.redact(str(ConfigError(errors))))
+    if not errors:
+        return
+    text = secrets.redact(str(ConfigError(errors)))
+    if folder := engine.current_run().request.report_dir:
+        refusal.save(folder, text, secrets.redact(list(map(str, errors))))
+    raise pulumi.RunError(text)
 
 
 class Declaration:

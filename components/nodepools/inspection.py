@@ -110,7 +110,7 @@ class Inspection(ABC):
         releases = self.cluster.cloud.releases()(self.client, self.changes)
         for pool in self.report.pools:
             live = releases.live.pools[pool.cloud_name]
-            pool.version, pool.image = releases.pool_version(live), releases.image(live)
+            pool.version, pool.image = releases.pool_version(live) or None, releases.image(live) or None
         if self._run.request.check_outdated and self._run.is_preview:
             self.report.outdated = await outdated.describe(releases, self._kubeconfig)
         return releases
@@ -143,8 +143,8 @@ class Inspection(ABC):
 
     def _announce(self) -> list[Finding]:
         """Log what was found, and return the blockers, unless the command shows them from the report."""
-        for message in report.warnings(self.report):
-            self.log.warn(message)
+        for problem in self.report.warnings():
+            self.log.warn(problem.sentence)
         if self._run.command_shows_plan:
             return []
         checked = self.report.preflight or Preflight()

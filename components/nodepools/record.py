@@ -1,9 +1,11 @@
 """The base of every result: what the program reports to the command, and what the API returns."""
 
-from typing import Any
+from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializationInfo, SerializerFunctionWrapHandler, model_serializer
 from pydantic.alias_generators import to_camel
+
+_FOR_USERS = "for users"
 
 
 class Record(BaseModel):
@@ -17,4 +19,16 @@ class Record(BaseModel):
     )
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        return self.model_dump(mode="json", context=_FOR_USERS)
+
+
+class SharedRecord(Record):
+    """A result that the program reports, and that the command passes on to users with fewer fields."""
+
+    INTERNAL: ClassVar[tuple[str, ...]]
+    """The keys that are in the program's report, and not in `to_json`."""
+
+    @model_serializer(mode="wrap")
+    def _serialize(self, everything: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        hidden = self.INTERNAL if info.context == _FOR_USERS else ()
+        return {key: value for key, value in everything(self).items() if key not in hidden}

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from nodepools.discovery import names, refusals
 from nodepools.discovery.live import tag_map
 from nodepools.discovery.state import State
+from nodepools.problem import Problem
 from nodepools.run import engine
 from nodepools.run.engine_process import EngineProcess
 from nodepools.run.kind import HOW_TO_OVERRIDE
@@ -38,15 +39,10 @@ def of_removed_entries(clusters: Collection[Cluster], state: State) -> Iterator[
 
 def undrained(key: str, pools: Iterable[str]) -> WorkloadProblem:
     """The blocker for the pools, by cloud name, of an existing cluster whose entry has gone."""
-    return WorkloadProblem(
-        workload=f"cluster/{key}",
-        pool="",
-        reason=(
-            f"with its entry gone, each of its pools ({', '.join(sorted(pools))}) is deleted with its pods "
-            "on it; to drain it, first deploy `pools: {}`"
-        ),
-        overridable=True,
-    )
+    listed = ", ".join(sorted(pools))
+    reason = f"with its entry gone, each of its pools ({listed}) is deleted with its pods on it"
+    problem = Problem("undrained", key, reason, "to drain it, first deploy `pools: {}`")
+    return WorkloadProblem.of_cluster(problem, overridable=True)
 
 
 def _removed_entries(state: State, owners: Collection[str]) -> Iterator[ClusterReport]:

@@ -1,6 +1,7 @@
 """Engine events and program reports for the cluster `main`, whose pool `app` is live as `app-old`."""
 
-from nodepools.run.report import ClusterReport, PoolReport
+from nodepools.problem import Problem
+from nodepools.run.report import ClusterReport, PoolStatus, WorkloadProblem
 
 CLUSTER = "nodepools:index:DoksNodePoolComponent"
 POOL = "digitalocean:index/kubernetesNodePool:KubernetesNodePool"
@@ -45,15 +46,23 @@ def says(severity, message):
 
 def report(labels=None, **fields):
     settings = {"size": ["s-2vcpu-4gb"], "taints": [], "labels": labels or {}}
-    live = PoolReport(
+    live = PoolStatus(
         name="app", cloud_name="app-old", in_config=True, role="user", nodes=3, status="ok", settings=settings
     )
     fields = {"pools": [live], "id": "1", "version": "1.35"} | fields
     return ClusterReport(key="main", cloud="digitalocean", name="main", owner="me", **fields).model_dump()
 
 
-BUDGET = {"workload": "shop/web", "pool": "app", "reason": "its budget allows no eviction; loosen it"}
-NO_ROOM = {"workload": "shop/api", "pool": "app", "reason": "no node has room; keep the count"}
+def problem(workload, reason, fix="", *, code="any", pool="app", **fields):
+    """A blocker or a warning."""
+    return WorkloadProblem(
+        workload=workload, pool=pool, problems=[Problem(code, workload, reason, fix)], **fields
+    )
+
+
+BUDGET = problem("shop/web", "its budget allows no eviction", "loosen it")
+BUDGET_JSON = {"workload": "shop/web", "pool": "app", "reason": "its budget allows no eviction; loosen it"}
+NO_ROOM = problem("shop/api", "no node has room", "keep the count", overridable=True)
 REPLACEMENT = [*cluster(), *pool("create", "app-new"), *pool("delete")]
 SHRINK = [*cluster(), *pool("update", count=1)]
 

@@ -76,13 +76,33 @@ def test_wrong_usage(line, capsys):
 
 def test_only_the_update_of_a_pool_that_an_earlier_run_grew_is_no_other_change():
     def changes(key, action="update", causes=(), steps=()):
-        pool = PoolPlan(key, action, key, Cost(), Cost(), causes=list(causes))
-        plan = Plan("dev", [ClusterPlan("main", "aws", "none", Cost(), Cost(), [pool])], list(steps))
+        pool = PoolPlan(
+            name=key,
+            action=action,
+            cloud_name=key,
+            monthly_usd=Cost(),
+            monthly_usd_before=Cost(),
+            causes=list(causes),
+        )
+        plan = Plan(
+            stack="dev",
+            clusters=[
+                ClusterPlan(
+                    name="main",
+                    cloud="aws",
+                    action="none",
+                    base_usd=Cost(),
+                    base_usd_before=Cost(),
+                    pools=[pool],
+                )
+            ],
+            steps=list(steps),
+        )
         pools = [
             ReplacedPool(name=name, nodes=[], resumed=name == "grown", volume_zones=[])
             for name in ("grown", "fresh")
         ]
-        return other_changes(plan, Replacement("dev", "main", [], pools))
+        return other_changes(plan, Replacement(stack="dev", cluster="main", nodes=[], pools=pools))
 
     assert changes("grown") == []
     assert changes("fresh") == ["update pool main/fresh"]
@@ -96,4 +116,4 @@ def test_a_replacement_that_leaves_a_workload_worse_off_fails(pulumi):
     result = {"pools": [], "done": True, "degraded": ["default/web has 3 of 4 pods ready"]}
     pulumi.plays(reports=[report(replacement=result)])
     with Project() as project, pytest.raises(UserError, match=r"(?s)replaced bad, but .*default/web has 3"):
-        project.stack("dev").replace_nodes(Replacement("dev", "main", ["bad"]))
+        project.stack("dev").replace_nodes(Replacement(stack="dev", cluster="main", nodes=["bad"]))

@@ -13,6 +13,7 @@ from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from tests.command.previews import (
     BUDGET,
+    BUDGET_JSON,
     NO_ROOM,
     POOL,
     REPLACEMENT,
@@ -20,12 +21,13 @@ from tests.command.previews import (
     cluster,
     control_plane,
     pool,
+    problem,
     report,
     says,
     urn,
 )
 
-SINGLE = {"workload": "shop/db", "pool": "app", "reason": "it has one replica"}
+SINGLE = problem("shop/db", "it has one replica")
 slow = pytest.mark.slow
 
 
@@ -53,13 +55,13 @@ def test_an_update_does_not_name_the_inputs_that_are_only_bookkeeping(pulumi):
 def test_blockers_fail_the_plan_and_are_in_its_json(pulumi, run):
     moves = [{"workload": "shop/web", "pool": "app", "pods": 3}]
     preflight = {"blockers": [BUDGET], "warnings": [SINGLE], "moves": moves, "peak_nodes": 7}
-    logged = [*says("warning", f"shop/db: {SINGLE['reason']}"), *says("warning", "another")]
+    logged = says("warning", "another")
     pulumi.plays(events=REPLACEMENT + logged, reports=[report(to_drain=["app-old"], preflight=preflight)])
     (stack,) = json.loads(run("plan", "--format", "json", status=1).out)["stacks"]
     (found,) = stack["clusters"]
     assert [found[key] for key in ("blockers", "warnings", "moves", "peakNodes", "unchecked")] == [
-        [BUDGET],
-        [SINGLE],
+        [BUDGET_JSON],
+        [{"workload": "shop/db", "pool": "app", "reason": "it has one replica"}],
         moves,
         7,
         None,
@@ -75,10 +77,10 @@ def test_up_neither_asks_nor_deploys_while_there_is_a_blocker(pulumi, run, monke
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     for flags in ([], ["--allow-disruption"]):
         out, err = run("up", *flags, status=1)
-        assert (out + err).count(f"shop/web on main/app: {BUDGET['reason']}") == 1
+        assert (out + err).count(f"shop/web on main/app: {BUDGET_JSON['reason']}") == 1
         assert "error: dev: nothing was changed\n" in err and "[y/N]" not in err
     (stack,) = json.loads(run("up", "--format", "json", status=1).out)["stacks"]
-    assert BUDGET["reason"] in stack["error"]
+    assert BUDGET_JSON["reason"] in stack["error"]
     with Project() as project, pytest.raises(UserError, match="shop/web"):
         project.stack("dev").up(allow_disruption=True)
     assert not pulumi.calls("up")
@@ -87,7 +89,7 @@ def test_up_neither_asks_nor_deploys_while_there_is_a_blocker(pulumi, run, monke
 @slow
 def test_only_the_flag_lifts_a_blocker_of_an_edit_in_place(pulumi, run, monkeypatch):
     monkeypatch.setenv(ALLOW_DISRUPTION, "1")
-    preflight = {"blockers": [NO_ROOM | {"overridable": True}], "nodes_to_remove": {"app": ["n1"]}}
+    preflight = {"blockers": [NO_ROOM], "nodes_to_remove": {"app": ["n1"]}}
     preflight["abandoned"] = {"app": ["shop/web"]}
     pulumi.plays(events=SHRINK, reports=[report(preflight=preflight)])
     out, err = run("up", "--yes", status=1)
@@ -209,9 +211,17 @@ RAW = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028]"
     ],
 )
 def test_no_control_character_leaves_a_command(pulumi, run, arguments, status):
-    problem = {"workload": HOSTILE, "pool": "app", "reason": "why"}
-    drift = {"pool": HOSTILE, "cloud_name": "x", "kind": "changed", "differences": [HOSTILE]}
-    preflight = {"warnings": [problem], "moves": [{"workload": HOSTILE, "pool": "app", "pods": 1}]}
+    drift = {
+        "cluster": "main",
+        "pool": HOSTILE,
+        "cloud_name": "x",
+        "kind": "changed",
+        "differences": [HOSTILE],
+    }
+    preflight = {
+        "warnings": [problem(HOSTILE, "why")],
+        "moves": [{"workload": HOSTILE, "pool": "app", "pods": 1}],
+    }
     policy = {"policyName": "p", "enforcementLevel": "advisory", "message": HOSTILE}
     pulumi.plays(
         events=[*SHRINK, *says("warning", HOSTILE), *says("info", HOSTILE), {"policyEvent": policy}],

@@ -18,7 +18,7 @@ import pytest
 from nodepools.spec import UserError
 from nodepools.spec.prices import FILE, PriceSource, RegionalPrices
 from nodepools_cli.api import ClusterPlan, Plan, PoolPlan
-from nodepools_cli.api.cost import Cost, base_cost, pool_cost, price_sources
+from nodepools_cli.api.cost import Cost, base_cost, pool_cost
 from nodepools_cli.main import main
 from nodepools_cli.render import headline, markdown
 from nodepools_cli.render.plan import layout
@@ -178,7 +178,7 @@ def test_a_cost_is_for_its_region_or_is_unknown(project):
     assert monthly("aws", "eu-west-1", "m5.large") == (None, "unknown", "eu-west-1")
     assert monthly("digitalocean", "fra1", "s-4vcpu-8gb") == (48, "shipped", "any region")
     settings = {"size": ["Standard_D4s_v5"], "min": 1, "max": 2}
-    assert pool_cost("azure", settings, "westeurope") == Cost(167.9, 335.8)
+    assert pool_cost("azure", settings, "westeurope")[0] == Cost(167.9, 335.8)
     (project / "nodepools.sizes.yaml").write_text("azure: {Standard_D4s_v5: {usdPerHour: 0.1}}")
     assert monthly("azure", "westeurope", "Standard_D4s_v5") == (73, "own", None)
 
@@ -189,15 +189,39 @@ def one_node(size, **settings):
 
 def test_a_total_with_an_unknown_part_is_unknown_and_says_how_to_get_it():
     settings = one_node("g4dn.xlarge")
-    unknown = pool_cost("aws", settings, "eu-west-1")
+    unknown, sources = pool_cost("aws", settings, "eu-west-1")
     pools = [
-        PoolPlan("app", "update", "app", Cost(1, 1), Cost()),
-        PoolPlan("gpu", "create", "gpu", unknown, Cost()),
+        PoolPlan(
+            name="app", action="update", cloud_name="app", monthly_usd=Cost(1, 1), monthly_usd_before=Cost()
+        ),
+        PoolPlan(
+            name="gpu", action="create", cloud_name="gpu", monthly_usd=unknown, monthly_usd_before=Cost()
+        ),
     ]
     pools[0].prices = [PriceSource("refreshed", "eu-west-1", "2026-11-30")]
-    pools[1].prices = price_sources("aws", "eu-west-1", [settings])
-    priced = ClusterPlan("other", "azure", "none", Cost(73, 73), Cost(73, 73), [])
-    plan = Plan("dev", [ClusterPlan("shop", "aws", "none", Cost(73, 73), Cost(73, 73), pools), priced])
+    pools[1].prices = sources
+    priced = ClusterPlan(
+        name="other",
+        cloud="azure",
+        action="none",
+        base_usd=Cost(73, 73),
+        base_usd_before=Cost(73, 73),
+        pools=[],
+    )
+    plan = Plan(
+        stack="dev",
+        clusters=[
+            ClusterPlan(
+                name="shop",
+                cloud="aws",
+                action="none",
+                base_usd=Cost(73, 73),
+                base_usd_before=Cost(73, 73),
+                pools=pools,
+            ),
+            priced,
+        ],
+    )
     assert headline.headline(plan)[-1].text == (
         "Unknown, as shop/gpu has no price in eu-west-1. Run `nodepools prices --refresh`, or give your own "
         "in nodepools.sizes.yaml."
@@ -208,8 +232,8 @@ def test_a_total_with_an_unknown_part_is_unknown_and_says_how_to_get_it():
 
 
 def test_a_size_that_its_regions_list_lacks_is_unknown():
-    assert pool_cost("azure", one_node("Standard_A1_v2"), "chilecentral") == Cost(None, None)
-    assert pool_cost("aws", one_node("c1.medium"), "us-gov-east-1") == Cost(None, None)
+    assert pool_cost("azure", one_node("Standard_A1_v2"), "chilecentral")[0] == Cost(None, None)
+    assert pool_cost("aws", one_node("c1.medium"), "us-gov-east-1")[0] == Cost(None, None)
 
 
 def test_sizes_shows_no_price_of_another_region_but_keeps_their_order(capsys):
@@ -227,7 +251,7 @@ def test_sizes_shows_no_price_of_another_region_but_keeps_their_order(capsys):
 
 
 def test_a_spot_pool_costs_anything_up_to_the_on_demand_price():
-    assert pool_cost("aws", one_node("m5.large", spot=True), "us-east-1") == Cost(0, 70.08)
+    assert pool_cost("aws", one_node("m5.large", spot=True), "us-east-1")[0] == Cost(0, 70.08)
 
 
 @pytest.mark.parametrize(
@@ -239,9 +263,9 @@ def test_a_spot_pool_costs_anything_up_to_the_on_demand_price():
     ],
 )
 def test_a_windows_pool_costs_its_licence_too(server, cloud, region, settings, usd):
-    assert pool_cost(cloud, settings, region) == pool_cost(cloud, settings) == Cost(None, None)
+    assert pool_cost(cloud, settings, region)[0] == pool_cost(cloud, settings)[0] == Cost(None, None)
     assert refresh(server, cloud, region) == 0
-    assert pool_cost(cloud, settings, region) == Cost(usd, usd)
+    assert pool_cost(cloud, settings, region)[0] == Cost(usd, usd)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import re
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from nodepools.discovery.report import warnings as logged
-from nodepools.run.report import ClusterReport, Disruption, PoolDrift, WorkloadMove, WorkloadProblem
+from nodepools.run.report import ClusterReport, Disruption, WorkloadMove
 from nodepools.run.upgrade_report import Change, Upgrade
 from nodepools.spec.findings import ConfigError, Finding
 from nodepools.spec.grants import Grant
@@ -18,16 +17,27 @@ from nodepools_cli.api.cost import Cost, base_cost, pool_cost
 from nodepools_cli.api.plan import Cause, Step
 from nodepools_cli.render import markdown, terminal
 from nodepools_cli.render.plan import layout
+from tests.command.previews import problem
 
 ODD = "<b>[red]x[/red] | `y` *z* @team [a](http://b)"
 
 
 def cluster(name, *pools):
-    return ClusterPlan(name, "azure", "none", Cost(), Cost(), list(pools))
+    return ClusterPlan(
+        name=name, cloud="azure", action="none", base_usd=Cost(), base_usd_before=Cost(), pools=list(pools)
+    )
 
 
 def pool(name, action="update", value="b", cost=Cost(10, 20)):  # noqa: B008
-    return PoolPlan(name, action, name, cost, Cost(5, 5), 2, [Cause("tags.note", "a", value)])
+    return PoolPlan(
+        name=name,
+        action=action,
+        cloud_name=name,
+        monthly_usd=cost,
+        monthly_usd_before=Cost(5, 5),
+        nodes=2,
+        causes=[Cause("tags.note", "a", value)],
+    )
 
 
 def in_terminal(plan):
@@ -41,7 +51,7 @@ def as_html(text):
 
 
 def test_users_text_stays_text():
-    plan = Plan("dev", [cluster("shop", pool("app", value=ODD))])
+    plan = Plan(stack="dev", clusters=[cluster("shop", pool("app", value=ODD))])
     page = as_html(markdown.comment(layout([plan])))
     assert page.count("<td") == 6 and f"<code>{html.escape(ODD)}</code></td>" in page
     assert ODD in in_terminal(plan)
@@ -70,20 +80,22 @@ def test_no_text_becomes_markup_or_a_mention():
 def test_fifty_clusters_fit_in_a_comment_with_the_gravest_lines_kept():
     clusters = [cluster(f"c{n}", *(pool(f"p{m}", value=f"{m}" * 100) for m in range(10))) for n in range(50)]
     clusters[-1].pools.append(pool("doomed", "delete"))
-    text = markdown.comment(layout([Plan("prod", clusters)]))
+    text = markdown.comment(layout([Plan(stack="prod", clusters=clusters)]))
     assert len(text) < 65_536 and "| doomed | delete |" in text
     assert "1 pool to delete, 500 pools to update" in text and "more lines do not fit" in text
 
 
 def test_an_unknown_price_is_unknown_and_so_is_its_total():
-    unknown = pool_cost("azure", {"size": ["Standard_Unheard_Of"], "min": 1, "max": 2})
-    assert unknown.to_json() == {"min": None, "max": None}
-    assert "cost: Unknown" in in_terminal(Plan("dev", [cluster("shop", pool("a"), pool("b", cost=unknown))]))
+    unknown = pool_cost("azure", {"size": ["Standard_Unheard_Of"], "min": 1, "max": 2})[0]
+    assert unknown == Cost(None, None)
+    assert "cost: Unknown" in in_terminal(
+        Plan(stack="dev", clusters=[cluster("shop", pool("a"), pool("b", cost=unknown))])
+    )
 
 
 def test_each_clouds_month():
-    assert pool_cost("digitalocean", {"size": ["s-4vcpu-8gb"], "min": 1, "max": 3}) == Cost(48, 144)
-    assert pool_cost("aws", {"size": ["m5.large", "t3.medium"], "min": 1, "max": 2}) == Cost(30.37, 140.16)
+    assert pool_cost("digitalocean", {"size": ["s-4vcpu-8gb"], "min": 1, "max": 3})[0] == Cost(48, 144)
+    assert pool_cost("aws", {"size": ["m5.large", "t3.medium"], "min": 1, "max": 2})[0] == Cost(30.37, 140.16)
     assert base_cost({"cloud": "digitalocean", "digitalocean": {"ha": True}}) == Cost(52, 52)
     assert (
         base_cost({"cloud": "azure", "azure": {"tier": "standard"}})
@@ -94,20 +106,23 @@ def test_each_clouds_month():
 
 
 def test_a_policy_that_could_not_run_fails_the_plan():
-    assert Plan("dev", violations=[Violation("a", "advisory", "", "too small")]).ok
+    assert Plan(stack="dev", violations=[Violation("a", "advisory", "", "too small")]).ok
     assert not Plan(
-        "dev", violations=[Violation("a", "advisory", "", "can't run policy 'a' during preview")]
+        stack="dev", violations=[Violation("a", "advisory", "", "can't run policy 'a' during preview")]
     ).ok
 
 
 def test_the_headline_has_the_gravest_first():
     shop = cluster("shop", pool("app", "replace"), pool("idle", "none"))
     shop.pools[0].renewed_by = ["size"]
-    shop.blockers = [WorkloadProblem(workload="shop/web", pool="app", reason="no eviction is allowed")]
+    shop.blockers = [problem("shop/web", "no eviction is allowed")]
     shop.moves, shop.peak_nodes = [WorkloadMove(workload="shop/web", pool="app", pods=3)], 7
     shop.irreversible, shop.access = ["It is for good."], [Grant("ann", "cluster-admin")]
     shop.upgrade = Upgrade(extended_support_usd_before=365)
-    for text in (in_terminal(Plan("dev", [shop])), markdown.comment(layout([Plan("dev", [shop])]))):
+    for text in (
+        in_terminal(Plan(stack="dev", clusters=[shop])),
+        markdown.comment(layout([Plan(stack="dev", clusters=[shop])])),
+    ):
         places = [
             text.index(part)
             for part in (
@@ -130,7 +145,10 @@ def test_like_changes_share_a_line_and_no_deletion_is_folded():
         each.renewed_by, each.image = ["tags.note"], Change(before="old-1", after="new-2")
     shop.action, shop.causes = "update", shop.pools[0].causes
     shop.steps = [Step(op, f"Subnet {op}-{n}", ("tags",)) for op in ("update", "delete") for n in range(6)]
-    for text in (in_terminal(Plan("dev", [shop])), markdown.comment(layout([Plan("dev", [shop])]))):
+    for text in (
+        in_terminal(Plan(stack="dev", clusters=[shop])),
+        markdown.comment(layout([Plan(stack="dev", clusters=[shop])])),
+    ):
         assert "Changing `tags.note` rolls all 8 nodes of shop." in text
         assert re.search(r"a, b, c\D+6\b", text) and text.count("because of the cluster's `tags.note`") == 1
         assert text.count("old-1") == text.count("new-2") == 2
@@ -142,24 +160,28 @@ def test_a_shrink_of_every_pool_counts_only_the_nodes_that_go():
     shop = cluster("shop", pool("a"), pool("b"))
     for each in shop.pools:
         each.nodes_to_remove = [f"{each.name}-1"]
-    assert "Shrinking removes 2 nodes of shop." in in_terminal(Plan("dev", [shop]))
+    assert "Shrinking removes 2 nodes of shop." in in_terminal(Plan(stack="dev", clusters=[shop]))
 
 
 def test_what_the_program_also_logs_is_said_once():
     shop = cluster("shop", pool("app"))
-    shop.pools[0].evicts_outside_budgets, shop.disruptions = True, ["app: the taint evicts"]
-    drift = PoolDrift(pool="app", cloud_name="app", kind="changed", differences=["min is 9"])
     disruption = Disruption(pool="app", reason="the taint evicts")
+    shop.pools[0].evicts_outside_budgets, shop.disrupted = True, [disruption]
+    drift = Drift(cluster="shop", pool="app", cloud_name="app", kind="changed", differences=["min is 9"])
     report = ClusterReport(key="shop", cloud="azure", name="", drift=[drift], disruptions=[disruption])
     report.retained = ["old-1"]
-    text = in_terminal(Plan("dev", [shop], drift=Drift.from_report(report), warnings=[*logged(report)]))
+    logged = {item.sentence: item for item in report.warnings()}
+    plan = Plan(stack="dev", clusters=[shop], drift=report.drift, warnings=list(logged), reported=logged)
+    text = in_terminal(plan)
     for part in ("the taint evicts", "outside their disruption budgets", "min is 9", "--refresh", "old-1"):
         assert text.count(part) == 1
 
 
 def test_a_refusal_is_its_findings_alone():
     findings = [Finding("error", "x", ("shop", key), "put it back") for key in ("region", "name")]
-    assert in_terminal(Plan("dev", errors=[str(ConfigError(findings))])).strip().split("\n") == [
+    error = str(ConfigError(findings))
+    plan = Plan(stack="dev", errors=[error], findings={error: list(map(str, findings))})
+    assert in_terminal(plan).strip().split("\n") == [
         "Stack dev: Refused.",
         "error: clusters.shop.region: put it back",
         "error: clusters.shop.name: put it back",
@@ -176,27 +198,34 @@ def test_a_violation_leads_with_its_finding():
 def test_a_narrow_terminal_wraps_between_words_and_under_the_label():
     shop = cluster("shop", *(pool(f"pool-number-{n}", "replace") for n in range(9)))
     out = Console(file=io.StringIO(), width=60, force_terminal=True, color_system=None)
-    terminal.show(layout([Plan("dev", [shop], warnings=["word " * 9 + "`a: b c`"])]), out)
+    terminal.show(layout([Plan(stack="dev", clusters=[shop], warnings=["word " * 9 + "`a: b c`"])]), out)
     text = out.file.getvalue()
     assert max(map(len, text.split("\n"))) <= 60 and "\n         `a: b c`\n" in text
     assert all(f" pool-number-{n}" in text for n in range(9))
 
 
 def test_users_text_cannot_start_a_line_or_steer_the_terminal():
-    plan = Plan("dev", [cluster("shop", pool("app", value="x\ny\x1b[2J"))], warnings=["one\nerror: two\x9b"])
+    plan = Plan(
+        stack="dev",
+        clusters=[cluster("shop", pool("app", value="x\ny\x1b[2J"))],
+        warnings=["one\nerror: two\x9b"],
+    )
     text = in_terminal(plan)
     assert r"x\ny\x1b[2J" in text and "warning: one\n         error: two\\x9b\n" in text
     assert all(line.isprintable() for line in markdown.comment(layout([plan])).split("\n"))
 
 
-def test_reports_are_read_as_the_first_release_wrote_them():
+def test_status_and_drift_have_the_json_of_the_first_release():
     settings = {"size": ["a", "b"], "taints": ["t:NoSchedule"], "labels": {"k": "v"}}
     live = {"name": "app", "cloudName": "app1", "inConfig": True, "role": "user", "nodes": 2, "status": "ok"}
     report = {"key": "main", "cloud": "aws", "name": "shop", "owner": "me", "id": "1", "version": "1.34"}
     report |= {"successors": {}, "starts": {"app1": 2}, "released": [], "disruptions": []}
     report["pools"] = [live | {"id": "2", "settings": settings}]
-    report["drift"] = [{"pool": "app", "cloud_name": "app1", "kind": "changed", "differences": ["x"]}]
+    report["drift"] = [
+        {"cluster": "main", "pool": "app", "cloud_name": "app1", "kind": "changed", "differences": ["x"]}
+    ]
     unknown = {"version": None, "image": None, "min": 2, "max": 2}
+    report = ClusterReport.model_validate(report)
     assert ClusterStatus.from_report(report).to_json() == {
         "name": "main",
         "cloud": "aws",
@@ -204,6 +233,6 @@ def test_reports_are_read_as_the_first_release_wrote_them():
         "version": "1.34",
         "pools": [live | {"size": "a,b", "taints": ["t:NoSchedule"], "labels": {"k": "v"}} | unknown],
     }
-    assert [item.to_json() for item in Drift.from_report(report)] == [
+    assert [item.to_json() for item in report.drift] == [
         {"cluster": "main", "pool": "app", "cloudName": "app1", "kind": "changed", "differences": ["x"]}
     ]

@@ -15,13 +15,27 @@ TAINT = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
 def status(width):
     pools = [
         PoolStatus(
-            name, f"{name}jq7z", "user", ["Standard_D4s_v5"], 2, taints, {}, True, "ok", "1.35.4", IMAGE
+            name=name,
+            cloud_name=f"{name}jq7z",
+            role="user",
+            nodes=2,
+            in_config=True,
+            status="ok",
+            version="1.35.4",
+            image=IMAGE,
+            settings={"size": ["Standard_D4s_v5"], "taints": taints, "min": 0, "max": 0},
         )
         for name, taints in (("app", []), ("batch", [TAINT]))
     ]
     screen = io.StringIO()
     out = Console(file=screen, width=width, force_terminal=True, color_system=None)
-    show(cluster_status("dev", ClusterStatus("main", "azure", "main-dev", "1.35.4", pools)), out)
+    show(
+        cluster_status(
+            "dev",
+            ClusterStatus(name="main", cloud="azure", cloud_name="main-dev", version="1.35.4", pools=pools),
+        ),
+        out,
+    )
     return screen.getvalue()
 
 

@@ -12,7 +12,13 @@ from tests.command.previews import CLUSTER, report, says, urn
 pytestmark = pytest.mark.slow
 OUTDATED = {"name": "main", "cloud": "digitalocean", "version": "1.35", "next_minor": "1.36"}
 IMAGE = {"kind": "image", "name": "app", "current": "a", "available": "b"}
-CHANGED = {"pool": "app", "cloud_name": "app-old", "kind": "changed", "differences": ["min is 9, not 3"]}
+CHANGED = {
+    "cluster": "main",
+    "pool": "app",
+    "cloud_name": "app-old",
+    "kind": "changed",
+    "differences": ["min is 9, not 3"],
+}
 DROPPED = {"urn": urn(CLUSTER, "old"), "type": CLUSTER, "inputs": {"key": "old", "owner": "other"}}
 SCRIPTS = {
     "the template: denied": {"reports": [report(outdated=OUTDATED, unread=["the template: denied"])]},

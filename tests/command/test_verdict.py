@@ -7,24 +7,36 @@ from pathlib import Path
 import pulumi as sdk
 import pytest
 
+from nodepools.problem import Problem
 from nodepools.run import approval
 from nodepools.run.kind import REPORT_DIR
+from nodepools.run.report import UNCHECKED, WorkloadProblem
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
-from tests.command.previews import BUDGET, NO_ROOM, REPLACEMENT, SHRINK, STACK, cluster, pool, report
+from tests.command.previews import (
+    BUDGET,
+    BUDGET_JSON,
+    NO_ROOM,
+    REPLACEMENT,
+    SHRINK,
+    STACK,
+    cluster,
+    pool,
+    report,
+)
 from tests.support.mocks import run_program
 
 pytestmark = pytest.mark.slow
 UNREACHABLE = "the API server cannot be reached"
-BLIND = {"workload": "cluster/main", "pool": "", "reason": f"{UNREACHABLE}; open it", "overridable": True}
+BLIND = WorkloadProblem.of_cluster(Problem(UNCHECKED, "main", UNREACHABLE, "open it"), overridable=True)
 TAINT = [{"pool": "app", "reason": "the taint evicts"}]
 
 
 @pytest.mark.parametrize(
     ("events", "reported", "without_flag", "with_flag"),
     [
-        (SHRINK, {"preflight": {"blockers": [NO_ROOM | {"overridable": True}]}}, False, True),
+        (SHRINK, {"preflight": {"blockers": [NO_ROOM]}}, False, True),
         (SHRINK, {"preflight": {"blockers": [BLIND, BUDGET]}}, False, False),
         (SHRINK, {"preflight": {"allowed": [BUDGET]}, "disruptions": TAINT}, True, True),
         ([*cluster(), *pool("replace")], {}, False, False),
@@ -58,10 +70,10 @@ def test_the_plan_shows_each_fate_and_what_consent_lifts(pulumi, capsys):
         assert main(["plan", "--format", name]) == 0
         text = capsys.readouterr().out
         assert all(f"2 pods: 2 of {workload}" in text for workload in names.values())
-        assert f"by `drain.allowDisruption`: shop/web on main/app: {BUDGET['reason']}" in text
+        assert f"by `drain.allowDisruption`: shop/web on main/app: {BUDGET_JSON['reason']}" in text
     main(["plan", "--format", "json"])
     (found,) = json.loads(capsys.readouterr().out)["stacks"][0]["clusters"]
-    assert (found["fates"], found["allowed"]) == (fates, [BUDGET])
+    assert (found["fates"], found["allowed"]) == (fates, [BUDGET_JSON])
 
 
 SHARED = "config: {nodepools:clusters: {main: {tags: {team: %s}}}}"

@@ -110,8 +110,8 @@ def test_a_pod_whose_eviction_could_fail_its_job_is_waited_for(spec, status, ris
     failed_once = {"batch.kubernetes.io/job-index-failure-count": "1"}
     pod = thing("pod", ("Job", "job"), {"restartPolicy": "Never"}, annotations=failed_once)
     workload = Workloads([pod], {"Job": [thing("job", None, spec, status)]}, []).of(pod)
-    reason = protection.why_wait(pod, workload, 0)
-    assert risk in reason if risk else reason is None
+    wait = protection.why_wait(pod, workload, 0)
+    assert risk in wait.reason if risk else wait is None
     pod["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
     assert protection.why_wait(pod, workload, 0) is None
 

@@ -1,8 +1,9 @@
 """A typed layer over Pulumi's Automation API: what the `nodepools` command does, for your own scripts."""
 
+from nodepools.run.report import Drift, PoolStatus
 from nodepools.run.upgrade_report import Edit, Outdated, Update, UpgradeBlocker
 from nodepools_cli.api.fleet import Outcome, each
-from nodepools_cli.api.live import ClusterStatus, Drift, PoolStatus
+from nodepools_cli.api.live import ClusterStatus
 from nodepools_cli.api.nodes import ClusterNodes, NodeStatus, Resources
 from nodepools_cli.api.plan import ClusterPlan, Plan, PoolPlan, Violation
 from nodepools_cli.api.project import Project

@@ -30,34 +30,9 @@ class Cost:
     def __neg__(self) -> "Cost":
         return self if self.min is None or self.max is None else Cost(-self.min, -self.max)
 
-    def to_json(self) -> dict[str, float | None]:
-        return {"min": self.min, "max": self.max}
-
 
 def total(costs: Iterable[Cost]) -> Cost:
     return sum(costs, Cost())
-
-
-def _monthly(
-    cloud: str, region: str | None, settings: Mapping[str, Any], catalog: SizeCatalog | None
-) -> list[tuple[float | None, PriceSource]]:
-    """The price of one node of each of a pool's sizes."""
-    definition = clouds.get(cloud)
-    system = definition.operating_system(
-        partial_spec(settings, definition.os_settings, definition.example_size)
-    )
-    return list(
-        map(RegionalPrices(cloud, region, catalog, windows=system == "windows").monthly, settings["size"])
-    )
-
-
-def price_sources(
-    cloud: str, region: str | None, pools: Iterable[Mapping[str, Any]], catalog: SizeCatalog | None = None
-) -> list[PriceSource]:
-    """Where the prices of the pools with these settings come from."""
-    return list(
-        dict.fromkeys(source for each in pools for _, source in _monthly(cloud, region, each, catalog))
-    )
 
 
 def pool_cost(
@@ -65,10 +40,20 @@ def pool_cost(
     settings: Mapping[str, Any] | None,
     region: str | None = None,
     catalog: SizeCatalog | None = None,
-) -> Cost:
-    if settings is None or not settings["max"]:
+) -> tuple[Cost, list[PriceSource]]:
+    """What the pool with these settings costs, and where the price of each of its sizes comes from."""
+    if settings is None:
+        return Cost(), []
+    definition = clouds.get(cloud)
+    spec = partial_spec(settings, definition.os_settings, definition.example_size)
+    regional = RegionalPrices(cloud, region, catalog, windows=definition.operating_system(spec) == "windows")
+    prices = [regional.monthly(size) for size in settings["size"]]
+    return _range(settings, [usd for usd, _ in prices]), [source for _, source in prices]
+
+
+def _range(settings: Mapping[str, Any], prices: list[float | None]) -> Cost:
+    if not settings["max"]:
         return Cost()
-    prices = [usd for usd, _ in _monthly(cloud, region, settings, catalog)]
     known = [price for price in prices if price is not None]
     if len(known) < len(prices) or not known:
         return Cost(None, None)
@@ -91,4 +76,5 @@ def base_cost(spec: Mapping[str, Any] | None, catalog: SizeCatalog | None = None
     plane = clouds.get(cloud).control_plane_usd(spec)
     size = bootstrap_size(cloud)
     node = {"size": [size], "min": 1, "max": 1} if size else None
-    return Cost(plane, plane) + pool_cost(cloud, node, spec.get("region"), catalog)
+    node_cost, _ = pool_cost(cloud, node, spec.get("region"), catalog)
+    return Cost(plane, plane) + node_cost

@@ -10,7 +10,7 @@ from typing import Any
 
 from pulumi import automation
 
-from nodepools.run import approval, engine
+from nodepools.run import approval, engine, refusal
 from nodepools.run.kind import Request
 from nodepools.run.report import ClusterReport, load_reports
 from nodepools.run.stack_lock import Holder, StackLock
@@ -37,6 +37,7 @@ class RunResult:
     events: Events
     reports: list[ClusterReport] = field(default_factory=list)
     error: str | None = None
+    findings: dict[str, list[str]] = field(default_factory=dict)
     config_digest: str = ""
 
     def check(self) -> "RunResult":
@@ -156,6 +157,7 @@ class Driver:
             finally:
                 self.workspace.env_vars = {}
             run.reports = load_reports(Path(folder))
+            run.findings = refusal.load(Path(folder))
             run.config_digest = approval.saved_digest(Path(folder))
         return run
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from pulumi.automation import EngineEvent, OpType, PolicyEvent, StepEventMetadata
+from pulumi.automation import DiagnosticEvent, EngineEvent, OpType, PolicyEvent, StepEventMetadata
 
 from nodepools.discovery import names
 from nodepools.run.progress import Progress
@@ -56,7 +56,7 @@ class Events:
     progress: StepProgress | None = None
     """Gets the steps, the program's own progress, and the warnings."""
     warned: Collection[str] = ()
-    """What the plan has warned of already."""
+    """The lines of the log that say what the plan has warned of already."""
     steps: list[StepEventMetadata] = field(default_factory=list)
     policies: list[PolicyEvent] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -92,22 +92,25 @@ class Events:
             self.progress.fail(event.res_op_failed_event.metadata)
         elif event.policy_event:
             self.policies.append(event.policy_event)
-        elif found := event.diagnostic_event:
-            text = plain_text(found.message)
-            if news := Progress.decode(text):
-                if self.progress and news.cluster:
-                    self.progress.tell(news)
-            elif found.severity == "error" and not _NOISE.fullmatch(text):
-                about = found.urn and "pulumi:pulumi:Stack" not in found.urn
-                self.errors.append(f"{short_name(found.urn or '')}: {text}" if about else text)
-            elif found.severity == "warning":
-                self.warnings.append(text)
-                if self.progress and text and not any(known in text for known in self.warned):
-                    self.progress.tell(Progress(warning=text))
-            elif found.severity.startswith("info") and text:
-                self.last_printed = text.splitlines()[-1]
-                if self.say:
-                    self.say(text)
+        elif event.diagnostic_event:
+            self._on_log(event.diagnostic_event)
+
+    def _on_log(self, line: DiagnosticEvent) -> None:
+        text = plain_text(line.message)
+        if news := Progress.decode(text):
+            if self.progress and news.cluster:
+                self.progress.tell(news)
+        elif line.severity == "error" and not _NOISE.fullmatch(text):
+            about = line.urn and "pulumi:pulumi:Stack" not in line.urn
+            self.errors.append(f"{short_name(line.urn or '')}: {text}" if about else text)
+        elif line.severity == "warning":
+            self.warnings.append(text)
+            if self.progress and text and text not in self.warned:
+                self.progress.tell(Progress(warning=text))
+        elif line.severity.startswith("info") and text:
+            self.last_printed = text.splitlines()[-1]
+            if self.say:
+                self.say(text)
 
     def _on_step(self, step: StepEventMetadata, done: bool) -> None:
         state, verbs = step.new or step.old, _VERBS.get(step.op)
@@ -117,6 +120,9 @@ class Events:
         if step.op == OpType.DELETE and kept:
             verbs = ("releasing", "released")
         elif step.op == OpType.DELETE and step.type in names.POOL_TYPES.values():
-            (self.deleting.discard if done else self.deleting.add)(resource_name(step.urn))
+            if done:
+                self.deleting.discard(resource_name(step.urn))
+            else:
+                self.deleting.add(resource_name(step.urn))
         if self.say and verbs and state and state.custom and (not done or step.type in MAIN_TYPES):
             self.say(f"{verbs[done]} {short_name(step.urn)}")

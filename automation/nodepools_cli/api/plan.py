@@ -1,23 +1,21 @@
 """What a preview means for pools, cost and workloads."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from nodepools.run.report import Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
+from pydantic import Field, SerializerFunctionWrapHandler, computed_field, model_serializer
+
+from nodepools.problem import Problem
+from nodepools.record import Record
+from nodepools.run.report import Disruption, Drift, Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
 from nodepools.run.upgrade_report import Change, Upgrade
 from nodepools.spec.grants import Grant
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api.basis import Basis
 from nodepools_cli.api.cost import Cost, total
-from nodepools_cli.api.live import Drift
 from nodepools_cli.api.quota import Quota
-from nodepools_cli.api.serialize import camel_case, to_json
 
 Action = Literal["none", "create", "update", "roll", "replace", "delete"]
-ALREADY_GONE = "already gone from the cloud"
-"""The note of a pool that is deleted from the state alone."""
-PROBLEMS_IN_JSON = {name: {"__all__": {"overridable"}} for name in ("blockers", "warnings", "allowed")}
-"""What to leave out of them."""
 _SUBJECTS = (
     'Pool "',
     'Cluster "',
@@ -77,9 +75,9 @@ class Violation:
         return f"{self.policy}: {self.finding}"
 
 
-@camel_case
-@dataclass
-class PoolPlan:
+class PoolPlan(Record):
+    """What becomes of the pool under one key, in all of its generations."""
+
     name: str
     action: Action
     cloud_name: str
@@ -87,72 +85,78 @@ class PoolPlan:
     monthly_usd_before: Cost
     nodes: int = 0
     """The live nodes that the action touches; for `create`, the new ones."""
-    causes: list[Cause] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    causes: list[Cause] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
     evicts_outside_budgets: bool = False
-    steps: list[Step] = field(default_factory=list)
-    nodes_to_remove: list[str] = field(default_factory=list)
+    steps: list[Step] = Field(default_factory=list)
+    nodes_to_remove: list[str] = Field(default_factory=list)
     """The nodes that a shrink drains and removes."""
     image: Change | None = None
     """The node image before and after, if the nodes are renewed with another that the cloud can name."""
-    prices: list[PriceSource] = field(default_factory=list)
+    prices: list[PriceSource] = Field(default_factory=list)
     """The region and date of the prices behind its costs."""
-    renewed_by: list[str] = field(default_factory=list, kw_only=True)
+    renewed_by: list[str] = Field(default_factory=list)
     """The settings whose edit rolls or replaces it. Others may change along with them."""
+    already_gone: bool = Field(default=False, exclude=True)
+    """The pool that it deletes is in the state alone."""
+    retained: list[str] = Field(default_factory=list, exclude=True)
+    """The cloud names of its generations that leave the stack and keep running."""
 
-    def to_json(self) -> dict[str, Any]:
-        return to_json(self)
 
-
-@camel_case
-@dataclass
-class ClusterPlan:
-    """`action` is that of the cluster and its own resources, apart from its pools."""
+class ClusterPlan(Record):
+    """What becomes of one cluster. `action` is that of its own resources, apart from its pools."""
 
     name: str
     cloud: str
     action: Action
-    base_usd: Cost
+    base_usd: Cost = Field(exclude=True)
     """The control plane, and any bootstrap node."""
-    base_usd_before: Cost
-    pools: list[PoolPlan] = field(default_factory=list)
-    causes: list[Cause] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
-    disruptions: list[str] = field(default_factory=list)
+    base_usd_before: Cost = Field(exclude=True)
+    pools: list[PoolPlan] = Field(default_factory=list)
+    causes: list[Cause] = Field(default_factory=list)
+    steps: list[Step] = Field(default_factory=list)
+    disrupted: list[Disruption] = Field(default_factory=list, exclude=True)
     """Edits in place that evict pods without asking their PodDisruptionBudgets. Only `blockers` refuse."""
     workloads: list[dict[str, Any]] | None = None
     """As `nodepools fit` gives them, if workloads were given."""
-    blockers: list[WorkloadProblem] = field(default_factory=list)
+    blockers: list[WorkloadProblem] = Field(default_factory=list)
     """What the program refuses the edit for, and what it would refuse it for but for `--allow-disruption`."""
-    warnings: list[WorkloadProblem] = field(default_factory=list)
-    moves: list[WorkloadMove] = field(default_factory=list)
+    warnings: list[WorkloadProblem] = Field(default_factory=list)
+    moves: list[WorkloadMove] = Field(default_factory=list)
     peak_nodes: int | None = None
     unchecked: str | None = None
     """Why the live workloads could not be read."""
     upgrade: Upgrade | None = None
     quota: Quota | None = None
-    access: list[Grant] = field(default_factory=list, kw_only=True)
+    access: list[Grant] = Field(default_factory=list)
     """The access that is gained. What is lost or narrowed is not listed."""
-    irreversible: list[str] = field(default_factory=list, kw_only=True)
+    irreversible: list[str] = Field(default_factory=list)
     """A sentence for each change that no later edit can undo."""
-    allowed: list[WorkloadProblem] = field(default_factory=list, kw_only=True)
+    allowed: list[WorkloadProblem] = Field(default_factory=list)
     """The blockers and warnings that `drain.allowDisruption` lifts."""
-    fates: list[WorkloadFate] = field(default_factory=list, kw_only=True)
+    fates: list[WorkloadFate] = Field(default_factory=list)
     """What becomes of every running pod on a node that leaves or is renewed."""
-    workload_caveats: list[str] = field(default_factory=list, kw_only=True)
+    workload_caveats: list[str] = Field(default_factory=list)
     """What `nodepools fit` could not count among the given workloads."""
 
     def blockers_in_force(self, *, allow_disruption: bool) -> list[WorkloadProblem]:
         return Preflight(blockers=self.blockers).blockers_in_force(allow_disruption=allow_disruption)
 
+    @computed_field
+    @property
+    def disruptions(self) -> list[str]:
+        return [f"{item.pool}: {item.reason}" for item in self.disrupted]
+
     @property
     def changes(self) -> bool:
         return self.action != "none" or any(pool.action != "none" for pool in self.pools)
 
+    @computed_field
     @property
     def monthly_usd(self) -> Cost:
         return self.base_usd + total(pool.monthly_usd for pool in self.pools)
 
+    @computed_field
     @property
     def monthly_usd_before(self) -> Cost:
         return self.base_usd_before + total(pool.monthly_usd_before for pool in self.pools)
@@ -173,68 +177,68 @@ class ClusterPlan:
         ]
         return found + [f"on {self.name}: {caveat}" for caveat in self.workload_caveats]
 
-    def to_json(self) -> dict[str, Any]:
-        exclude: dict[str, Any] = {"base_usd": True, "base_usd_before": True}
-        exclude |= PROBLEMS_IN_JSON
+    @model_serializer(mode="wrap")
+    def _serialize(self, everything: SerializerFunctionWrapHandler) -> Any:
+        """The keys about given workloads are there only if some were given."""
+        fields = everything(self)
         if self.workloads is None:
-            exclude |= {"workloads": True, "workload_caveats": True}
-        return to_json(self, exclude) | {
-            "monthlyUsd": self.monthly_usd.to_json(),
-            "monthlyUsdBefore": self.monthly_usd_before.to_json(),
-        }
+            del fields["workloads"], fields["workloadCaveats"]
+        return fields
 
 
 def describe(cluster: str, *alike: WorkloadProblem) -> str:
     """One line for problems that differ only in their workloads."""
     first = alike[0]
     where = f"{cluster}/{first.pool}" if first.pool else cluster
-    if first.workload == f"cluster/{cluster}":
+    if first.whole_cluster:
         return f"{'pool' if first.pool else 'cluster'} {where}: {first.reason}"
     *others, last = (item.workload for item in alike)
     who = f"each of {', '.join(others)} and {last}" if others else last
     return f"{who} on {where}: {first.reason}"
 
 
-@dataclass
-class Plan:
+class Plan(Record):
     """One stack's plan. It is partial if the preview stopped on `errors` or a blocking violation."""
 
     stack: str
-    clusters: list[ClusterPlan] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    clusters: list[ClusterPlan] = Field(default_factory=list)
+    steps: list[Step] = Field(default_factory=list)
     """Changes outside every cluster."""
-    violations: list[Violation] = field(default_factory=list)
-    drift: list[Drift] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    policies_ran: bool = False
-    policy_config: str | None = field(default=None, kw_only=True)
+    violations: list[Violation] = Field(default_factory=list)
+    drift: list[Drift] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    errors: list[str] = Field(default_factory=list)
+    policies_ran: bool = Field(default=False, exclude=True)
+    policy_config: str | None = None
     """The policy file, such as `policies/prod.json`. With none, each policy has its default level."""
-    allow_disruption: bool = field(default=False, kw_only=True)
+    allow_disruption: bool = False
     """Whether it was made for an `up` with that flag."""
-    refresh: bool = field(default=False, kw_only=True)
+    refresh: bool = False
     """Whether it counts on reading the clouds first."""
-    locked: bool = field(default=False, kw_only=True)
+    locked: bool = False
     """A run that may be alive holds the stack, so there was no preview. `errors` has the way out."""
-    _basis: Basis | None = field(default=None, kw_only=True, repr=False, compare=False)
+    reported: dict[str, Problem] = Field(default_factory=dict, exclude=True)
+    """The problem behind each of `warnings` that the program's reports hold too."""
+    findings: dict[str, list[str]] = Field(default_factory=dict, exclude=True)
+    """For each of `errors` that refuses the config, the mistakes that it lists."""
+    _basis: Basis | None = None
 
+    @computed_field
     @property
     def preview_ok(self) -> bool:
         """The preview ran to its end and the policies pass, so the plan is whole."""
         return not self.errors and not any(violation.blocks for violation in self.violations)
 
+    @computed_field
     @property
     def ok(self) -> bool:
         """Whether `up` with the same flags would go on, and any workloads fit. If not, `refusal` says why."""
         return self.refusal() is None
 
+    @computed_field
     @property
     def changes(self) -> bool:
         return bool(self.steps) or any(cluster.changes for cluster in self.clusters)
-
-    @property
-    def disruptions(self) -> list[str]:
-        return [f"{cluster.name}/{item}" for cluster in self.clusters for item in cluster.disruptions]
 
     def blockers(self, *, allow_disruption: bool | None = None) -> list[str]:
         """Those in force, with the plan's own flag unless another is given."""
@@ -262,13 +266,4 @@ class Plan:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            **to_json(self, {"clusters", "policies_ran", "policy_config", "allow_disruption", "_basis"}),
-            "policyConfig": self.policy_config,
-            "allowDisruption": self.allow_disruption,
-            "ok": self.ok,
-            "previewOk": self.preview_ok,
-            "refusal": self.refusal(),
-            "changes": self.changes,
-            "clusters": [cluster.to_json() for cluster in self.clusters],
-        }
+        return super().to_json() | {"refusal": self.refusal()}

@@ -15,11 +15,10 @@ from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.fields import REPLACE, ROLL, settings
 from nodepools.spec.grants import Declared, Grant, at, gained
 from nodepools_cli.api import quota
-from nodepools_cli.api.cost import base_cost, pool_cost, price_sources
-from nodepools_cli.api.events import Events
-from nodepools_cli.api.live import Drift
-from nodepools_cli.api.plan import ALREADY_GONE, Action, Cause, ClusterPlan, Plan, PoolPlan
-from nodepools_cli.api.steps import Resource, resources
+from nodepools_cli.api.cost import base_cost, pool_cost
+from nodepools_cli.api.events import Events, plain_text
+from nodepools_cli.api.plan import Action, Cause, ClusterPlan, Plan, PoolPlan
+from nodepools_cli.api.steps import PlannedResource, resources
 
 Retained = Callable[[], set[str]]
 """Gives the URNs that the state marks `retainOnDelete`."""
@@ -37,13 +36,13 @@ def build(
     destroying: bool = False,
 ) -> Plan:
     everything = resources(events.steps)
-    by_owner: dict[str, list[Resource]] = defaultdict(list)
+    by_owner: dict[str, list[PlannedResource]] = defaultdict(list)
     for item in everything:
         if item.step.type in names.CLUSTER_COMPONENTS.values():
             # An entry that was renamed has two components.
             by_owner[(item.new or item.old)["owner"]].append(item)
     report_of = {report.owner: report for report in reports}
-    plan = Plan(stack, violations=events.violations)
+    plan = Plan(stack=stack, violations=events.violations)
     for owner, components in by_owner.items():
         builder = _ClusterBuilder(components, report_of.get(owner), retained, catalog)
         plan.clusters.append(builder.build(destroying))
@@ -53,15 +52,9 @@ def build(
     plan.steps = [
         item.as_step() for item in everything if item.step.urn not in inside and item.is_real_change
     ]
-    plan.drift = [item for report in reports for item in Drift.from_report(report)]
-    # The program also logs what it reports, for users of plain `pulumi`. A plan shows each thing once.
-    reported = [
-        item.reason for each in plan.clusters for item in (*each.blockers, *each.warnings, *each.allowed)
-    ]
-    reported += [cluster.unchecked for cluster in plan.clusters if cluster.unchecked]
-    plan.warnings = [
-        text for text in dict.fromkeys(events.warnings) if not any(reason in text for reason in reported)
-    ]
+    plan.drift = [item for report in reports for item in report.drift]
+    plan.warnings = list(dict.fromkeys(events.warnings))
+    plan.reported = {plain_text(item.sentence): item for report in reports for item in report.warnings()}
     return plan
 
 
@@ -91,7 +84,7 @@ def _under(causes: list[Cause], keys: list[str]) -> list[str]:
     return [cause.setting for cause in causes if f"{cause.setting}.".startswith(prefixes)]
 
 
-def _pool_resource(component: Resource) -> Resource | None:
+def _pool_resource(component: PlannedResource) -> PlannedResource | None:
     return next((item for item in component.children if item.step.type in names.POOL_TYPES.values()), None)
 
 
@@ -100,7 +93,7 @@ class _ClusterBuilder:
 
     def __init__(
         self,
-        components: list[Resource],
+        components: list[PlannedResource],
         report: ClusterReport | None,
         retained: Retained,
         catalog: SizeCatalog,
@@ -124,8 +117,8 @@ class _ClusterBuilder:
 
     def build(self, destroying: bool) -> ClusterPlan:
         old, new, preflight = self._old, self._new, self._preflight
-        own: list[Resource] = []
-        pools: dict[str, list[Resource]] = defaultdict(list)
+        own: list[PlannedResource] = []
+        pools: dict[str, list[PlannedResource]] = defaultdict(list)
         for child in self._children:
             if child.step.type == names.POOL_COMPONENT:
                 pools[(child.new or child.old)["key"]].append(child)
@@ -146,15 +139,15 @@ class _ClusterBuilder:
         in_config = (item.new for generations in pools.values() for item in generations if item.new)
         wanted = {inputs["cloudName"]: inputs["settings"] for inputs in in_config}
         plan = ClusterPlan(
-            self._key,
-            self._cloud.name,
-            action,
-            base_cost(new.get("spec"), self._catalog),
-            base_cost(None if action == "create" else old.get("spec"), self._catalog),
+            name=self._key,
+            cloud=self._cloud.name,
+            action=action,
+            base_usd=base_cost(new.get("spec"), self._catalog),
+            base_usd_before=base_cost(None if action == "create" else old.get("spec"), self._catalog),
             pools=[self._pool(key, found, causes) for key, found in sorted(pools.items())],
             causes=causes,
             steps=steps,
-            disruptions=[f"{item.pool}: {item.reason}" for item in self._report.disruptions],
+            disrupted=self._report.disruptions,
             blockers=preflight.blockers,
             warnings=preflight.warnings,
             moves=preflight.moves,
@@ -174,7 +167,10 @@ class _ClusterBuilder:
         return plan
 
     def _grants(
-        self, side: Literal["old", "new"], cluster: Resource | None, pools: Mapping[str, list[Resource]]
+        self,
+        side: Literal["old", "new"],
+        cluster: PlannedResource | None,
+        pools: Mapping[str, list[PlannedResource]],
     ) -> list[Grant]:
         if not (entry := self._old if side == "old" else self._new):
             return []
@@ -188,20 +184,24 @@ class _ClusterBuilder:
             yield f"The cluster {self._key} is deleted, with all that runs on it."
         if (upgrade := self._report.upgrade) and (move := upgrade.control_plane):
             yield f"The control plane of {self._key} moves from {move.before} to {move.after}."
-        for path in self._cloud.irreversible_settings if self._old and self._new else ():
+        if not (self._old and self._new):
+            return
+        for path in self._cloud.irreversible_settings:
             # An empty block turns a feature on.
             was, now = (at(side["spec"], path) not in (None, False) for side in (self._old, self._new))
             if now and not was:
                 yield f"`{path}` cannot be turned off again on {self._key}."
 
-    def _renewed_by(self, plan: PoolPlan, resource: Resource, cluster_causes: list[Cause]) -> list[str]:
+    def _renewed_by(
+        self, plan: PoolPlan, resource: PlannedResource, cluster_causes: list[Cause]
+    ) -> list[str]:
         edit = ROLL if plan.action == "roll" else REPLACE
         kind = next(kind for kind in self._cloud.kinds if kind.resource_type == resource.step.type)
         own = _under(plan.causes, [item.key for item in _POOL_SETTINGS if kind.edit(item) == edit])
         shared = [item.key for item in _CLUSTER_SETTINGS if self._cloud.cluster_edit(item) == edit]
         return own or _under(cluster_causes, shared)
 
-    def _keeps_running(self, name: str, resource: Resource) -> bool:
+    def _keeps_running(self, name: str, resource: PlannedResource) -> bool:
         """Whether a pool that leaves the stack stays in the cloud. An unplanned deletion is an error."""
         report = self._report
         if name in report.to_drain:
@@ -216,9 +216,9 @@ class _ClusterBuilder:
             )
         return kept
 
-    def _pool(self, key: str, generations: list[Resource], cluster_causes: list[Cause]) -> PoolPlan:
-        """After a handover that stopped, a key has several generations. At most one is in config."""
-        report, cloud, region = self._report, self._cloud.name, self._spec.get("region")
+    def _pool(self, key: str, generations: list[PlannedResource], cluster_causes: list[Cause]) -> PoolPlan:
+        """The plan for one key. A stopped handover leaves several generations, at most one in config."""
+        report = self._report
         wanted = next((item for item in generations if item.new), None)
         resource = _pool_resource(wanted) if wanted else None
         # The program itself deletes a pool that a killed run made and never recorded.
@@ -232,21 +232,15 @@ class _ClusterBuilder:
         is_new = resource is not None and (
             resource.step.op == OpType.CREATE or bool(wanted and wanted.new["cloudName"] in report.remade)
         )
-        before = leaving[0][0] if leaving else {} if is_new or not wanted else wanted.old
+        before: dict[str, Any] = {}
+        if leaving:
+            before = leaving[0][0]
+        elif wanted and not is_new:
+            before = wanted.old
         after = wanted.new if wanted else {}
         name = (after or generations[0].old)["cloudName"]
-        plan = PoolPlan(
-            key,
-            "none",
-            name,
-            pool_cost(cloud, after.get("settings"), region, self._catalog),
-            pool_cost(cloud, before.get("settings"), region, self._catalog),
-        )
-        plan.prices = price_sources(
-            cloud, region, [each["settings"] for each in (after, before) if each], self._catalog
-        )
-        if before and after:
-            plan.causes = list(_causes(before["settings"], after["settings"], POOL_DEFAULTS))
+        plan = self._compared(key, name, before.get("settings"), after.get("settings"))
+        plan.retained = kept
         plan.steps = [item.as_step() for top in generations for item in top.walk() if item.is_real_change]
         plan.nodes_to_remove = self._preflight.nodes_to_remove.get(key, [])
 
@@ -275,6 +269,29 @@ class _ClusterBuilder:
             plan.renewed_by = self._renewed_by(plan, resource, cluster_causes) if resource else []
         if plan.action != "none" and not plan.nodes:
             plan.nodes = self._live_nodes.get(name, 0)
+        self._describe_departures(plan)
+        return plan
+
+    def _compared(
+        self, key: str, cloud_name: str, before: dict[str, Any] | None, after: dict[str, Any] | None
+    ) -> PoolPlan:
+        """A plan with no action yet: what differs between a pool's settings, and what each costs."""
+        cloud, region = self._cloud.name, self._spec.get("region")
+        cost, prices = pool_cost(cloud, after, region, self._catalog)
+        cost_before, prices_before = pool_cost(cloud, before, region, self._catalog)
+        return PoolPlan(
+            name=key,
+            action="none",
+            cloud_name=cloud_name,
+            monthly_usd=cost,
+            monthly_usd_before=cost_before,
+            prices=list(dict.fromkeys([*prices, *prices_before])),
+            causes=list(_causes(before, after, POOL_DEFAULTS)) if before and after else [],
+        )
+
+    def _describe_departures(self, plan: PoolPlan) -> None:
+        """Note the nodes and generations that leave, and whether pods go outside their budgets."""
+        key = plan.name
         if plan.nodes_to_remove:
             blocked = any(item.pool == key and item.overridable for item in self._preflight.blockers)
             plan.notes.append(f"drains and removes {', '.join(plan.nodes_to_remove)}")
@@ -283,9 +300,8 @@ class _ClusterBuilder:
             plan.evicts_outside_budgets |= blocked or bool(abandoned)
         if key in self._preflight.staged:
             plan.notes.append(self._preflight.staged[key])
-        plan.notes += [f"{old} leaves the stack and keeps running" for old in kept]
-        plan.evicts_outside_budgets |= any(item.pool == key for item in report.disruptions)
-        return plan
+        plan.notes += [f"{old} leaves the stack and keeps running" for old in plan.retained]
+        plan.evicts_outside_budgets |= any(item.pool == key for item in self._report.disruptions)
 
     def _describe_deletion(self, plan: PoolPlan, deleted: list[dict[str, Any]]) -> None:
         """`deleted` has the inputs of the Pool components whose pools the engine deletes."""
@@ -297,7 +313,8 @@ class _ClusterBuilder:
             old["cloudName"] for old in deleted if old["cloudName"] in self._live_nodes or not self._saw_cloud
         ]
         if not live:
-            plan.notes.append(ALREADY_GONE)
+            plan.already_gone = True
+            plan.notes.append("already gone from the cloud")
         elif self._drain_enabled and set(live) <= set(report.to_drain):
             plan.notes.append("drained first")
         else:

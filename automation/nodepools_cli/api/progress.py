@@ -48,10 +48,16 @@ class StepProgress:
             self._to_come[place].add(step.urn)
             if component and step.type in MAIN_TYPES:
                 self._stages[component.urn] = _STAGES[step.op]
-        for cluster in plan.clusters if plan else ():
-            changing = [pool.name for pool in cluster.pools if pool.action != "none"]
-            for pool in [""] * (cluster.action != "none") + changing:
-                tell(Progress(cluster=cluster.name, pool=pool, stage="pending"))
+        if plan:
+            self._announce(plan)
+
+    def _announce(self, plan: Plan) -> None:
+        for cluster in plan.clusters:
+            if cluster.action != "none":
+                self.tell(Progress(cluster=cluster.name, stage="pending"))
+            for pool in cluster.pools:
+                if pool.action != "none":
+                    self.tell(Progress(cluster=cluster.name, pool=pool.name, stage="pending"))
 
     def step(self, step: StepEventMetadata, *, done: bool, retained: bool = False) -> None:
         self._known.setdefault(step.urn, step)

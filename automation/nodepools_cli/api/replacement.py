@@ -1,8 +1,8 @@
 """What `nodes replace` will do, or has done."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from pydantic import Field
 
+from nodepools.record import Record
 from nodepools.run.report import (
     ClusterReport,
     Preflight,
@@ -11,40 +11,37 @@ from nodepools.run.report import (
     WorkloadMove,
     WorkloadProblem,
 )
-from nodepools_cli.api.plan import PROBLEMS_IN_JSON, Plan, describe
-from nodepools_cli.api.serialize import camel_case, to_json
+from nodepools_cli.api.plan import Plan, describe
 
 
-@camel_case
-@dataclass
-class Replacement:
-    """`nodes` are the names that were asked for."""
+class Replacement(Record):
+    """A `nodes replace` as it was checked, or once it is done. `nodes` are the names that were asked for."""
 
     stack: str
     cluster: str
     nodes: list[str]
-    pools: list[ReplacedPool] = field(default_factory=list)
-    blockers: list[WorkloadProblem] = field(default_factory=list)
-    warnings: list[WorkloadProblem] = field(default_factory=list)
-    moves: list[WorkloadMove] = field(default_factory=list)
-    unready: dict[str, str] = field(default_factory=dict)
+    pools: list[ReplacedPool] = Field(default_factory=list)
+    blockers: list[WorkloadProblem] = Field(default_factory=list)
+    warnings: list[WorkloadProblem] = Field(default_factory=list)
+    moves: list[WorkloadMove] = Field(default_factory=list)
+    unready: dict[str, str] = Field(default_factory=dict)
     """Afterwards: the workloads that were short of pods before the drain and still are, with the cause."""
-    allowed: list[WorkloadProblem] = field(default_factory=list, kw_only=True)
+    allowed: list[WorkloadProblem] = Field(default_factory=list)
     """The blockers and warnings that `drain.allowDisruption` lifts."""
-    fates: list[WorkloadFate] = field(default_factory=list, kw_only=True)
+    fates: list[WorkloadFate] = Field(default_factory=list)
 
     @classmethod
     def from_report(cls, stack: str, nodes: list[str], report: ClusterReport) -> "Replacement":
         assert report.replacement
         found = report.preflight or Preflight()
         return cls(
-            stack,
-            report.key,
-            nodes,
-            report.replacement.pools,
-            found.blockers,
-            found.warnings,
-            found.moves,
+            stack=stack,
+            cluster=report.key,
+            nodes=nodes,
+            pools=report.replacement.pools,
+            blockers=found.blockers,
+            warnings=found.warnings,
+            moves=found.moves,
             allowed=found.allowed,
             fates=found.fates,
         )
@@ -55,9 +52,6 @@ class Replacement:
             return None
         heading = "nothing was changed, as the drain is blocked:"
         return "\n  - ".join([heading, *(describe(self.cluster, item) for item in self.blockers)])
-
-    def to_json(self) -> dict[str, Any]:
-        return to_json(self, PROBLEMS_IN_JSON)
 
 
 def other_changes(plan: Plan, replacement: Replacement | None) -> list[str]:

@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.run import approval
 from nodepools.run.kind import Request
 from nodepools.run.progress import Progress
-from nodepools.run.report import ClusterReport
+from nodepools.run.report import ClusterReport, Drift
 from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, policy_config, stackfile
@@ -27,8 +26,8 @@ from nodepools_cli import signals
 from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, recovery, survey
 from nodepools_cli.api.cancellation import Pulumi
 from nodepools_cli.api.driver import CLEAN_UP_SECONDS, Driver, RunResult
-from nodepools_cli.api.events import Events
-from nodepools_cli.api.live import ClusterStatus, Drift
+from nodepools_cli.api.events import Events, plain_text
+from nodepools_cli.api.live import ClusterStatus
 from nodepools_cli.api.nodes import ClusterNodes, read_live_workloads, read_live_zones, read_nodes
 from nodepools_cli.api.plan import Plan
 from nodepools_cli.api.progress import StepProgress
@@ -84,7 +83,9 @@ class Stack:
             self._check(policies=True)
             state, recovered = self._settle()
         except UserError as error:
-            plan = Plan(self.name, errors=[str(error)], allow_disruption=allow_disruption)
+            plan = Plan(stack=self.name, errors=[str(error)], allow_disruption=allow_disruption)
+            if isinstance(error, FileError):
+                plan.findings = {str(error): list(map(str, error.findings))}
             plan.locked = isinstance(error, errors.LockedError)
             return self._with_policy_file(plan)
         with self._policies() as policies:
@@ -106,6 +107,7 @@ class Stack:
         plan._basis = basis.Basis(files, run.config_digest)
         if run.error and (run.events.errors or plan.preview_ok):
             plan.errors.append(run.error)
+            plan.findings = run.findings
         return plan
 
     def up(self, plan: Plan | None = None, *, allow_disruption: bool = False, refresh: bool = False) -> Plan:
@@ -125,7 +127,7 @@ class Stack:
             events = self._following(plan, state.retained())
             run = self._update(events, request, refresh=plan.refresh or None, **policies)
             last_look.check(run.reports, self._driver.export, self._say)
-        return replace(plan, allow_disruption=allow_disruption)
+        return plan.model_copy(update={"allow_disruption": allow_disruption})
 
     def plan_destroy(self) -> Plan:
         state, recovered = self._settle()
@@ -161,7 +163,7 @@ class Stack:
     def drift(self) -> Survey[Drift]:
         """What was done by hand. It changes no state. Raises IncompleteError if it could not read all."""
         run = self._look()
-        found = Survey((item for report in run.reports for item in Drift.from_report(report)), run.reports)
+        found = Survey((item for report in run.reports for item in report.drift), run.reports)
         return found.unless(self._not_seen(run))
 
     def nodes(self, cluster: str | None = None) -> list[ClusterNodes]:
@@ -222,7 +224,7 @@ class Stack:
                 if result.degraded:
                     heading = f"replaced {', '.join(replacement.nodes)}, but workloads have lost pods since:"
                     raise UserError("\n  - ".join([heading, *result.degraded]))
-                return replace(replacement, pools=result.pools, unready=result.unready)
+                return replacement.model_copy(update={"pools": result.pools, "unready": result.unready})
         raise UserError(
             f"no node was replaced, as the program no longer has the cluster {replacement.cluster}"
         )
@@ -392,8 +394,8 @@ class Stack:
             plan = approved if isinstance(approved, Plan) else None
             events.progress = StepProgress(self._tell, self._previewed.steps, plan)
             checked = approved.clusters if isinstance(approved, Plan) else [approved]
-            shown = [item.reason for each in checked for item in (*each.warnings, *each.allowed)]
-            events.warned = list(filter(None, [*self._previewed.warnings, *shown]))
+            shown = (plain_text(str(item)) for each in checked for item in each.warnings)
+            events.warned = {*self._previewed.warnings, *shown}
         return events
 
     def _warn(self, message: str) -> None:

@@ -32,11 +32,11 @@ def _users_tags(inputs: dict[str, Any]) -> dict[str, str]:
 
 
 @dataclass
-class Resource:
+class PlannedResource:
     """One resource in the preview. `old` and `new` are its inputs, and are empty where it does not exist."""
 
     step: StepEventMetadata
-    children: list["Resource"] = field(default_factory=list)
+    children: list["PlannedResource"] = field(default_factory=list)
 
     @property
     def old(self) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Resource:
             key for key in _MINOR_VERSION_INPUTS if str(old.get(key)).startswith(f"{new.get(key)}.")
         }
 
-    def walk(self) -> Iterator["Resource"]:
+    def walk(self) -> Iterator["PlannedResource"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -100,9 +100,9 @@ class Resource:
         return Step(self.step.op.value, short_name(self.step.urn), tuple(sorted(changed)))
 
 
-def resources(steps: list[StepEventMetadata]) -> list[Resource]:
+def resources(steps: list[StepEventMetadata]) -> list[PlannedResource]:
     """Every resource, linked to its children. Of a replacement's three steps, only `replace` is kept."""
-    found = {step.urn: Resource(step) for step in steps if step.op in _SHOWN or step.op == OpType.SAME}
+    found = {step.urn: PlannedResource(step) for step in steps if step.op in _SHOWN or step.op == OpType.SAME}
     for resource in found.values():
         state = resource.step.new or resource.step.old
         if state and state.parent in found:

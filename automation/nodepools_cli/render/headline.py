@@ -1,15 +1,16 @@
 """What a reviewer must know of a plan, the gravest first, and each thing once."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from nodepools.run.report import WorkloadProblem
+from nodepools.problem import Problem
+from nodepools.run.report import UNCHECKED, WorkloadProblem
 from nodepools.spec import catalog, prices
+from nodepools.spec.grants import Grant
 from nodepools_cli.api import ClusterPlan, Drift, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, total
-from nodepools_cli.api.plan import ALREADY_GONE, describe
+from nodepools_cli.api.plan import describe
 from nodepools_cli.render.formatting import (
     ACTIONS,
     cost_change,
@@ -22,8 +23,6 @@ from nodepools_cli.render.formatting import (
 
 _NAMED = 5
 """The most pools or clusters that a sentence names. The rows have them all."""
-_FINDINGS = re.compile(r"[^\n]*, and nothing was changed:\n  - (.*)", re.DOTALL)
-"""A ConfigError or a FileError."""
 
 
 class Item(NamedTuple):
@@ -38,7 +37,7 @@ def verdict(plan: Plan) -> str:
     if violations := sum(item.blocks for item in plan.violations):
         return f"Blocked by {counted(violations, 'policy violation')}."
     if not plan.preview_ok:
-        return "Refused." if all(map(_FINDINGS.fullmatch, plan.errors)) else "The preview failed."
+        return "Refused." if all(error in plan.findings for error in plan.errors) else "The preview failed."
     clusters = Counter[str](cluster.action for cluster in plan.clusters)
     pools = Counter[str](pool.action for cluster in plan.clusters for pool in cluster.pools)
     parts = [
@@ -89,10 +88,7 @@ def _obstacles(plan: Plan) -> Iterator[Item]:
     for error in plan.errors:
         for violation in violations:  # A failed run's error ends with them.
             error = error.replace(f"\n{violation}", "")
-        if findings := _FINDINGS.fullmatch(error):
-            yield from (Item("error", finding) for finding in findings[1].split("\n  - "))
-        else:
-            yield Item("error", error)
+        yield from (Item("error", text) for text in plan.findings.get(error, [error]))
     yield from (Item("policy", text) for text in violations)
     for cluster in plan.clusters:
         blockers = cluster.blockers_in_force(allow_disruption=plan.allow_disruption)
@@ -122,7 +118,8 @@ def _where(pools: Sequence[tuple[ClusterPlan, PoolPlan]]) -> str:
             names += [f"{name}/{pool.name}" for _, pool in alike]
             whole = False
     nodes = sum(len(pool.nodes_to_remove) or pool.nodes for _, pool in pools)
-    return f"{'all ' * (whole and nodes > 1)}{counted(nodes, 'node')} of {listed(names, _NAMED)}"
+    where = f"{counted(nodes, 'node')} of {listed(names, _NAMED)}"
+    return f"all {where}" if whole and nodes > 1 else where
 
 
 def _renewal(pool: PoolPlan) -> str:
@@ -138,16 +135,16 @@ def _renewal(pool: PoolPlan) -> str:
 
 def _pods(plan: Plan) -> Iterator[Item]:
     pools = [(c, pool) for c in plan.clusters if c.action != "delete" for pool in c.pools if pool.nodes]
-    pools = [(c, pool) for c, pool in pools if ALREADY_GONE not in pool.notes]
+    pools = [(c, pool) for c, pool in pools if not pool.already_gone]
     pools.sort(key=lambda pair: ACTIONS.index(pair[1].action))
     disrupted = set()
     for cluster in plan.clusters:
-        for text in cluster.disruptions:
-            key = text.partition(": ")[0]
-            if all(item.pool != key for item in (*cluster.blockers, *cluster.allowed)):
-                disrupted.add(f"{cluster.name}/{key}")
+        for edit in cluster.disrupted:
+            if all(item.pool != edit.pool for item in (*cluster.blockers, *cluster.allowed)):
+                name = f"{cluster.name}/{edit.pool}"
+                disrupted.add(name)
                 yield Item(
-                    "disruption", f"{cluster.name}/{text}. Its pods go outside their disruption budgets."
+                    "disruption", f"{name}: {edit.reason}. Its pods go outside their disruption budgets."
                 )
     evicting = (f"{c.name}/{pool.name}" for c, pool in pools if pool.evicts_outside_budgets)
     if names := listed(name for name in evicting if name not in disrupted):
@@ -155,12 +152,13 @@ def _pods(plan: Plan) -> Iterator[Item]:
     leaving = [(c, p) for c, p in pools if p.action in ("delete", "replace", "roll") or p.nodes_to_remove]
     for start, alike in grouped(leaving, lambda pair: _renewal(pair[1])).items():
         moves = [move for c, pool in alike for move in c.moves if move.pool == pool.name]
-        pods = f", with {counted(sum(move.pods for move in moves), 'pod')} to move" * bool(moves)
+        pods = f", with {counted(sum(move.pods for move in moves), 'pod')} to move" if moves else ""
         yield Item("moves pods", f"{start} {_where(alike)}{pods}.")
     for cluster in plan.clusters:
         if lost := [item for item in cluster.fates if item.fate == "may be lost"]:
             yield Item("may lose", f"On {cluster.name}, {pods_by_workload(lost)}.")
-        if cluster.unchecked and not any(cluster.unchecked in item.reason for item in cluster.blockers):
+        blocked_by = {problem.code for item in cluster.blockers for problem in item.problems}
+        if cluster.unchecked and UNCHECKED not in blocked_by:
             yield Item("unchecked", f"could not check the workloads of {cluster.name}: {cluster.unchecked}")
 
 
@@ -169,15 +167,17 @@ def _access(plan: Plan) -> Iterator[str]:
     sentences = []
     for cluster in plan.clusters:
         for who, grants in grouped(cluster.access, lambda grant: grant.who).items():
-            rights = (
-                what
-                + f" in namespace {listed(filter(None, (g.namespace for g in alike)))}"
-                * all(g.namespace for g in alike)
-                for what, alike in grouped(grants, lambda grant: grant.what).items()
-            )
+            rights = map(_right, grouped(grants, lambda grant: grant.what).values())
             sentences.append((f"{who} gains {listed(rights)}", cluster.name))
     for sentence, pairs in grouped(sentences, lambda pair: pair[0]).items():
         yield f"On {listed(name for _, name in pairs)}, {sentence}."
+
+
+def _right(alike: Sequence[Grant]) -> str:
+    namespaces = [grant.namespace for grant in alike if grant.namespace]
+    if len(namespaces) < len(alike):
+        return alike[0].what
+    return f"{alike[0].what} in namespace {listed(namespaces)}"
 
 
 def _cost(plan: Plan) -> Iterator[str]:
@@ -218,26 +218,19 @@ def _unknown_cost(plan: Plan) -> Iterator[str]:
 
 
 def _drift(item: Drift) -> str:
-    undone = "it back" if item.pool else "back what can change in place"
-    return f"{item}" + f". A run with --refresh puts {undone}." * (item.kind in ("changed", "deleted"))
+    return f"{item}. {item.remedy}" if item.remedy else str(item)
 
 
-def _repeats(plan: Plan, warning: str) -> bool:
-    """The program logs these for users of plain `pulumi`, and the plan has them in a line of their own."""
-    pool, _, reason = warning.partition(": this evicts pods outside their disruption budgets: ")
-    if any(f"{pool}: {reason}" in cluster.disruptions for cluster in plan.clusters):
-        return True
-    for item in plan.drift:
-        if warning.startswith(
-            f"{f'pool {item.pool}' if item.pool else 'the cluster'} was {item.kind} by hand"
-        ):
-            return True
-    if retained := re.match(r"(\S+) was deployed with `retain`", warning):
-        notes = (note for c in plan.clusters for p in c.pools if p.action != "none" for note in p.notes)
-        return plan.preview_ok and any(note.startswith(f"{retained[1]} leaves") for note in notes)
-    if untainted := re.match(r"(\S+)\.taints: system pool \S+ lacks its taint", warning):
-        return any(f"Under {untainted[1]}, add `taints" in item.message for item in plan.violations)
-    return False
+def _has_its_own_line(plan: Plan, logged: Problem | None) -> bool:
+    """Whether the plan says elsewhere what the program has logged for users of plain `pulumi`."""
+    if logged is None:
+        return False
+    if logged.code == "disruption":
+        return any(item.pool == logged.subject for cluster in plan.clusters for item in cluster.disrupted)
+    if logged.code == "retained":
+        pools = (pool for cluster in plan.clusters for pool in cluster.pools if pool.action != "none")
+        return plan.preview_ok and any(logged.subject in pool.retained for pool in pools)
+    return logged.code == "drift"
 
 
 def warnings(plan: Plan) -> list[Item]:
@@ -246,5 +239,9 @@ def warnings(plan: Plan) -> list[Item]:
         *(Item("drift", text) for text in dict.fromkeys(map(_drift, plan.drift))),
         *(Item("warning", text) for c in plan.clusters for text in _workloads(c, c.warnings)),
         *(Item("advisory", str(item)) for item in plan.violations if not item.blocks),
-        *(Item("warning", text) for text in plan.warnings if not _repeats(plan, text)),
+        *(
+            Item("warning", text)
+            for text in plan.warnings
+            if not _has_its_own_line(plan, plan.reported.get(text))
+        ),
     ]

@@ -1,32 +1,34 @@
 """Turns what a run found into the report for the `nodepools` command, and into lines for Pulumi's log."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.run.report import ClusterReport, PoolDrift, PoolReport, Preflight
+from nodepools.run.report import ClusterReport, Drift, PoolStatus, Preflight
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, POOL_LABEL, RETAIN_TAG
 
 _REPLACING = "add --refresh to give up its `nodes replace`, or run that command again to finish it"
 
 
-def _drift(changes: Changes, bootstrap: LivePool | None) -> Iterator[PoolDrift]:
-    """An autoscaler's count is no drift, nor are the other pools of a cluster that is not ours."""
-    cluster = changes.cluster
-    if changes.live and (found := [*changes.settings.drift(changes.live), *changes.resource_drift]):
-        yield PoolDrift(pool="", cloud_name=cluster.name, kind="changed", differences=list(map(str, found)))
+def _drift(changes: Changes, bootstrap: LivePool | None) -> Iterator[Drift]:
+    """What was done by hand. An autoscaler's count is not, nor the other pools of an existing cluster."""
+    cluster, live = changes.cluster, changes.live
+    drift = partial(Drift, cluster=cluster.key)
+    if live and (found := [*changes.settings.drift(live), *changes.resource_drift]):
+        yield drift(pool="", cloud_name=cluster.name, kind="changed", differences=list(map(str, found)))
     for key, change in changes.pools.items():
         name = change.pool.cloud_name
         if change.recorded is not None and change.live is None and not change.remade:
-            yield PoolDrift(pool=key, cloud_name=name, kind="deleted")
+            yield drift(pool=key, cloud_name=name, kind="deleted")
         elif change.drift:
-            yield PoolDrift(
-                pool=key, cloud_name=name, kind="changed", differences=list(map(str, change.drift))
-            )
-    for pool in changes.live.pools.values() if changes.live else ():
+            yield drift(pool=key, cloud_name=name, kind="changed", differences=list(map(str, change.drift)))
+    if live is None:
+        return
+    for pool in live.pools.values():
         if HANDOVER_TAG in pool.tags and pool not in changes.others:
-            yield PoolDrift(
+            yield drift(
                 pool=pool.labels.get(POOL_LABEL, pool.name),
                 cloud_name=pool.name,
                 kind="unfinished",
@@ -35,21 +37,21 @@ def _drift(changes: Changes, bootstrap: LivePool | None) -> Iterator[PoolDrift]:
     for pool in changes.others:
         if pool is bootstrap:
             if (first := cluster.cloud.bootstrap_pool) and not first.size:
-                yield PoolDrift(pool=pool.name, cloud_name=pool.name, kind="leftover")
+                yield drift(pool=pool.name, cloud_name=pool.name, kind="leftover")
         elif RETAIN_TAG not in pool.tags and (
             pool.owner == cluster.owner or not (pool.owner or cluster.spec.existing)
         ):
-            yield PoolDrift(pool=pool.name, cloud_name=pool.name, kind="added")
+            yield drift(pool=pool.name, cloud_name=pool.name, kind="added")
 
 
 def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
-    """Secrets are still in clear here."""
+    """The report of what config, state and the cloud say of a cluster. Its secrets are still in clear."""
     cluster, live = changes.cluster, changes.live
     keys = {pool.cloud_name: key for key, pool in cluster.pools.items()}
 
-    def described(pool: LivePool) -> PoolReport:
+    def described(pool: LivePool) -> PoolStatus:
         ours = pool.labels.get(POOL_LABEL) or pool.tags.get(ADOPTED_TAG)
-        return PoolReport(
+        return PoolStatus(
             name=keys.get(pool.name) or (ours if pool.owner == cluster.owner and ours else pool.name),
             cloud_name=pool.name,
             id=pool.id,
@@ -68,7 +70,7 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
         owner=cluster.owner,
         id=live.id if live else None,
         version=live.version if live else None,
-        pools=[described(pool) for pool in (live.pools.values() if live else ())],
+        pools=[described(pool) for pool in live.pools.values()] if live else [],
         predecessors={
             change.pool.cloud_name: change.predecessor.name
             for change in changes.pools.values()
@@ -84,23 +86,6 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
         gone=changes.is_gone,
         never_deployed=not changes.was_deployed,
     )
-
-
-def warnings(report: ClusterReport) -> Iterator[str]:
-    for item in report.disruptions:
-        yield f"{item.pool}: this evicts pods outside their disruption budgets: {item.reason}"
-    for found in report.drift:
-        if found.kind in ("changed", "deleted"):
-            detail = "".join(f"; {difference}" for difference in found.differences)
-            what = f"pool {found.pool}" if found.pool else "the cluster"
-            undone = "it back" if found.pool else "back what can change in place"
-            yield f"{what} was {found.kind} by hand{detail}. A run with --refresh puts {undone}."
-    for what in report.unread:
-        yield f"some settings were not compared with the cloud. Could not read {what}"
-    for name in report.remade:
-        yield f"{name} was deleted by a run that stopped, and is made again"
-    for name in report.retained:
-        yield f"{name} was deployed with `retain`: it leaves this stack, and keeps running"
 
 
 def outlook(changes: Changes, preflight: Preflight) -> Iterator[str]:

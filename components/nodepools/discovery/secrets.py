@@ -1,12 +1,15 @@
 """Keeps the secret values of a config out of plain state and out of reports."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pulumi
 from pydantic.alias_generators import to_camel
 
 from nodepools.discovery.lookups import stack_settings
+from nodepools.problem import Problem
+from nodepools.record import Record
 from nodepools.run import engine
 from nodepools.run.report import ClusterReport
 
@@ -19,6 +22,8 @@ _CREDENTIALS = (
     "oidcToken",
     "oidcRequestToken",
 )
+_FREE_TEXT = {"reason", "settings", "image", "images", "unchecked", "unread", "differences"}
+"""The fields, anywhere in a report, that may quote config or an error."""
 
 
 def credentials_in_config(package: str) -> list[str]:
@@ -68,34 +73,22 @@ class Secrets:
 
     def redact_report(self, report: ClusterReport) -> ClusterReport:
         """A copy with no secret in its free text. Names and ids stay, since the command goes by them."""
-        copy = report.model_copy(deep=True)
-        problems = (
-            [*copy.preflight.blockers, *copy.preflight.warnings, *copy.preflight.allowed]
-            if copy.preflight
-            else []
-        )
-        for disruption in copy.disruptions:
-            disruption.reason = self.redact(disruption.reason)
-        for problem in problems:
-            problem.reason = self.redact(problem.reason)
-        for pool in copy.pools:
-            pool.settings = self.redact(pool.settings)
-            pool.image = self.redact(pool.image)
-        for image in copy.images.values():
-            image.before, image.after = self.redact([image.before, image.after])
-        if copy.outdated:
-            copy.outdated.unchecked = self.redact(copy.outdated.unchecked)
-            copy.outdated.unread = self.redact(copy.outdated.unread)
-            for blocker in copy.outdated.blockers:
-                blocker.reason = self.redact(blocker.reason)
-            for version in copy.outdated.pools:
-                version.image = self.redact(version.image)
-        copy.unread = self.redact(copy.unread)
-        for drift in copy.drift:
-            drift.differences = self.redact(drift.differences)
-        if copy.preflight:
-            copy.preflight.unchecked = self.redact(copy.preflight.unchecked)
-        return copy
+        redacted: ClusterReport = self._redact_free_text(report, is_free_text=False)
+        return redacted
+
+    def _redact_free_text(self, value: Any, is_free_text: bool) -> Any:
+        if isinstance(value, Problem):
+            return replace(value, reason=self.redact(value.reason), fix=self.redact(value.fix))
+        if isinstance(value, Record):
+            fields = {
+                name: self._redact_free_text(item, is_free_text or name in _FREE_TEXT) for name, item in value
+            }
+            return value.model_copy(update=fields)
+        if isinstance(value, dict):
+            return {key: self._redact_free_text(item, is_free_text) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._redact_free_text(item, is_free_text) for item in value]
+        return self.redact(value) if is_free_text else value
 
     def transformation(
         self, args: pulumi.ResourceTransformationArgs

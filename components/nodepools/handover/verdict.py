@@ -11,8 +11,9 @@ from nodepools.handover.preflight.edits import removes_nodes
 from nodepools.handover.rollout import ahead
 from nodepools.kube.client import Kube
 from nodepools.kube.workloads import Workloads
+from nodepools.problem import Problem
 from nodepools.run.kind import Run
-from nodepools.run.report import Preflight, WorkloadProblem
+from nodepools.run.report import UNCHECKED, Preflight, WorkloadProblem
 from nodepools.spec import UserError
 from nodepools.spec.resolved import HANDOVER_TAG
 
@@ -25,7 +26,7 @@ def needs_cluster(changes: Changes) -> bool:
 
 
 async def check_ahead(changes: Changes, kubeconfig: Awaitable[str]) -> Preflight:
-    """Gives up within seconds on an API server that is out of reach, which is a blocker too."""
+    """What the live cluster says of the edit. If it does not answer in seconds, that is a blocker too."""
     try:
         with await Kube.quick(await kubeconfig, _CHECK_SECONDS) as kube:
             found = await preflight.check(kube, changes)
@@ -44,9 +45,7 @@ async def check_ahead(changes: Changes, kubeconfig: Awaitable[str]) -> Preflight
 
 def abandoned(found: Preflight | None, run: Run) -> set[str]:
     """The names of the workloads that this run's `--allow-disruption` gives up."""
-    if found is None or not run.request.allow_disruption:
-        return set()
-    return {name for names in found.abandoned.values() for name in names}
+    return found.abandoned_workloads(allow_disruption=run.request.allow_disruption) if found else set()
 
 
 def _is_unfinished(changes: Changes) -> bool:
@@ -57,13 +56,9 @@ def _is_unfinished(changes: Changes) -> bool:
 def _unchecked(changes: Changes, reason: str) -> WorkloadProblem:
     """No drain can begin without the API server. One that has begun may need this very edit to reach it."""
     drains = changes.cluster.spec.drain.enabled and removes_nodes(changes)
-    return WorkloadProblem(
-        workload=f"cluster/{changes.cluster.key}",
-        pool="",
-        reason=f"its pods cannot be checked: {reason}. If this edit opens the way to it, deploy that part "
-        "first",
-        overridable=not drains or _is_unfinished(changes),
-    )
+    reason = f"its pods cannot be checked: {reason}. If this edit opens the way to it, deploy that part first"
+    problem = Problem(UNCHECKED, changes.cluster.key, reason)
+    return WorkloadProblem.of_cluster(problem, overridable=not drains or _is_unfinished(changes))
 
 
 async def _not_recovered(kube: Kube, changes: Changes) -> list[WorkloadProblem]:
@@ -74,13 +69,11 @@ async def _not_recovered(kube: Kube, changes: Changes) -> list[WorkloadProblem]:
     if not recovery.owed:
         return []
     workloads = await Workloads.read(kube)
-    return [
-        WorkloadProblem(
-            workload=workload.name,
-            pool="",
-            reason="has not recovered from an earlier run, so `up` exits 1 unless it does: "
-            f"{recovery.monitor.cause(workload).text}",
-        )
-        for workload, before in recovery.tracked(workloads)
-        if recovery.monitor.missing(workload, before)
-    ]
+    found = []
+    for workload, before in recovery.tracked(workloads):
+        if recovery.monitor.missing(workload, before):
+            cause = recovery.monitor.cause(workload).text
+            reason = f"has not recovered from an earlier run, so `up` exits 1 unless it does: {cause}"
+            problem = Problem("not-recovered", workload.name, reason)
+            found.append(WorkloadProblem(workload=workload.name, problems=[problem]))
+    return found

@@ -1,35 +1,69 @@
 """What the program tells the `nodepools` command about each cluster. It imports no Pulumi."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
-from nodepools.record import Record
+from nodepools.problem import Problem
+from nodepools.record import Record, SharedRecord
 from nodepools.run.upgrade_report import Change, Outdated, Upgrade
 from nodepools.spec.drain import Drain
 
 PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
 """For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
+UNCHECKED = "unchecked"
+"""The code of the blocker that says that the cluster could not be read."""
 
 
-class PoolReport(Record):
+class PoolStatus(SharedRecord):
     """A live pool. `name` is its config key, or for a pool that is not ours its cloud name."""
+
+    INTERNAL = ("id", "settings", "zones")
 
     name: str
     cloud_name: str
-    id: str = ""
-    in_config: bool
     role: str
     nodes: int
+    in_config: bool
     status: str
+    version: str | None = None
+    image: str | None = None
+    """It and `version` are None if the cloud does not say, as for an Auto Scaling group that is not ours."""
+    id: str = ""
     settings: dict[str, Any]
-    version: str = ""
-    """The nodes' Kubernetes version. Empty if it is not known."""
-    image: str = ""
-    """The node image, as the cloud names it. Empty if it is not known."""
     zones: list[str] = Field(default_factory=list)
     """Those that its nodes may be in. Empty if the cloud does not say."""
+
+    @property
+    def sizes(self) -> list[str]:
+        return list(self.settings.get("size") or ())
+
+    @computed_field
+    @property
+    def size(self) -> str:
+        return ",".join(self.sizes)
+
+    @computed_field
+    @property
+    def taints(self) -> list[str]:
+        return list(self.settings.get("taints", ()))
+
+    @computed_field
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.settings.get("labels", {}))
+
+    @computed_field
+    @property
+    def min(self) -> int:
+        return cast(int, self.settings.get("min", self.nodes))
+
+    @computed_field
+    @property
+    def max(self) -> int:
+        return cast(int, self.settings.get("max", self.nodes))
 
 
 class Disruption(Record):
@@ -39,23 +73,67 @@ class Disruption(Record):
     reason: str
 
 
-class PoolDrift(Record):
-    """Something that was done to a pool by hand, or left behind by a run that stopped."""
+class Drift(Record):
+    """Something that was done by hand, or left behind by a run that stopped."""
 
+    cluster: str
     pool: str
+    """Empty where the cluster's own settings were changed."""
     cloud_name: str
     kind: Literal["changed", "added", "deleted", "leftover", "unfinished"]
+    """AKS's `default` pool may be a `leftover`, and a handover `unfinished`."""
     differences: list[str] = Field(default_factory=list)
 
+    @property
+    def remedy(self) -> str:
+        """A sentence on what a refresh would undo. Empty if it would undo nothing."""
+        if self.kind not in ("changed", "deleted"):
+            return ""
+        return f"A run with --refresh puts {'it back' if self.pool else 'back what can change in place'}."
 
-class WorkloadProblem(Record):
-    """`workload` is `namespace/name` of the top controller, and `reason` ends with the way out."""
+    def __str__(self) -> str:
+        what = {
+            "leftover": "was not deleted after the first deployment; run `nodepools up`",
+            "unfinished": "is part-way through a handover, and may be cordoned; run `nodepools up`",
+        }.get(self.kind, f"was {self.kind} by hand")
+        where = f"{self.cluster}/{self.pool}" if self.pool else self.cluster
+        return "; ".join([f"{where} {what}", *self.differences])
+
+
+class WorkloadProblem(SharedRecord):
+    """A blocker or a warning: the problems that an edit means for one workload, or for the whole cluster."""
+
+    INTERNAL = ("problems", "wholeCluster", "overridable", "consentLifts")
 
     workload: str
-    pool: str
-    reason: str
+    """`namespace/name` of the top controller, or `cluster/<key>`."""
+    pool: str = ""
+    problems: list[Problem]
+    whole_cluster: bool = False
     overridable: bool = False
     """True for a blocker of an edit in place (labels, taints, a shrink, a roll), which the flag lifts."""
+    consent_lifts: bool = False
+    """True for a blocker that naming the workload in `drain.allowDisruption` would lift."""
+
+    @classmethod
+    def of_cluster(cls, *problems: Problem, pool: str = "", overridable: bool = False) -> "WorkloadProblem":
+        """For problems whose subject is a cluster's key."""
+        return cls(
+            workload=f"cluster/{problems[0].subject}",
+            pool=pool,
+            problems=list(problems),
+            whole_cluster=True,
+            overridable=overridable,
+        )
+
+    @computed_field
+    @property
+    def reason(self) -> str:
+        """The words that follow the workload's name."""
+        text = ". It also ".join(problem.sentence for problem in self.problems)
+        if self.consent_lifts:
+            text += ". Or, if it may be lost, name it in `drain.allowDisruption`"
+        return text
 
     def __str__(self) -> str:
         where = f" on pool {self.pool}" if self.pool else ""
@@ -108,6 +186,10 @@ class Preflight(Record):
         """The verdict: `up` goes on exactly if this is empty."""
         return [item for item in self.blockers if not (item.overridable and allow_disruption)]
 
+    def abandoned_workloads(self, *, allow_disruption: bool) -> set[str]:
+        """The names of the workloads that a run with or without that flag gives up."""
+        return set().union(*self.abandoned.values()) if allow_disruption else set()
+
 
 class ReplacedPool(Record):
     """One pool's part in `nodes replace`."""
@@ -150,7 +232,7 @@ class ClusterReport(Record):
     owner: str = ""
     id: str | None = None
     version: str | None = None
-    pools: list[PoolReport] = Field(default_factory=list)
+    pools: list[PoolStatus] = Field(default_factory=list)
     predecessors: dict[str, str] = Field(default_factory=dict)
     """The pool that each new one takes over from, both by cloud name."""
     node_counts: dict[str, int] = Field(default_factory=dict)
@@ -164,7 +246,7 @@ class ClusterReport(Record):
     remade: list[str] = Field(default_factory=list)
     """The cloud names of the pools that a stopped run deleted, and that are made again."""
     disruptions: list[Disruption] = Field(default_factory=list)
-    drift: list[PoolDrift] = Field(default_factory=list)
+    drift: list[Drift] = Field(default_factory=list)
     unread: list[str] = Field(default_factory=list)
     """What could not be read, and why. `drift` is complete only if this is empty."""
     gone: bool = False
@@ -186,6 +268,25 @@ class ClusterReport(Record):
     """True from just before this run cordons or annotates a node, until it has undone that."""
     removing_nodes: list[str] = Field(default_factory=list)
     """The drained nodes that the cloud has been asked to delete. They must stay cordoned."""
+
+    def warnings(self) -> Iterator[Problem]:
+        """What the program warns of in Pulumi's log, where each reason stands alone."""
+        for item in self.disruptions:
+            reason = f"{item.pool}: this evicts pods outside their disruption budgets: {item.reason}"
+            yield Problem("disruption", item.pool, reason)
+        for found in self.drift:
+            if found.remedy:
+                what = f"pool {found.pool}" if found.pool else "the cluster"
+                reason = "; ".join([f"{what} was {found.kind} by hand", *found.differences])
+                yield Problem("drift", found.cloud_name, f"{reason}. {found.remedy}")
+        for what in self.unread:
+            reason = f"some settings were not compared with the cloud. Could not read {what}"
+            yield Problem("unread", self.key, reason)
+        for name in self.remade:
+            yield Problem("remade", name, f"{name} was deleted by a run that stopped, and is made again")
+        for name in self.retained:
+            reason = f"{name} was deployed with `retain`: it leaves this stack, and keeps running"
+            yield Problem("retained", name, reason)
 
     def save(self, folder: str) -> None:
         """Write it in one step, since the run may be killed at any moment."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 
 from nodepools.discovery.changes import PoolChange
+from nodepools.problem import Problem
 from nodepools.run.report import ClusterReport, WorkloadProblem
 from nodepools.run.upgrade_report import Change, Upgrade, UpgradeBlocker
 from nodepools.spec import UserError
@@ -39,9 +40,10 @@ async def describe(releases: Releases, report: ClusterReport, warn: Callable[[st
 
 def outlook(report: ClusterReport) -> Iterator[str]:
     """The same for users of plain `pulumi`, whose preview has no step for an add-on that follows."""
-    if report.upgrade and report.upgrade.control_plane:
-        yield f"the control plane will move: {report.upgrade.control_plane}"
-    for name, change in report.upgrade.addons.items() if report.upgrade else ():
+    upgrade = report.upgrade or Upgrade()
+    if upgrade.control_plane:
+        yield f"the control plane will move: {upgrade.control_plane}"
+    for name, change in upgrade.addons.items():
         yield f"the add-on {name} will follow the nodes: {change}"
     for key, image in report.images.items():
         yield f"the image of any new nodes of pool {key}: {image}"
@@ -62,12 +64,14 @@ async def blockers(releases: Releases, kubeconfig: obstacles.Kubeconfig) -> list
         known = [item for item in known if not await releases.clears(item)]
         found += await releases.failures(version)
     found += map(_of_the_cloud, known)
-    found += [Obstacle(f"could not look at {what}; put that right", overridable=True) for what in unchecked]
+    for what in unchecked:
+        found.append(
+            Obstacle("unread", what, f"could not look at {what}", "put that right", overridable=True)
+        )
     return [
-        WorkloadProblem(
-            workload=f"cluster/{releases.cluster.key}",
+        WorkloadProblem.of_cluster(
+            Problem(item.code, releases.cluster.key, f"in the way of {version}: {item.reason}", item.fix),
             pool=item.pool,
-            reason=f"in the way of {version}: {item.reason}",
             overridable=item.overridable,
         )
         for item in found
@@ -76,8 +80,9 @@ async def blockers(releases: Releases, kubeconfig: obstacles.Kubeconfig) -> list
 
 def _of_the_cloud(blocker: UpgradeBlocker) -> Obstacle:
     """An insight or a request may outlast its fix, and no cloud is certain to refuse the upgrade for it."""
-    fix = "".join(f"; deploy `{edit}` first" for edit in blocker.edits)
-    return Obstacle(f"{blocker.name}: {blocker.reason}{fix}", overridable=blocker.kind != "required-patch")
+    reason = f"{blocker.name}: {blocker.reason}"
+    fix = "; ".join(f"deploy `{edit}` first" for edit in blocker.edits)
+    return Obstacle(blocker.kind, blocker.name, reason, fix, overridable=blocker.kind != "required-patch")
 
 
 def _held_pools(releases: Releases) -> Iterator[Obstacle]:
@@ -90,7 +95,9 @@ def _held_pools(releases: Releases) -> Iterator[Obstacle]:
         if refused or not releases.catches_up(pool):
             fix = f"take it to {minor_text(releases.live.version)} in a run of its own first"
             name = keys.get(pool.name, pool.name)
-            yield Obstacle(f"pool {name}: {reason}; {fix}", pool=name, overridable=not refused)
+            yield Obstacle(
+                "held-pool", name, f"pool {name}: {reason}", fix, pool=name, overridable=not refused
+            )
 
 
 async def _image(releases: Releases, change: PoolChange, version: str) -> Change | None:

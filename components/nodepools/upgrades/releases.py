@@ -9,16 +9,16 @@ from typing import Any
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
+from nodepools.problem import Problem
 from nodepools.run.upgrade_report import AddonVersion, Edit, Support, Update, UpgradeBlocker
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
 
 
-@dataclass(frozen=True)
-class Obstacle:
-    """Why this run may not upgrade the cluster. `reason` ends with the way out."""
+@dataclass(frozen=True, kw_only=True)
+class Obstacle(Problem):
+    """Why this run may not upgrade the cluster. Its subject is what the cloud lacks or objects to."""
 
-    reason: str
     pool: str = ""
     overridable: bool = False
     """Whether the cloud would carry out the upgrade all the same."""

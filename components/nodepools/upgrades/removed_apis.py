@@ -26,7 +26,8 @@ def in_metrics(metrics: str, next_minor: str) -> Iterator[UpgradeBlocker]:
     removals = {}
     for sample in _SAMPLE.findall(metrics):
         labels = dict(re.findall(r'(\w+)="([^"]*)"', sample))
-        if () < minor(labels.get("removed_release", "")) <= minor(next_minor):
+        removed_in = minor(labels.get("removed_release", ""))
+        if removed_in and removed_in <= minor(next_minor):
             api = "/".join(filter(None, map(labels.get, ("group", "version", "resource"))))
             removals[api] = labels["removed_release"]
     for api, release in sorted(removals.items()):

@@ -49,12 +49,22 @@ class AksReleases(Releases):
         """AKS lists only its newest patches, and may take older ones too."""
         newest = newest_of((item["kubernetesVersion"] for item in await self._upgrades()), next_minor)
         if newest is None:
-            return [Obstacle("AKS does not offer it to this cluster; revert `version`")]
+            return [
+                Obstacle(
+                    "not-offered", next_minor, "AKS does not offer it to this cluster", "revert `version`"
+                )
+            ]
         asked = {"": self.cluster.spec.version} | {
             key: pool.spec.version for key, pool in self.cluster.pools.items()
         }
         return [
-            Obstacle(f'AKS does not offer {version}; set `version: "{newest}"`', pool=key)
+            Obstacle(
+                "not-offered",
+                version,
+                f"AKS does not offer {version}",
+                f'set `version: "{newest}"`',
+                pool=key,
+            )
             for key, version in asked.items()
             if version and order(version) > order(newest)
         ]

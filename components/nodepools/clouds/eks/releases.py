@@ -136,7 +136,7 @@ class EksReleases(Releases):
 
     async def failures(self, next_minor: str) -> list[Obstacle]:
         if next_minor not in await self._cluster_versions():
-            return [Obstacle("EKS does not offer it yet; revert `version`")]
+            return [Obstacle("not-offered", next_minor, "EKS does not offer it yet", "revert `version`")]
         return await upgrade_failures.find(self._client, self.changes, next_minor)
 
     async def clears(self, blocker: UpgradeBlocker) -> bool:

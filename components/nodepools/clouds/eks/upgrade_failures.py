@@ -23,9 +23,8 @@ async def _pool(client: EksClient, change: PoolChange, version: str) -> Obstacle
     if pool.kind != "eks" or (live and not change.rolls):
         return None
     if live and live.failed:
-        return Obstacle(
-            f"EKS cannot roll {live.name}, which is {live.status}; change its `revision` too", pool.key
-        )
+        reason = f"EKS cannot roll {live.name}, which is {live.status}"
+        return Obstacle("cannot-roll", live.name, reason, "change its `revision` too", pool=pool.key)
     ami_type = live.settings["aws.amiType"] if live else images.ami_type(pool)
     if pool.spec.aws.ami_id or not (image := images.image(ami_type)):
         return None
@@ -35,12 +34,12 @@ async def _pool(client: EksClient, change: PoolChange, version: str) -> Obstacle
     if await client.parameter(images.image_parameter(ami_type, version, release)):
         return None
     if release:
-        reason = (
-            f"AWS publishes no release {release} of {ami_type}; correct `aws.releaseVersion`, or remove it"
-        )
+        reason = f"AWS publishes no release {release} of {ami_type}"
+        fix = "correct `aws.releaseVersion`, or remove it"
     else:
-        reason = f"AWS publishes no {ami_type} image for it; hold the pool's `version`, or change its `os`"
-    return Obstacle(reason, pool.key)
+        reason = f"AWS publishes no {ami_type} image for it"
+        fix = "hold the pool's `version`, or change its `os`"
+    return Obstacle("no-image", ami_type, reason, fix, pool=pool.key)
 
 
 async def _addon(client: EksClient, changes: Changes, name: str, version: str) -> Obstacle | None:
@@ -50,11 +49,11 @@ async def _addon(client: EksClient, changes: Changes, name: str, version: str) -
     deployed = addon_versions.deployed(changes.cluster, changes.state).get(name)
     left_alone = deployed is not None and pin in (None, deployed.get("addonVersion"))
     if not offered:
-        return Obstacle(
-            f"EKS does not offer the add-on {name} for it; wait, or remove the add-on", overridable=left_alone
-        )
+        reason = f"EKS does not offer the add-on {name} for it"
+        return Obstacle("not-offered", name, reason, "wait, or remove the add-on", overridable=left_alone)
     if pin and pin not in offered:
         default = next(filter(offered.get, offered), "another version")
-        reason = f"EKS does not offer the pinned {pin} of the add-on {name}; pin {default}, or remove the pin"
-        return Obstacle(reason, overridable=left_alone)
+        reason = f"EKS does not offer the pinned {pin} of the add-on {name}"
+        fix = f"pin {default}, or remove the pin"
+        return Obstacle("not-offered", name, reason, fix, overridable=left_alone)
     return None

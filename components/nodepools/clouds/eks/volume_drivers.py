@@ -6,6 +6,7 @@ from nodepools.clouds.eks.addon_versions import deployed
 from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, VOLUME_DRIVERS, wanted
 from nodepools.discovery.changes import Changes
 from nodepools.kube.client import Kube, Object
+from nodepools.problem import Problem
 from nodepools.run.report import WorkloadProblem
 from nodepools.spec import UserError
 
@@ -22,18 +23,17 @@ async def blockers(changes: Changes, kubeconfig: Callable[[], Awaitable[str]]) -
         with await Kube.quick(await kubeconfig(), _SECONDS) as kube:
             volumes = await kube.list("persistentvolumes")
     except UserError as error:
-        reasons = [f"the volumes of {', '.join(addons)} cannot be checked before it is removed: {error}"]
-    else:
-        reasons = [
-            f"without the add-on {name}, no pod could mount or release the volumes of {claims}; keep the "
-            "add-on, or delete those claims first"
-            for name in addons
-            if (claims := _claims(volumes, VOLUME_DRIVERS[name]))
-        ]
-    return [
-        WorkloadProblem(workload=f"cluster/{cluster.key}", pool="", reason=reason, overridable=True)
-        for reason in reasons
-    ]
+        reason = f"the volumes of {', '.join(addons)} cannot be checked before it is removed: {error}"
+        return [WorkloadProblem.of_cluster(Problem("unread", cluster.key, reason), overridable=True)]
+    found = []
+    for name in addons:
+        if claims := _claims(volumes, VOLUME_DRIVERS[name]):
+            reason = f"without the add-on {name}, no pod could mount or release the volumes of {claims}"
+            problem = Problem(
+                "driver-in-use", cluster.key, reason, "keep the add-on, or delete those claims first"
+            )
+            found.append(WorkloadProblem.of_cluster(problem, overridable=True))
+    return found
 
 
 def _claims(volumes: list[Object], driver: str) -> str:

@@ -144,8 +144,8 @@ class EvictionPlanner:
                 self._wait_for(self.evictions.going[objects.uid(pod)])
             elif self.recovery.may_lose(workload):
                 yield Move(pod, workload, forced=True)
-            elif reason := protection.why_wait(pod, workload, now, self._left[workload.key]):
-                self.waits[workload.key] = Wait(f"pod {objects.name(pod)}{_of(workload)} {reason}")
+            elif problem := protection.why_wait(pod, workload, now, self._left[workload.key]):
+                self.waits[workload.key] = Wait(f"pod {objects.name(pod)}{_of(workload)} {problem.sentence}")
             elif workload.key in self._starting and (objects.ready(pod) or self.monitor.is_starting(pod)):
                 continue
             elif self._moves_by_restart(pod, workload):

@@ -6,6 +6,7 @@ import re
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
+from nodepools.problem import Problem
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -16,23 +17,26 @@ _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 6
 _DURATION_PART = rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_UNIT_SECONDS)})"
 
 
-def why_wait(pod: Object, workload: Workload, now: float, leaving: int = 1) -> str | None:
-    """Why the pod may not be evicted yet, and the way out, as words that follow its name. None if it may.
+def why_wait(pod: Object, workload: Workload, now: float, leaving: int = 1) -> Problem | None:
+    """Why the pod may not be evicted yet, in words that follow its name. None if it may.
 
     `leaving` is how many of the workload's pods are on nodes that leave.
     """
     if (left := do_not_disrupt_until(pod, now) - now) > 0:
         how_long = "" if math.isinf(left) else f" for {math.ceil(left / 60)} more minutes"
-        return f"is annotated {DO_NOT_DISRUPT}{how_long}; wait for it, or remove the annotation"
+        reason = f"is annotated {DO_NOT_DISRUPT}{how_long}"
+        return Problem("do-not-disrupt", workload.name, reason, "wait for it, or remove the annotation")
     if objects.expendable(pod):
         return None
     if workload.kind == "Pod":
-        return f"has no controller to bring it back; delete it, or {objects.OVERRIDE}"
+        reason = "has no controller to bring it back"
+        return Problem("no-controller", workload.name, reason, f"delete it, or {objects.OVERRIDE}")
     marked = objects.annotation(pod, objects.SAFE_TO_EVICT) == "false"
     if pod["spec"].get("restartPolicy", "Always") == "Always":
         # In kube-system the mark is an add-on's own, which only keeps the autoscaler away.
         if marked and pod["metadata"]["namespace"] != "kube-system":
-            return f'is marked {objects.SAFE_TO_EVICT}: "false", and never ends; remove that annotation'
+            reason = f'is marked {objects.SAFE_TO_EVICT}: "false", and never ends'
+            return Problem("never-ends", workload.name, reason, "remove that annotation")
         return None
     if marked:
         cause: str | None = "is marked as not safe to evict"
@@ -40,7 +44,10 @@ def why_wait(pod: Object, workload: Workload, now: float, leaving: int = 1) -> s
         cause = job_risk(pod, workload.job, workload.pods, leaving)
     else:  # Argo Workflows, Tekton and Spark may fail the whole run over one lost pod.
         cause = f"runs to completion, and its {workload.kind} may not start it again"
-    return cause and f"{cause}, so it must finish first; wait for it, or {objects.OVERRIDE}"
+    if cause is None:
+        return None
+    fix = f"wait for it, or {objects.OVERRIDE}"
+    return Problem("must-finish", workload.name, f"{cause}, so it must finish first", fix)
 
 
 def do_not_disrupt_until(pod: Object, now: float) -> float:

@@ -7,14 +7,14 @@ from nodepools.handover.drain import restart
 from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, lasting_claims, node_affinity
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
 
 
-def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
+def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """The first replacement must join the pods that have yet to move, whose nodes may all be cordoned."""
     attracted = {
         move.workload: move
@@ -35,12 +35,14 @@ def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) ->
         if nodes and not any(_may_be_beside(pod, node, others) for node in nodes):
             reason = (
                 "must run beside its own pods, by its pod affinity, so none can move while another is on the "
-                "old nodes; make the rule preferred"
+                "old nodes"
             )
-            yield Problem(workload.name, reason, True, move.node)
+            yield Risk(
+                "self-affinity", workload.name, reason, "make the rule preferred", blocks=True, node=move.node
+            )
 
 
-def shared_disks(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
+def shared_disks(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """A volume that one node mounts at a time cannot follow one pod while another still uses it."""
     users: dict[str, list[PodToPlace]] = defaultdict(list)
     for move in moves:
@@ -56,10 +58,11 @@ def shared_disks(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]
         shares = f"shares the claim {claim}, which one node at a time can mount,"
         for workload, count in Counter(move.workload for move in found).items():
             if count > 1:
-                reason = f"{shares} between its pods, so none can move first; scale it to one pod"
+                reason, fix = f"{shares} between its pods, so none can move first", "scale it to one pod"
             else:
-                reason = f"{shares} with another workload; keep them together with a pod affinity"
-            yield Problem(workload.name, reason, is_disk and count > 1, found[0].node)
+                reason, fix = f"{shares} with another workload", "keep them together with a pod affinity"
+            blocks = is_disk and count > 1
+            yield Risk("shared-disk", workload.name, reason, fix, blocks=blocks, node=found[0].node)
 
 
 def _is_wanted_by(other: Pod, pod: Pod) -> bool:

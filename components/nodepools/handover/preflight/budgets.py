@@ -1,38 +1,33 @@
 """Whether the Eviction API would let a pod go, given its PodDisruptionBudgets."""
 
 import math
-from typing import NamedTuple
 
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
 
 ALWAYS_ALLOW = "set its `unhealthyPodEvictionPolicy: AlwaysAllow`"
+USED_UP = "budget-used-up"
+"""The code for a budget that would allow the eviction with more of its pods ready."""
 
 
-class Refusal(NamedTuple):
-    reason: str
-    blocks: bool
-    used_up: Object | None = None
-    """The budget, if it would allow the eviction with more of its pods ready."""
-
-
-def refusal(pod: Object, workload: Workload, snapshot: Snapshot) -> Refusal | None:
+def refusal(pod: Object, workload: Workload, snapshot: Snapshot) -> Risk | None:
     """Why the Eviction API would refuse, and whether it always will."""
     budgets = snapshot.workloads.budgets(pod)
     if not budgets or pod.get("status", {}).get("phase") == "Pending":
         return None
     names = sorted(budget["metadata"]["name"] for budget in budgets)
     if len(names) > 1:
-        return Refusal(
+        reason = (
             f"is under the PodDisruptionBudgets {' and '.join(names)}, and Kubernetes evicts no pod that has "
-            "more than one; keep one of them",
-            blocks=True,
+            "more than one"
         )
+        return Risk("several-budgets", workload.name, reason, "keep one of them", blocks=True)
     (budget,) = budgets
     spec, status, ready = budget["spec"], budget.get("status", {}), objects.ready(pod)
-    subject = f"has the PodDisruptionBudget {names[0]}"
+    has = f"has the PodDisruptionBudget {names[0]}"
     if not ready and (
         spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
         or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0
@@ -42,24 +37,24 @@ def refusal(pod: Object, workload: Workload, snapshot: Snapshot) -> Refusal | No
     if cause := uncountable or _never_allows(budget, workload, snapshot):
         # Database and storage operators hold such a budget until they see the cordon and fail over.
         if owner := next(iter(budget["metadata"].get("ownerReferences") or ()), None):
-            return Refusal(
-                f"{subject}, which allows no eviction ({cause}) unless its {owner['kind']} relaxes it; check "
-                "that its operator does so for a cordoned node",
-                blocks=False,
-            )
-        fix = "relax it" if "maxUnavailable" in spec else "relax it or add replicas"
-        fix = "give it a whole number in minAvailable" if uncountable else fix
-        return Refusal(
-            f"{subject}, which can never allow an eviction ({cause}); {fix if ready else ALWAYS_ALLOW}",
-            blocks=True,
-        )
+            reason = f"{has}, which allows no eviction ({cause}) unless its {owner['kind']} relaxes it"
+            fix = "check that its operator does so for a cordoned node"
+            return Risk("operator-budget", workload.name, reason, fix)
+        if not ready:
+            fix = ALWAYS_ALLOW
+        elif uncountable:
+            fix = "give it a whole number in minAvailable"
+        else:
+            fix = "relax it" if "maxUnavailable" in spec else "relax it or add replicas"
+        reason = f"{has}, which can never allow an eviction ({cause})"
+        return Risk("strict-budget", workload.name, reason, fix, blocks=True)
     # Just after an edit, the status is still that of the budget before it.
     current = status.get("observedGeneration", 0) >= budget["metadata"].get("generation", 1)
     if current and not status.get("disruptionsAllowed"):
         fix = "get its pods ready" + ("" if ready else f", or {ALWAYS_ALLOW}")
         counts = f"{status.get('currentHealthy', 0)} ready, {status.get('desiredHealthy', 0)} required"
-        reason = f"{subject}, which allows no eviction now ({counts}), so the drain will wait; {fix}"
-        return Refusal(reason, blocks=False, used_up=budget)
+        reason = f"{has}, which allows no eviction now ({counts}), so the drain will wait"
+        return Risk(USED_UP, workload.name, reason, fix)
     return None
 
 

@@ -7,7 +7,7 @@ from nodepools.discovery.changes import Changes
 from nodepools.handover.preflight.edits import new_taints
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.kube.client import Object
@@ -16,11 +16,12 @@ from nodepools.scheduling.pods import Pod
 
 _PROFILE = "eks.amazonaws.com/fargate-profile"
 _COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
+_TOLERATE = "tolerate that with no tolerationSeconds, or to drain first, change `revision` in the same edit"
 
 
 def by_taints(
     snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace]
-) -> Iterator[Problem]:
+) -> Iterator[Risk]:
     for key, change in changes.pools.items():
         if not (evicting := [taint for taint in new_taints(change) if taint.effect == "NoExecute"]):
             continue
@@ -32,28 +33,25 @@ def by_taints(
             pods += [move.pod for move in drained if any(map(move.replacement.allows, staying))]
         for taint in evicting:
             how = f"the new taint {taint} evicts the pods that do not tolerate it, outside their budgets"
-            reason = (
-                f"is not drained: the new taint {taint} evicts it, whatever its budget; tolerate that with "
-                "no tolerationSeconds, or to drain first, change `revision` in the same edit"
-            )
+            reason = f"is not drained: the new taint {taint} evicts it, whatever its budget"
             for pod in pods:
                 is_static = objects.annotation(pod, "kubernetes.io/config.mirror")
                 if taints.evicts(taint.model_dump(), pod["spec"]) and not is_static:
-                    yield Problem(snapshot.workloads.of(pod).name, reason, True, pool=key, disruption=how)
+                    name = snapshot.workloads.of(pod).name
+                    yield Risk("new-taint", name, reason, _TOLERATE, blocks=True, pool=key, disruption=how)
 
 
-def by_profiles(snapshot: Snapshot, changes: Changes) -> Iterator[Problem]:
+def by_profiles(snapshot: Snapshot, changes: Changes) -> Iterator[Risk]:
     if not changes.serverless_removed:
         return
     how = "a Fargate profile that is edited or removed is deleted, and all its pods with it"
     for node in snapshot.all("Node"):
         for pod in snapshot.pods_by_node.get(objects.name(node), ()):
             if name := _profile_that_runs(pod, node, snapshot, changes):
-                reason = (
-                    f"runs under the Fargate profile {name}, which is deleted with all its pods at once; "
-                    "keep that profile until they run elsewhere"
-                )
-                yield Problem(snapshot.workloads.of(pod).name, reason, True, pool=name, disruption=how)
+                workload = snapshot.workloads.of(pod).name
+                reason = f"runs under the Fargate profile {name}, which is deleted with all its pods at once"
+                fix = "keep that profile until they run elsewhere"
+                yield Risk("profile-deleted", workload, reason, fix, blocks=True, pool=name, disruption=how)
 
 
 def removed_profile(pod: Pod, changes: Changes) -> str | None:

@@ -15,8 +15,8 @@ from nodepools.handover.preflight import (
     moves,
     rolls,
     shrink,
+    summary,
     unknowns,
-    verdict,
     volumes,
 )
 from nodepools.handover.preflight.departures import Departures
@@ -24,7 +24,7 @@ from nodepools.handover.preflight.idle import Idle
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Placement
 from nodepools.handover.preflight.platforms import Platforms
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.preflight.stuck import Stuck
 from nodepools.kube import objects
@@ -34,7 +34,7 @@ _SHRINK_ATTEMPTS = 4
 
 
 def evaluate(snapshot: Snapshot, changes: Changes, *, at_worst: bool = False) -> report.Preflight:
-    """`at_worst` takes every pod that is not ready for stuck, however new it is."""
+    """What the edit does to the workloads. `at_worst` takes every unready pod for stuck, however new."""
     snapshot = replace(snapshot, start_seconds=-math.inf) if at_worst else _with_start_time(snapshot, changes)
     drain = changes.cluster.spec.drain
     shrinking = {
@@ -45,7 +45,7 @@ def evaluate(snapshot: Snapshot, changes: Changes, *, at_worst: bool = False) ->
 
     names = {objects.name(node) for change in shrinking.values() for node in snapshot.nodes_of(change.live)}
     costs = [
-        each._replace(blocks=False) if drain.allows_disruption(each.workload) else each
+        replace(each, blocks=False) if drain.allows_disruption(each.subject) else each
         for each in _costs_of_emptying(names, snapshot, changes)
     ]
     # Whether a node's pods have somewhere to go depends on which other nodes leave, so try a few choices.
@@ -78,7 +78,7 @@ def _with_start_time(snapshot: Snapshot, changes: Changes) -> Snapshot:
     return replace(snapshot, start_seconds=health.start_seconds(changes.cluster.spec.drain.timeout_minutes))
 
 
-def _costs_of_emptying(nodes: set[str], snapshot: Snapshot, changes: Changes) -> Iterator[Problem]:
+def _costs_of_emptying(nodes: set[str], snapshot: Snapshot, changes: Changes) -> Iterator[Risk]:
     """What each node's own pods and volumes would cause, whichever others leave with it."""
     for name in nodes:
         pods = snapshot.pods_to_move(name)
@@ -101,7 +101,7 @@ class _Evaluation:
         self._departures = Departures(snapshot, plan)
         lost_volumes = list(volumes.problems(snapshot, plan, plan.drained | plan.rolled))
         # A pod whose volume is lost has its blocker already.
-        tied = {(each.workload, each.node) for each in lost_volumes if each.blocks}
+        tied = {(each.subject, each.node) for each in lost_volumes if each.blocks}
         found = moves.find(self._departures.evicted, snapshot, changes, plan)
         self._moves = [move for move in found if (move.workload.name, move.node) not in tied]
         self._placement = Placement(snapshot, plan, self._moves)
@@ -116,25 +116,22 @@ class _Evaluation:
     @property
     def blocked_nodes(self) -> set[str]:
         lifted = self._plan.drain.allows_disruption
-        return {each.node for each in self._problems if each.blocks and not lifted(each.workload)}
+        return {each.node for each in self._problems if each.blocks and not lifted(each.subject)}
 
     def result(self) -> report.Preflight:
         plan = self._plan
-        found = verdict.of(self._problems, plan)
-        found.blockers += verdict.merge(unknowns.blockers(self._snapshot, self._changes, self.chosen))
+        found = summary.of(self._problems, plan)
+        found.blockers += unknowns.blockers(self._snapshot, self._changes, self.chosen)
         found.moves = self._departures.moves()
-        blocked = {each.workload for each in self._problems if each.blocks}
-        given_up = set(filter(plan.drain.allows_disruption, blocked))
-        if self._changes.run.request.allow_disruption:
-            given_up.update(*found.abandoned.values())
-        found.fates = self._departures.fates(given_up)
+        blocked = {each.subject for each in self._problems if each.blocks}
+        found.fates = self._departures.fates(summary.given_up(blocked, found, self._changes))
         if plan.arriving or not plan.rolled:  # The surge of a roll is the cloud's to choose.
             added = len(plan.arriving) + self._placement.added_nodes
             found.peak_nodes = len(plan.after) + len(plan.renewed) + added
         found.nodes_to_remove = self.chosen
         return found
 
-    def _leaving_their_nodes(self) -> Iterator[Problem]:
+    def _leaving_their_nodes(self) -> Iterator[Risk]:
         snapshot, departures = self._snapshot, self._departures
         for pod in departures.drained:
             leaving = departures.counts[snapshot.workloads.of(pod)]
@@ -145,9 +142,10 @@ class _Evaluation:
             yield from evictions.with_its_node(pod, snapshot)
         yield from Stuck(snapshot, self._plan, self._placement.placed).problems(departures.evicted)
 
-    def _finding_new_nodes(self) -> Iterator[Problem]:
+    def _finding_new_nodes(self) -> Iterator[Risk]:
         snapshot, changes, plan = self._snapshot, self._changes, self._plan
-        yield from (in_the_end := list(self._placement.problems(set(self._moves))))
+        in_the_end = list(self._placement.problems(set(self._moves)))
+        yield from in_the_end
         yield from labels.deferred(snapshot, changes, plan, self._moves, in_the_end)
         yield from rolls.problems(snapshot, changes, plan, self._moves)
         yield from rolls.crowded_out(snapshot, plan, self._moves)
@@ -157,10 +155,10 @@ class _Evaluation:
         platforms = Platforms(plan)
         for move in self._moves:
             if move.node in plan.drained:
-                for reason in platforms.warnings(move.replacement, plan.before[move.node]):
-                    yield Problem(move.workload.name, reason, node=move.node)
+                for risk in platforms.warnings(move.workload.name, move.replacement, plan.before[move.node]):
+                    yield replace(risk, node=move.node)
 
-    def _staying_on_their_nodes(self) -> Iterator[Problem]:
+    def _staying_on_their_nodes(self) -> Iterator[Risk]:
         snapshot, changes, plan = self._snapshot, self._changes, self._plan
         yield from disruptions.by_taints(snapshot, changes, plan, self._moves)
         yield from disruptions.by_profiles(snapshot, changes)

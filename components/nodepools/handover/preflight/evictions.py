@@ -2,45 +2,50 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nodepools.handover.drain import protection, restart
 from nodepools.handover.preflight import budgets, node_data, rights
-from nodepools.handover.preflight.problems import SYSTEM_NAMESPACE, Problem, with_clause
+from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
+from nodepools.problem import Problem
 from nodepools.spec.drain import Drain
 
-_Found = Iterator[tuple[str, bool]]
-"""Reasons, each with whether it blocks."""
 
-
-def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Iterator[Problem]:
+def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Iterator[Risk]:
     """For our own drain. `leaving` is how many of the workload's pods leave."""
     workload = snapshot.workloads.of(pod)
-    for reason, blocks in _in_drain(pod, workload, snapshot, drain, leaving):
-        yield Problem(workload.name, reason, blocks, objects.node_name(pod))
+    for risk in _in_drain(pod, workload, snapshot, drain, leaving):
+        yield replace(risk, node=objects.node_name(pod))
 
 
-def in_roll(pod: Object, snapshot: Snapshot, leaving: int) -> Iterator[Problem]:
+def in_roll(pod: Object, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
     """For the cloud's drain, which keeps to budgets and waits for nothing else."""
     workload = snapshot.workloads.of(pod)
-    for reason, blocks in _in_roll(pod, workload, snapshot, leaving):
-        yield Problem(workload.name, reason, blocks, objects.node_name(pod))
+    for risk in _in_roll(pod, workload, snapshot, leaving):
+        yield replace(risk, node=objects.node_name(pod))
 
 
-def with_its_node(pod: Object, snapshot: Snapshot) -> Iterator[Problem]:
+def with_its_node(pod: Object, snapshot: Snapshot) -> Iterator[Risk]:
     """For a pod that an operator made for a node. It is not evicted, but its budget and its data count."""
     workload, node = snapshot.workloads.of(pod), objects.node_name(pod)
     if objects.ready(pod) and (refusal := budgets.refusal(pod, workload, snapshot)):
-        yield Problem(workload.name, refusal.reason, refusal.blocks, node)
+        yield replace(refusal, node=node)
     if not _is_system(pod) and (path := node_data.host_path(pod)):
-        yield Problem(workload.name, _writes_to(path), True, node)
+        yield replace(_writes_to(path, workload), node=node)
 
 
-def _writes_to(path: str) -> str:
-    return f"writes to {path} on its node; move the data, or {objects.OVERRIDE}"
+def _writes_to(path: str, workload: Workload) -> Risk:
+    fix = f"move the data, or {objects.OVERRIDE}"
+    return Risk("host-path", workload.name, f"writes to {path} on its node", fix, blocks=True)
+
+
+def _waited_for(wait: Problem, outcome: str = "", *, blocks: bool) -> Risk:
+    """`outcome` goes on from why a drain waits for the pod, and says what comes of that."""
+    return Risk(wait.code, wait.subject, wait.reason + outcome, wait.fix, blocks=blocks)
 
 
 def restarts(pod: Object, snapshot: Snapshot, drain: Drain) -> bool:
@@ -52,87 +57,89 @@ def restarts(pod: Object, snapshot: Snapshot, drain: Drain) -> bool:
     )
 
 
-def _in_drain(pod: Object, workload: Workload, snapshot: Snapshot, drain: Drain, leaving: int) -> _Found:
+def _in_drain(
+    pod: Object, workload: Workload, snapshot: Snapshot, drain: Drain, leaving: int
+) -> Iterator[Risk]:
     timeout = f"`drain.timeoutMinutes` ({drain.timeout_minutes:g})"
     if wait := protection.why_wait(pod, workload, snapshot.now, leaving):
         if ends_by_itself(pod):
-            yield with_clause(wait, f", and the run stops if that takes longer than {timeout}"), False
+            yield _waited_for(wait, f", and the run stops if that takes longer than {timeout}", blocks=False)
             return
         yield from _waits_of_a_service(pod, workload, snapshot.now, drain)
     if (grace := pod["spec"].get("terminationGracePeriodSeconds") or 0) > drain.timeout_minutes * 60:
-        yield (
-            f"may take {grace} seconds to stop, and the run stops after {timeout}; raise that timeout",
-            False,
-        )
+        reason = f"may take {grace} seconds to stop, and the run stops after {timeout}"
+        yield Risk("slow-to-stop", workload.name, reason, "raise that timeout")
     if not restarts(pod, snapshot, drain):
         hint = _restart_hint(pod, snapshot, drain)
         if refusal := budgets.refusal(pod, workload, snapshot):
-            yield refusal.reason + hint, refusal.blocks
+            yield replace(refusal, fix=refusal.fix + hint)
         if workload.replicas == 1 and not workload.peers and snapshot.is_well(pod) and not _is_system(pod):
-            yield f"has a single replica, so it is down while that moves; add a replica{hint}", False
+            reason = "has a single replica, so it is down while that moves"
+            yield Risk("single-replica", workload.name, reason, f"add a replica{hint}")
     lacking = [str(right) for right in rights.FENCE if right in snapshot.denied]
     if lacking and objects.tolerates_cordon(pod) and objects.controller(pod):
         reason = f"tolerates the cordon, and to keep it off the old nodes we must {' and '.join(lacking)}"
-        yield f"{reason}; grant that, or narrow its tolerations", True
+        yield Risk(
+            "cannot-fence", workload.name, reason, "grant that, or narrow its tolerations", blocks=True
+        )
     yield from _ties_to_its_node(pod, workload)
 
 
-def _waits_of_a_service(pod: Object, workload: Workload, now: float, drain: Drain) -> _Found:
+def _waits_of_a_service(pod: Object, workload: Workload, now: float, drain: Drain) -> Iterator[Risk]:
     """The pod never ends, so the drain gets past it only if what protects it runs out in time."""
     left = protection.do_not_disrupt_until(pod, now) - now
     if math.isinf(left):
-        yield (
-            f"is annotated {protection.DO_NOT_DISRUPT} and never ends; remove the annotation from its pods",
-            True,
-        )
+        reason = f"is annotated {protection.DO_NOT_DISRUPT} and never ends"
+        yield Risk("never-ends", workload.name, reason, "remove the annotation from its pods", blocks=True)
     elif left > 0 and (wait := protection.why_wait(pod, workload, now)):
         too_long = left > drain.timeout_minutes * 60
-        yield (
-            with_clause(wait, ", which is longer than `drain.timeoutMinutes`") if too_long else wait,
-            too_long,
-        )
+        outcome = ", which is longer than `drain.timeoutMinutes`" if too_long else ""
+        yield _waited_for(wait, outcome, blocks=too_long)
     annotations = dict(pod["metadata"].get("annotations") or {})
     annotations.pop(protection.DO_NOT_DISRUPT, None)
     afterwards = pod | {"metadata": pod["metadata"] | {"annotations": annotations}}
     if wait := protection.why_wait(afterwards, workload, now):
-        yield wait, True
+        yield _waited_for(wait, blocks=True)
 
 
-def _in_roll(pod: Object, workload: Workload, snapshot: Snapshot, leaving: int) -> _Found:
+def _in_roll(pod: Object, workload: Workload, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
     if wait := protection.why_wait(pod, workload, snapshot.now, leaving):
-        yield with_clause(wait, ", but the cloud evicts it when it renews the node"), True
+        yield _waited_for(wait, ", but the cloud evicts it when it renews the node", blocks=True)
     if refusal := budgets.refusal(pod, workload, snapshot):
-        yield refusal.reason, refusal.blocks
+        yield refusal
     yield from _ties_to_its_node(pod, workload)
     if workload.long_running and snapshot.is_well(pod) and not _is_system(pod):
-        for gap in _gaps_in_a_roll(pod, workload, snapshot):
-            yield gap, False
+        yield from _gaps_in_a_roll(pod, workload, snapshot)
 
 
-def _gaps_in_a_roll(pod: Object, workload: Workload, snapshot: Snapshot) -> Iterator[str]:
+def _gaps_in_a_roll(pod: Object, workload: Workload, snapshot: Snapshot) -> Iterator[Risk]:
     pods = active_pods(workload)
     if len(pods) == 1:
-        yield "has a single replica, so it is down while the cloud renews its node; add a replica"
+        reason = "has a single replica, so it is down while the cloud renews its node"
+        yield Risk("single-replica", workload.name, reason, "add a replica")
     elif not snapshot.workloads.budgets(pod):
-        risk = "may be short of pods during the roll"
+        gap = "may be short of pods during the roll"
         if len(set(map(objects.node_name, pods))) == 1:
-            risk = "is down while the cloud renews its node"
-        yield f"has no PodDisruptionBudget, so it {risk}; give it one"
+            gap = "is down while the cloud renews its node"
+        yield Risk("no-budget", workload.name, f"has no PodDisruptionBudget, so it {gap}", "give it one")
     if objects.tolerates_cordon(pod):
-        yield "tolerates the cordon, so it may come back to a node that is rolling; narrow its tolerations"
+        reason = "tolerates the cordon, so it may come back to a node that is rolling"
+        yield Risk("tolerates-cordon", workload.name, reason, "narrow its tolerations")
 
 
-def _ties_to_its_node(pod: Object, workload: Workload) -> _Found:
+def _ties_to_its_node(pod: Object, workload: Workload) -> Iterator[Risk]:
     template = workload.controller["spec"]["template"]["spec"] if workload.controller else {}
     by_operator = workload.custom and workload.long_running and objects.came_with_its_node(pod)
     if template.get("nodeName") or by_operator:
-        yield "names its node in `nodeName`; select a pool by its labels instead", True
+        fix = "select a pool by its labels instead"
+        yield Risk("node-name", workload.name, "names its node in `nodeName`", fix, blocks=True)
     if _is_system(pod):
         return
     if path := node_data.host_path(pod):
-        yield _writes_to(path), True
+        yield _writes_to(path, workload)
     if names := ", ".join(node_data.empty_dirs(pod)):
-        yield f"loses its emptyDir data ({names}) when it moves; copy out what you need first", False
+        reason = f"loses its emptyDir data ({names}) when it moves"
+        yield Risk("empty-dir", workload.name, reason, "copy out what you need first")
 
 
 def _restart_hint(pod: Object, snapshot: Snapshot, drain: Drain) -> str:

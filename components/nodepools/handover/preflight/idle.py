@@ -13,9 +13,10 @@ from nodepools.handover.preflight.edits import pool_key, restricts_pods
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.obstacles import Obstacles
 from nodepools.handover.preflight.platforms import Platforms
-from nodepools.handover.preflight.problems import SYSTEM_NAMESPACE, Problem
+from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
+from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
@@ -53,7 +54,7 @@ class Idle:
             if not snapshot.nodes_of(pool) and not pool.nodes and pool.settings.get("max"):
                 self._places.append(_Place(self._node_of(pool), pool_key(changes, pool), pool in deleted))
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self) -> Iterator[Risk]:
         yield from self._daemon_sets()
         cluster = self._changes.cluster
         for name, what, pod in templates.without_a_pod(self._snapshot):
@@ -64,18 +65,21 @@ class Idle:
             if not (place or profile):
                 continue
             cause = self._why_no_node(pod)
-            reason = f"is {what} that will have no node: {cause}"
             if cause and place:
                 node = place.node.name if place.node.name in self._plan.before else ""
-                yield Problem(name, reason, True, node, place.pool, final=place.deleted)
+                lead = f"is {what} that will have no node"
+                yield Risk.because(
+                    cause, name, lead, blocks=True, node=node, pool=place.pool, final=place.deleted
+                )
             elif cause and profile:
                 reason = f"is {what} that only the Fargate profile {profile} can run"
-                yield Problem(name, f"{reason}; keep a profile or a pool for it", True, pool=profile)
+                fix = "keep a profile or a pool for it"
+                yield Risk("profile-deleted", name, reason, fix, blocks=True, pool=profile)
             elif place and place.node.name not in self._plan.rolled:
-                for warning in self._platforms.warnings(pod, place.node):
-                    yield Problem(name, warning, pool=place.pool)
+                for warning in self._platforms.warnings(name, pod, place.node):
+                    yield replace(warning, pool=place.pool)
 
-    def _daemon_sets(self) -> Iterator[Problem]:
+    def _daemon_sets(self) -> Iterator[Risk]:
         """One that loses its pool does no harm. One with no room on a new node stops the drain."""
         plan, snapshot = self._plan, self._snapshot
         working = {
@@ -87,13 +91,13 @@ class Idle:
         crowded_out = {pod for node in plan.arriving for pod in self._empty.add_with(node, snapshot.daemons)}
         for name, pod in snapshot.daemon_sets.items():
             if pod in crowded_out and name in working:
-                reason = "is a DaemonSet whose pod has no room on the new nodes; use a larger size"
-                yield Problem(name, reason, True, working[name])
+                reason = "is a DaemonSet whose pod has no room on the new nodes"
+                yield Risk("no-room", name, reason, "use a larger size", blocks=True, node=working[name])
             place = next((each for each in self._places if pod.allows(each.node)), None)
             if place and pod.namespace != SYSTEM_NAMESPACE and (cause := self._obstacles.of(pod)):
-                yield Problem(name, f"is a DaemonSet that will have no node: {cause}", pool=place.pool)
+                yield Risk.because(cause, name, "is a DaemonSet that will have no node", pool=place.pool)
 
-    def _why_no_node(self, pod: Pod) -> str | None:
+    def _why_no_node(self, pod: Pod) -> Problem | None:
         plan = self._plan
         if any(self._fits(pod, node) for node in (*plan.usable, *plan.templates)):
             return None
@@ -106,9 +110,8 @@ class Idle:
             return cause
         lacking = min((self._lacking(pod, node) for node in plan.candidates if pod.allows(node)), key=len)
         asked = ", ".join(resources.describe(name, pod.requests[name]) for name in lacking)
-        return (
-            f"no remaining node is large enough for its requests ({asked}); keep a larger size, or lower them"
-        )
+        reason = f"no remaining node is large enough for its requests ({asked})"
+        return Problem("too-large", "", reason, "keep a larger size, or lower them")
 
     def _fits(self, pod: Pod, node: Node) -> bool:
         return pod.allows(node) and not self._lacking(pod, node)

@@ -7,13 +7,13 @@ from nodepools.discovery.changes import Changes
 from nodepools.handover.preflight.moves import PodToPlace, move
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Placement
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
 from nodepools.scheduling.selectors import describe
 
 
-def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
+def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """A pod keeps running on a node that no longer suits it, but its replacement needs another."""
     if displaced := list(_displaced(snapshot, plan)):
         placement = Placement(snapshot, plan, [*(each for each in moves if each.node), *displaced])
@@ -23,8 +23,8 @@ def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) ->
 
 
 def deferred(
-    snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace], known: list[Problem]
-) -> Iterator[Problem]:
+    snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace], known: list[Risk]
+) -> Iterator[Risk]:
     """Pods must also find room while the pools that are updated last have their old labels and taints."""
     keys = [
         key
@@ -35,18 +35,19 @@ def deferred(
     ]
     if not (keys and (drained := [each for each in moves if each.node in plan.drained])):
         return
-    seen = {(each.workload, each.blocks) for each in known}
+    seen = {(each.subject, each.blocks) for each in known}
     during = NodePlan(snapshot, changes, plan.drained - plan.deleted, during_drain=True, before_roll=True)
     placement = Placement(snapshot, during, drained)
+    fix = (
+        f"pool {', '.join(keys)} is updated only after the drain, so deploy its new labels and taints first, "
+        "in a run of their own"
+    )
     for problem in placement.problems(set(drained), "has nowhere to go during the drain"):
-        if seen.isdisjoint([(problem.workload, True), (problem.workload, problem.blocks)]):
-            yield problem._replace(
-                reason=f"{problem.reason.rpartition('; ')[0]}; pool {', '.join(keys)} is updated only after "
-                "the drain, so deploy its new labels and taints first, in a run of their own"
-            )
+        if seen.isdisjoint([(problem.subject, True), (problem.subject, problem.blocks)]):
+            yield replace(problem, fix=fix)
 
 
-def assumed(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
+def assumed(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """The pods that can move only if something outside config labels the new nodes."""
     if not (keys := plan.new_nodes.assumed_labels):
         return
@@ -65,9 +66,10 @@ def assumed(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
         if labels := needs.get(each.replacement.node_rules):
             reason = (
                 f"selects {labels}, which the old nodes have but config does not set, so the run stops "
-                "unless the new nodes get it too; if no DaemonSet adds it, add it to the pool's labels"
+                "unless the new nodes get it too"
             )
-            yield Problem(each.workload.name, reason, node=each.node)
+            fix = "if no DaemonSet adds it, add it to the pool's labels"
+            yield Risk("assumed-label", each.workload.name, reason, fix, node=each.node)
 
 
 def _displaced(snapshot: Snapshot, plan: NodePlan) -> Iterator[PodToPlace]:

@@ -44,9 +44,9 @@ def find(evicted: list[Object], snapshot: Snapshot, changes: Changes, plan: Node
         found.append(each if snapshot.is_well(pod) else replace(each, required=False))
     found += _left_by_an_earlier_run(snapshot, changes, plan)
     known = {objects.uid(each.pod) for each in found}
-    for pod in _pending(snapshot) if plan.opened else ():
-        if objects.uid(pod) not in known:
-            found.append(replace(move(pod, snapshot, plan), required=False))
+    if plan.opened:
+        pending = [pod for pod in _pending(snapshot) if objects.uid(pod) not in known]
+        found += [replace(move(pod, snapshot, plan), required=False) for pod in pending]
     return found
 
 
@@ -82,6 +82,8 @@ def _left_by_an_earlier_run(snapshot: Snapshot, changes: Changes, plan: NodePlan
     """The pods that an earlier run left without a node, which must get one before the old nodes go."""
     owner, everywhere = changes.cluster.owner, snapshot.all("Node")
     nodes = sorted((node for node in everywhere if objects.name(node) in plan.drained), key=objects.name)
+    if not nodes:
+        return
     # As in the drain, only a revert is not bound by the record on other nodes.
     reverting = any(
         record.present(node, owner)
@@ -91,7 +93,7 @@ def _left_by_an_earlier_run(snapshot: Snapshot, changes: Changes, plan: NodePlan
     )
     entries = record.read(nodes, owner) if reverting else record.read_with_copies(everywhere, owner)
     recorded_on = {key: objects.name(node) for node in nodes for key in record.read([node], owner)}
-    for key, health in entries.items() if nodes else ():
+    for key, health in entries.items():
         workload = snapshot.workloads.get(key)
         if workload is None or workload.replicas is None or snapshot.is_unwanted(workload):
             continue

@@ -4,11 +4,12 @@ The rights that only some workloads need, for a fence or a restart, are in `Snap
 """
 
 from nodepools.discovery.changes import Changes
-from nodepools.handover.preflight import rights
+from nodepools.handover.preflight import rights, summary
 from nodepools.handover.preflight.edits import removes_nodes, rolled_pools
 from nodepools.handover.preflight.rights import Right
 from nodepools.kube import cache
 from nodepools.kube.client import Kube
+from nodepools.problem import Problem
 from nodepools.run import report
 
 
@@ -23,8 +24,9 @@ async def blockers(kube: Kube, changes: Changes, found: report.Preflight) -> lis
         kube, [_namespace(each.workload) for each in found.fates]
     ):
         return []
-    reason = f"we may not {', '.join(map(str, denied))}, as this edit needs; log in as someone who may"
-    return [report.WorkloadProblem(workload=f"cluster/{changes.cluster.key}", pool="", reason=reason)]
+    reason = f"we may not {', '.join(map(str, denied))}, as this edit needs"
+    problem = Problem("denied", changes.cluster.key, reason, "log in as someone who may")
+    return [report.WorkloadProblem.of_cluster(problem)]
 
 
 def _needed(changes: Changes, found: report.Preflight) -> list[Right]:
@@ -39,10 +41,7 @@ def _needed(changes: Changes, found: report.Preflight) -> list[Right]:
     if drains:
         needed += rights.EVICT.within(_namespace(move.workload) for move in found.moves)
     lost = {each.workload for each in found.fates if each.fate == "may be lost"}
-    given_up = set(filter(changes.cluster.spec.drain.allows_disruption, lost))
-    if changes.run.request.allow_disruption:
-        given_up |= {name for names in found.abandoned.values() for name in names} & lost
-    return needed + rights.DELETE_PODS.within(map(_namespace, given_up))
+    return needed + rights.DELETE_PODS.within(map(_namespace, summary.given_up(lost, found, changes)))
 
 
 def _namespace(workload: str) -> str:

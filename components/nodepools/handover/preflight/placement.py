@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from nodepools.handover.preflight import preemption
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.obstacles import Obstacles
 from nodepools.handover.preflight.packing import Packing, pack
-from nodepools.handover.preflight.problems import Problem, with_clause
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import HOSTNAME, Node
@@ -18,21 +19,34 @@ from nodepools.scheduling.scheduler import Refusal
 from nodepools.spec import catalog
 
 _CAUSES = {
-    Refusal.ROOM: "the remaining nodes have no room for its requests; add nodes, or use a larger size",
-    Refusal.HOST_PORT: "too few remaining nodes have its hostPort free; add nodes, or change the port",
+    Refusal.ROOM: (
+        "no-room",
+        "the remaining nodes have no room for its requests",
+        "add nodes, or use a larger size",
+    ),
+    Refusal.HOST_PORT: (
+        "host-port",
+        "too few remaining nodes have its hostPort free",
+        "add nodes, or change the port",
+    ),
     Refusal.ANTI_AFFINITY: (
-        "pod anti-affinity leaves too few nodes or zones for it; add some, or make the rule preferred"
+        "anti-affinity",
+        "pod anti-affinity leaves too few nodes or zones for it",
+        "add some, or make the rule preferred",
     ),
     Refusal.AFFINITY: (
-        "no node beside the pods that its pod affinity names can take it; make room there, or make the rule "
-        "preferred"
+        "affinity",
+        "no node beside the pods that its pod affinity names can take it",
+        "make room there, or make the rule preferred",
     ),
     Refusal.SPREAD: (
+        "spread",
         "its topology spread allows too few pods on the remaining nodes, and cordoned or tainted nodes count "
-        "in it; add nodes, or give that constraint `nodeTaintsPolicy: Honor` or `whenUnsatisfiable: "
-        "ScheduleAnyway`"
+        "in it",
+        "add nodes, or give that constraint `nodeTaintsPolicy: Honor` or `whenUnsatisfiable: ScheduleAnyway`",
     ),
 }
+"""The code, the reason and the fix for each of the scheduler's refusals."""
 
 
 class Placement:
@@ -59,81 +73,79 @@ class Placement:
         """The uids of the pods that get a node."""
         return {objects.uid(move.pod) for packing in self._packings for move in packing.placed}
 
-    def problems(self, of: Collection[PodToPlace], lead: str = "has nowhere to go") -> Iterator[Problem]:
-        """`lead` starts the reason of a pod that is left over."""
+    def problems(self, of: Collection[PodToPlace], lead: str = "has nowhere to go") -> Iterator[Risk]:
+        """What these pods risk in any of the outcomes. `lead` starts the reason of one that is left over."""
         for packing in self._packings:
             victims = preemption.victims(self._snapshot, packing, self._plan.drain)
             for move, names in victims.items():
                 if move in of:
                     yield from self._preempts(move, names, lead)
-            causes: dict[object, Problem | None] = {}
-            for move in packing.left_over:
-                if move in of and move.node and move not in victims:
-                    pod = move.replacement
-                    if (key := (move.workload, move.required, pod.node_rules)) not in causes:
-                        causes[key] = self._left_over(move, packing, lead)
-                    if problem := causes[key]:
-                        yield problem._replace(node=move.node)
+            homeless = [
+                move for move in packing.left_over if move in of and move.node and move not in victims
+            ]
+            yield from self._each_left_over(homeless, packing, lead)
             for move, node in packing.placed.items():
                 if move in of and move.required and move.node and node.unknown_sizes:
                     yield from _on_unknown_size(move, node)
             for move, growth in packing.needs_growth.items():
                 if move in of and move.required and move not in victims:
-                    reason = (
-                        f"will be Pending until {growth.source} adds a node; to avoid that, add nodes first"
-                    )
-                    yield Problem(move.workload.name, reason, node=move.node)
+                    reason = f"will be Pending until {growth.source} adds a node"
+                    fix = "to avoid that, add nodes first"
+                    yield Risk("waits-for-autoscaler", move.workload.name, reason, fix, node=move.node)
 
-    def _preempts(self, move: PodToPlace, victims: list[str], lead: str) -> Iterator[Problem]:
+    def _each_left_over(self, moves: list[PodToPlace], packing: Packing, lead: str) -> Iterator[Risk]:
+        """A workload's pods mostly share their cause, which is then worked out once."""
+        causes: dict[object, Risk | None] = {}
+        for move in moves:
+            if (key := (move.workload, move.required, move.replacement.node_rules)) not in causes:
+                causes[key] = self._left_over(move, packing, lead)
+            if risk := causes[key]:
+                yield replace(risk, node=move.node)
+
+    def _preempts(self, move: PodToPlace, victims: list[str], lead: str) -> Iterator[Risk]:
         """Each victim has a blocker of its own, so that only its own consent lets it be preempted."""
         name, fix = move.workload.name, "add nodes first, or use a larger size"
         final = move.node in self._plan.leaving or move.node in self._plan.rolled
         for victim in victims:
-            yield Problem(
-                victim, f"would be preempted to make room for {name}; {fix}", True, move.node, final=final
-            )
+            reason = f"would be preempted to make room for {name}"
+            yield Risk("preempted", victim, reason, fix, blocks=True, node=move.node, final=final)
         if cared_for := [victim for victim in victims if not self._plan.drain.allows_disruption(victim)]:
-            reason = f"{lead}: it would get room only by preempting {', '.join(cared_for)}; {fix}"
-            yield Problem(name, reason, True, move.node, final=final, harms_others=True)
+            reason = f"{lead}: it would get room only by preempting {', '.join(cared_for)}"
+            yield Risk(
+                "preempts", name, reason, fix, blocks=True, node=move.node, final=final, harms_others=True
+            )
 
-    def _left_over(self, move: PodToPlace, packing: Packing, lead: str) -> Problem | None:
+    def _left_over(self, move: PodToPlace, packing: Packing, lead: str) -> Risk | None:
         pod, name, cluster = move.replacement, move.workload.name, self._plan.cluster
         obstacle = self._obstacles.of(pod)
         if target := node_model(cluster).serverless_target(cluster, pod.namespace, pod.labels):
             if refusal := node_model(cluster).serverless_refusal(pod):
-                return Problem(
-                    name, f"{lead}: {target} selects it. {refusal}; keep a pool for it", move.required
-                )
-            reason = (
-                f"has no room on the remaining nodes, and will move to {target}; check that it can run there"
-            )
-            return Problem(name, reason)
+                reason = f"{lead}: {target} selects it. {refusal}"
+                return Risk("serverless-refuses", name, reason, "keep a pool for it", blocks=move.required)
+            reason = f"has no room on the remaining nodes, and will move to {target}"
+            return Risk("goes-serverless", name, reason, "check that it can run there")
         if not move.required:
             if obstacle and pod.allows(self._plan.before[move.node]):
-                return Problem(name, f"is not ready, and will have no node to recover on: {obstacle}")
+                return Risk.because(obstacle, name, "is not ready, and will have no node to recover on")
             return None
         if obstacle:
-            return Problem(name, f"{lead}: {obstacle}", True)
+            return Risk.because(obstacle, name, lead, blocks=True)
         by_chance = self._failures[move.workload] < len(self._packings)
         if self._plan.uneven and (by_chance or _lacks_zone(pod, packing, self._plan)):
-            return Problem(name, f"{lead}: {self._obstacles.open_zone(pod)}", True)
-        cause = _CAUSES[packing.refusal(pod)]
+            return Risk.because(self._obstacles.open_zone(pod), name, lead, blocks=True)
+        code, cause, fix = _CAUSES[packing.refusal(pod)]
         if ahead := {
             m.workload.name for m, node in packing.placed.items() if not m.required and pod.allows(node)
         }:
-            cause = with_clause(
-                cause, f", once the pods of {', '.join(sorted(ahead))} that are not ready have theirs"
-            )
-        return Problem(name, f"{lead}: {cause}", True)
+            cause += f", once the pods of {', '.join(sorted(ahead))} that are not ready have theirs"
+        return Risk(code, name, f"{lead}: {cause}", fix, blocks=True)
 
 
-def _on_unknown_size(move: PodToPlace, node: Node) -> Iterator[Problem]:
+def _on_unknown_size(move: PodToPlace, node: Node) -> Iterator[Risk]:
     if not move.replacement.requests.keys().isdisjoint({"cpu", "memory"}):
-        reason = (
-            f"may not fit on {' or '.join(node.unknown_sizes)}, whose figures the catalog lacks; give its "
-            f"vcpus, memoryGib and maxPods in {catalog.OWN_FILE}"
-        )
-        yield Problem(move.workload.name, reason, True, move.node)
+        reason = f"may not fit on {' or '.join(node.unknown_sizes)}, whose figures the catalog lacks"
+        fix = f"give its vcpus, memoryGib and maxPods in {catalog.OWN_FILE}"
+        yield Risk("unknown-size", move.workload.name, reason, fix, blocks=True, node=move.node)
 
 
 def _minds_zones(pod: Pod) -> bool:

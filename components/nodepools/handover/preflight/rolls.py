@@ -9,7 +9,7 @@ from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.packing import Packing
 from nodepools.handover.preflight.placement import Placement
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
@@ -20,7 +20,7 @@ _LEAD = "has nowhere to go while its node is renewed, as the roll has no surge"
 
 def problems(
     snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace]
-) -> Iterator[Problem]:
+) -> Iterator[Risk]:
     """With a surge, each node has its successor before it is drained, and `plan` has the outcome."""
     drained = [move for move in moves if move.node in plan.drained]
     for pool in rolled_pools(changes):
@@ -35,7 +35,7 @@ def problems(
                 yield from (each for each in placement.problems(set(evicted), _LEAD) if each.blocks)
 
 
-def crowded_out(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Problem]:
+def crowded_out(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """An empty new node draws a pod that has other homes, which may take the room of one that has none.
 
     Our own drain would then stop with the old nodes in place, but a roll cannot be taken back.
@@ -60,11 +60,10 @@ def crowded_out(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace])
                 continue
             if node := next((n for n in fresh if outsider.allows(n) and not outsider.lacking(room[n])), None):
                 if loser := _left_over(confined, room | {node: _less(room[node], other)}):
-                    reason = (
-                        f"may lose its room in the roll to {other.workload.name}, which can go to the same "
-                        "nodes; add a node for it, or keep that workload off them"
-                    )
-                    yield Problem(loser.workload.name, reason, True, loser.node)
+                    rival = other.workload.name
+                    reason = f"may lose its room in the roll to {rival}, which can go to the same nodes"
+                    fix = "add a node for it, or keep that workload off them"
+                    yield Risk("crowded-out", loser.workload.name, reason, fix, blocks=True, node=loser.node)
                 break  # That was the largest.
 
 

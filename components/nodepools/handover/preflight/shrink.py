@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from nodepools.discovery.changes import PoolChange
 from nodepools.handover.drain import protection, record
 from nodepools.handover.marks import CORDONED_BY
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.kube.client import Object
@@ -14,7 +14,7 @@ from nodepools.scheduling.nodes import ZONE
 
 
 def choose(
-    snapshot: Snapshot, change: PoolChange, problems: Iterable[Problem], avoid: Collection[str]
+    snapshot: Snapshot, change: PoolChange, problems: Iterable[Risk], avoid: Collection[str]
 ) -> list[str]:
     """The nodes that are cheapest to empty, taken from the zones with the most nodes.
 

@@ -7,12 +7,14 @@ from nodepools.handover.drain import restart
 from nodepools.handover.drain.health import START_SECONDS, ordinal, replica_failure
 from nodepools.handover.preflight import budgets, evictions
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
 from nodepools.spec.resolved import GENERATION_LABEL
+
+_MEND = "mend that first"
 
 
 class Stuck:
@@ -24,23 +26,22 @@ class Stuck:
     def __init__(self, snapshot: Snapshot, plan: NodePlan, placed: Collection[str]) -> None:
         self._snapshot, self._plan, self._placed = snapshot, plan, placed
 
-    def problems(self, evicted: Iterable[Object]) -> Iterator[Problem]:
+    def problems(self, evicted: Iterable[Object]) -> Iterator[Risk]:
         by_workload: dict[Workload, list[Object]] = {}
         for pod in evicted:
             by_workload.setdefault(self._snapshot.workloads.of(pod), []).append(pod)
         every_budget = self._snapshot.all("PodDisruptionBudget")
         any_used_up = not all(each.get("status", {}).get("disruptionsAllowed") for each in every_budget)
         for workload, pods in by_workload.items():
-            for pod in pods if any_used_up else ():
-                if reason := self._budget_used_up(pod, workload):
-                    yield Problem(workload.name, reason, True, objects.node_name(pod))
+            if any_used_up:
+                yield from filter(None, (self._budget_used_up(pod, workload) for pod in pods))
             if workload.long_running:
                 yield from self._last_pod(workload, pods)
                 yield from self._lower_ordinal(workload, pods)
                 yield from self._stalled_restart(workload, pods)
         yield from self._never_ending()
 
-    def _never_ending(self) -> Iterator[Problem]:
+    def _never_ending(self) -> Iterator[Risk]:
         """A drain waits for a pod that is being deleted, for as long as its kubelet reports it running."""
         for pod in filter(objects.terminating, self._snapshot.pods):
             node, metadata = objects.node_name(pod), pod["metadata"]
@@ -49,12 +50,15 @@ class Stuck:
             if overdue and leaves and objects.must_move(pod) and objects.ready(self._nodes[node]):
                 finalizers = ", ".join(metadata.get("finalizers") or ())
                 fix = f"see to its finalizers ({finalizers})" if finalizers else "delete it with --force"
-                reason = f"has the pod {metadata['name']}, which is stuck terminating; {fix}"
-                yield Problem(self._snapshot.workloads.of(pod).name, reason, True, node)
+                reason = f"has the pod {metadata['name']}, which is stuck terminating"
+                name = self._snapshot.workloads.of(pod).name
+                yield Risk("stuck-terminating", name, reason, fix, blocks=True, node=node)
 
-    def _stalled_restart(self, workload: Workload, leaving: list[Object]) -> Iterator[Problem]:
+    def _stalled_restart(self, workload: Workload, leaving: list[Object]) -> Iterator[Risk]:
         """Our drain waits for a restart that is under way, whoever began it."""
-        for pod in leaving if workload.replicas == 1 else ():
+        if workload.replicas != 1:
+            return
+        for pod in leaving:
             node, others = objects.node_name(pod), [each for each in active_pods(workload) if each is not pod]
             if (
                 others
@@ -63,8 +67,8 @@ class Stuck:
                 and restart.under_way(pod, workload.controller or {})
                 and not any(map(self._has_a_chance, others))
             ):
-                reason = f"is restarting, and {_why_short(others)}; mend that first"
-                yield Problem(workload.name, reason, True, node)
+                reason = f"is restarting, and {_why_short(others)}"
+                yield Risk("stalled-restart", workload.name, reason, _MEND, blocks=True, node=node)
 
     def _will_be_ready(self, pod: Object) -> bool:
         """Whether it is ready, starting, or waiting for a node that this edit gives it."""
@@ -95,14 +99,16 @@ class Stuck:
     def _nodes(self) -> dict[str, Object]:
         return {objects.name(node): node for node in self._snapshot.all("Node")}
 
-    def _budget_used_up(self, pod: Object, workload: Workload) -> str | None:
+    def _budget_used_up(self, pod: Object, workload: Workload) -> Risk | None:
+        """A blocker, if the pod's budget waits for other pods that will not get ready."""
         refusal = budgets.refusal(pod, workload, self._snapshot)
-        if not (refusal and refusal.used_up):
+        if not (refusal and refusal.code == budgets.USED_UP):
             return None
         ours = objects.node_name(pod) in self._plan.drained
         if ours and evictions.restarts(pod, self._snapshot, self._plan.drain):
             return None
-        budget, is_well = refusal.used_up, self._snapshot.is_well(pod)
+        (budget,) = self._snapshot.workloads.budgets(pod)
+        is_well = self._snapshot.is_well(pod)
         if ours and not is_well and self._plan.resumes:
             return None
         pods = self._snapshot.pods_under_budget[objects.name(budget)]
@@ -115,17 +121,12 @@ class Stuck:
         required = budget["status"].get("desiredHealthy", 0)
         if at_best > required or (not is_well and at_best == required > 0):
             return None
-        fix = (
-            "mend that first, or relax the budget"
-            if is_well
-            else f"mend that first, or {budgets.ALWAYS_ALLOW}"
-        )
-        return (
-            f"has the PodDisruptionBudget {budget['metadata']['name']}, which allows no eviction while "
-            f"{_why_short(stuck)}; {fix}"
-        )
+        name, node = budget["metadata"]["name"], objects.node_name(pod)
+        reason = f"has the PodDisruptionBudget {name}, which allows no eviction while {_why_short(stuck)}"
+        fix = f"{_MEND}, or {'relax the budget' if is_well else budgets.ALWAYS_ALLOW}"
+        return Risk("budget-stuck", workload.name, reason, fix, blocks=True, node=node)
 
-    def _last_pod(self, workload: Workload, leaving: list[Object]) -> Iterator[Problem]:
+    def _last_pod(self, workload: Workload, leaving: list[Object]) -> Iterator[Risk]:
         """Our drain never takes the last available pod of a workload that wants more than one."""
         pods = active_pods(workload)
         well = list(filter(self._will_be_ready, pods))
@@ -135,15 +136,15 @@ class Stuck:
             node, stuck = objects.node_name(last), [pod for pod in pods if not self._will_be_ready(pod)]
             if node not in self._plan.drained:
                 reason = f"is down while the cloud renews its one ready pod's node, as {_why_short(stuck)}"
-                yield Problem(workload.name, f"{reason}; mend that first", node=node)
+                yield Risk("last-pod", workload.name, reason, _MEND, node=node)
             elif any(map(self._has_a_chance, stuck)):
                 reason = "has one ready pod, so the run stops unless another turns ready on its new node"
-                yield Problem(workload.name, f"{reason}; mend {_names(stuck)} first", node=node)
+                yield Risk("last-pod", workload.name, reason, f"mend {_names(stuck)} first", node=node)
             else:
-                reason = f"would lose its last ready pod, as {_why_short(stuck)}; mend that first"
-                yield Problem(workload.name, reason, True, node)
+                reason = f"would lose its last ready pod, as {_why_short(stuck)}"
+                yield Risk("last-pod", workload.name, reason, _MEND, blocks=True, node=node)
 
-    def _lower_ordinal(self, workload: Workload, leaving: list[Object]) -> Iterator[Problem]:
+    def _lower_ordinal(self, workload: Workload, leaving: list[Object]) -> Iterator[Risk]:
         """By default, a StatefulSet makes a pod only when all those before it are ready."""
         if not workload.ordered:
             return
@@ -154,7 +155,9 @@ class Stuck:
             node = objects.node_name(pod)
             if ordinal(pod) > ordinal(first) and (objects.ready(pod) or node in self._plan.drained):
                 reason = f"makes no pod while {_why_short([first])}, so {_names([pod])} would not come back"
-                yield Problem(workload.name, f"{reason}; mend that pod first", True, node)
+                yield Risk(
+                    "lower-ordinal", workload.name, reason, "mend that pod first", blocks=True, node=node
+                )
 
 
 def _pods_to_come(workload: Workload) -> int:

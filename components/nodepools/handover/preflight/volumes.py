@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.problems import Problem
+from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot, lasting_claims, node_affinity, volume_zones
 from nodepools.kube import objects
 from nodepools.kube.client import Object
@@ -12,7 +12,7 @@ from nodepools.scheduling.nodes import HOSTNAME, Node, selector_terms
 _MOVE_THE_DATA = "move the data and delete the claim first"
 
 
-def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Problem]:
+def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Risk]:
     """What losing these nodes does to volumes. One that no pod uses is named by its claim."""
     users: dict[str, list[Object]] = {}
     for pods in snapshot.pods_by_node.values():
@@ -21,14 +21,7 @@ def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Pr
                 users.setdefault(claim, []).append(pod)
     matching_nodes: dict[str, list[Node]] = {}
     for claim, volume in sorted(snapshot.volumes.items()):
-        owners = snapshot.claims.get(claim, {}).get("metadata", {}).get("ownerReferences") or ()
-        if any(owner["kind"] == "Pod" for owner in owners):  # An ephemeral volume goes with its pod anyway.
-            continue
-        if (
-            claim in snapshot.claims
-            and snapshot.is_being_deleted(snapshot.claims[claim])
-            and claim not in users
-        ):
+        if _goes_anyway(claim, snapshot, in_use=claim in users):
             continue
         terms = selector_terms(node_affinity(volume))
         if (key := str(terms)) not in matching_nodes:
@@ -40,16 +33,29 @@ def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Pr
         only_here = len(lost) == len(matching_nodes[key]) and terms != [[]]
         if not _is_local(volume, terms, matching_nodes[key]):
             if not leaving_users and only_here and not any(node.matches(terms) for node in plan.candidates):
-                reason = f"is a claim whose volume {out_of_reach(volume)}"
-                yield Problem(claim, reason, node=lost[0])
+                where, fix = out_of_reach(volume)
+                yield Risk(
+                    "volume-out-of-reach", claim, f"is a claim whose volume {where}", fix, node=lost[0]
+                )
             continue
         for pod in leaving_users:
             if "hostPath" not in volume["spec"] or not objects.expendable(pod):
-                reason = f"uses the claim {claim}, whose volume is local to its node; {_MOVE_THE_DATA}"
-                yield Problem(snapshot.workloads.of(pod).name, reason, True, objects.node_name(pod))
+                reason = f"uses the claim {claim}, whose volume is local to its node"
+                name, node = snapshot.workloads.of(pod).name, objects.node_name(pod)
+                yield Risk("local-volume", name, reason, _MOVE_THE_DATA, blocks=True, node=node)
         if only_here and not leaving_users:
-            reason = f"is a claim whose volume is local to the node {lost[0]}; {_MOVE_THE_DATA}"
-            yield Problem(claim, reason, True, lost[0])
+            reason = f"is a claim whose volume is local to the node {lost[0]}"
+            yield Risk("local-volume", claim, reason, _MOVE_THE_DATA, blocks=True, node=lost[0])
+
+
+def _goes_anyway(name: str, snapshot: Snapshot, *, in_use: bool) -> bool:
+    """Whether a claim is an ephemeral one, which goes with its pod, or is unused and being deleted."""
+    if (claim := snapshot.claims.get(name)) is None:
+        return False
+    owners = claim["metadata"].get("ownerReferences") or ()
+    return any(owner["kind"] == "Pod" for owner in owners) or (
+        snapshot.is_being_deleted(claim) and not in_use
+    )
 
 
 def _is_local(volume: Object, terms: list[list[Object]], matching_nodes: list[Node]) -> bool:
@@ -61,11 +67,9 @@ def _is_local(volume: Object, terms: list[list[Object]], matching_nodes: list[No
     return "local" in volume["spec"] or "hostPath" in volume["spec"] or names_one_node
 
 
-def out_of_reach(volume: Object) -> str:
-    """Words that follow "whose volume"."""
+def out_of_reach(volume: Object) -> tuple[str, str]:
+    """Why no node can have the volume, in words that follow "whose volume", and the fix."""
     if names := ", ".join(filter(None, volume_zones(volume))):
-        return (
-            f"is in {names}, where no node remains for it; keep that zone in a pool, with at least one node "
-            "for each of the pool's zones"
-        )
-    return "can attach to none of the remaining nodes; keep a pool that its node affinity matches"
+        fix = "keep that zone in a pool, with at least one node for each of the pool's zones"
+        return f"is in {names}, where no node remains for it", fix
+    return "can attach to none of the remaining nodes", "keep a pool that its node affinity matches"

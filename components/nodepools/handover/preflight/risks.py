@@ -1,16 +1,21 @@
 """What the check finds."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
+
+from nodepools.problem import Problem
 
 SYSTEM_NAMESPACE = "kube-system"
 """Its pods belong to the cloud or to an add-on, so the user is not warned of what they cannot change."""
 
 
-class Problem(NamedTuple):
-    """`reason` follows the workload's name, and ends with a semicolon and the way out."""
+@dataclass(frozen=True, kw_only=True)
+class Risk(Problem):
+    """A problem that the edit causes a workload, with all that decides whether it stops the run.
 
-    workload: str
-    reason: str
+    Its `reason` follows the workload's name.
+    """
+
     blocks: bool = False
     node: str = ""
     """The node that causes it. That decides the pool, and whether `--allow-disruption` lifts it."""
@@ -23,8 +28,7 @@ class Problem(NamedTuple):
     disruption: str = ""
     """Set if the edit itself evicts the workload's pods, outside their budget: how it does so."""
 
-
-def with_clause(reason: str, clause: str) -> str:
-    """The reason, with more words before its way out."""
-    cause, _, fix = reason.rpartition("; ")
-    return f"{cause}{clause}; {fix}"
+    @classmethod
+    def because(cls, cause: Problem, workload: str, lead: str, **weight: Any) -> "Risk":
+        """The risk to a workload, in the words of `lead`, from a cause that others may share."""
+        return cls(cause.code, workload, f"{lead}: {cause.reason}", cause.fix, **weight)
