@@ -144,7 +144,9 @@ def test_like_changes_share_a_line_and_no_deletion_is_folded():
     for each in shop.pools:
         each.renewed_by, each.image = ["tags.note"], Change(before="old-1", after="new-2")
     shop.action, shop.causes = "update", shop.pools[0].causes
-    shop.steps = [Step(op, f"Subnet {op}-{n}", ("tags",)) for op in ("update", "delete") for n in range(6)]
+    shop.steps = [
+        Step(op, f"Subnet {op}-{n}", ("tags",), "Subnet") for op in ("update", "delete") for n in range(6)
+    ]
     for text in (
         in_terminal(Plan(stack="dev", clusters=[shop])),
         markdown.comment(layout([Plan(stack="dev", clusters=[shop])])),

@@ -1,7 +1,7 @@
 """What a preview means for pools, cost and workloads."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializerFunctionWrapHandler, computed_field, model_serializer
 
@@ -46,6 +46,8 @@ class Step:
     op: str
     resource: str
     properties: tuple[str, ...] = ()
+    kind: Annotated[str, Field(exclude=True)] = ""
+    """The last part of its type, such as `Subnet`."""
 
     def __str__(self) -> str:
         return f"{self.op} {self.resource}" + (f" ({', '.join(self.properties)})" if self.properties else "")

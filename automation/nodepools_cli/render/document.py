@@ -20,6 +20,9 @@ class BeforeAfter(NamedTuple):
     before: str
     after: str
 
+    def __str__(self) -> str:
+        return f"{self.setting}: {self.before} -> {self.after}"
+
 
 Cell = str | Styled | Sequence[str | BeforeAfter]
 """A sequence has one item a line."""

@@ -78,7 +78,7 @@ def _monthly(before: Cost, after: Cost) -> list[str]:
 def steps(found: Sequence[Step], named: bool = True) -> Iterator[str]:
     """Steps as lines. Like steps are counted by type, but what is deleted or replaced is always named."""
     for (op, properties), alike in grouped(found, lambda step: (step.op, step.properties)).items():
-        types = Counter(step.resource.partition(" ")[0] for step in alike).most_common()
+        types = Counter(step.kind for step in alike).most_common()
         what = f"{listed(properties)} of " if properties else ""
         if (named and len(alike) <= _FEW) or op in ("delete", "replace"):
             yield from map(str, alike)

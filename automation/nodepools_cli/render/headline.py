@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from nodepools.problem import Problem
 from nodepools.run.report import UNCHECKED, WorkloadProblem
@@ -11,6 +10,7 @@ from nodepools.spec.grants import Grant
 from nodepools_cli.api import ClusterPlan, Drift, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, total
 from nodepools_cli.api.plan import describe
+from nodepools_cli.render.document import Item
 from nodepools_cli.render.formatting import (
     ACTIONS,
     cost_change,
@@ -23,12 +23,6 @@ from nodepools_cli.render.formatting import (
 
 _NAMED = 5
 """The most pools or clusters that a sentence names. The rows have them all."""
-
-
-class Item(NamedTuple):
-    kind: str
-    text: str
-    """It may have several lines."""
 
 
 def verdict(plan: Plan) -> str:

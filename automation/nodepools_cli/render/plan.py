@@ -34,7 +34,7 @@ def layout(plans: Sequence[Plan]) -> Iterator[doc.Block]:
         verdict = doc.Heading(f"Stack {plan.stack}: {headline.verdict(plan)}")
         yield doc.Section(
             _details(plan, first_priced=bool(priced) and plan is priced[0]),
-            [verdict, _items(headline.headline(plan), _HEADLINE), doc.Gap()],
+            [verdict, doc.Items(_ranked(headline.headline(plan), _HEADLINE), _STYLES), doc.Gap()],
         )
     if priced:
         yield doc.Either(markdown=[doc.Footnote([LEFT_OUT])])
@@ -45,7 +45,7 @@ def _details(plan: Plan, *, first_priced: bool) -> Iterator[doc.Block]:
     clusters, steps = (plan.clusters, plan.steps) if plan.preview_ok else ([], [])
     yield doc.Either(_as_lines(clusters), _as_table([cluster for cluster in clusters if cluster.changes]))
     others = [doc.Item("also", step, rank=_UPDATE) for step in formatting.steps(steps)]
-    if items := [*others, *_items(headline.warnings(plan), _WARNING).items]:
+    if items := [*others, *_ranked(headline.warnings(plan), _WARNING)]:
         yield from (doc.Gap(), doc.Items(items, _STYLES))
     yield doc.Gap()
     notes = list(formatting.footnotes(plan))
@@ -59,8 +59,8 @@ def _details(plan: Plan, *, first_priced: bool) -> Iterator[doc.Block]:
         yield doc.Gap()
 
 
-def _items(items: Iterable[headline.Item], rank: int) -> doc.Items:
-    return doc.Items([doc.Item(item.kind, item.text, rank=rank) for item in items], _STYLES)
+def _ranked(items: Iterable[doc.Item], rank: int) -> list[doc.Item]:
+    return [item._replace(rank=rank) for item in items]
 
 
 def _as_table(clusters: Sequence[ClusterPlan]) -> Iterator[doc.Block]:
