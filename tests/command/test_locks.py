@@ -84,6 +84,20 @@ def test_a_lock_in_a_bucket_goes_only_if_its_run_is_dead(pulumi, monkeypatch, ho
 
 
 @slow
+def test_a_live_runs_pending_operations_in_a_bucket_mean_that_the_stack_is_locked(
+    pulumi, monkeypatch, capsys
+):
+    monkeypatch.setenv("PULUMI_BACKEND_URL", "s3://a")
+    Path("bucket-lock").write_text(str(holder(host="elsewhere")))
+    creating = {"type": "creating", "resource": {"urn": urn(POOL, "app-old-me"), "type": POOL, "inputs": {}}}
+    pulumi.plays(events=cluster(), reports=[report()], pending=[creating])
+    assert main(["up", "--yes"]) == 1
+    printed = capsys.readouterr()
+    assert "If another run is at work, wait for it" in printed.err
+    assert "Stack dev: Locked." in printed.out and Path("bucket-lock").exists()
+
+
+@slow
 def test_an_update_in_progress_in_the_service_fails_the_plan(pulumi, monkeypatch, capsys):
     monkeypatch.setenv("PULUMI_BACKEND_URL", "https://127.0.0.1")
     assert main(["plan"]) == 0

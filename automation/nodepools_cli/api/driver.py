@@ -187,5 +187,7 @@ class Driver:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except automation.ConcurrentUpdateError as error:
+            raise errors.LockedError(self._name, Holder.named_in(str(error)), self.how_to_recover) from None
         except automation.CommandError as error:
             raise UserError(self._explain(error, Events())) from None
