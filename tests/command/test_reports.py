@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from nodepools.run.report import ClusterReport, Disruption, WorkloadMove
-from nodepools.run.upgrade_report import Change, Upgrade
+from nodepools.run.upgrade_report import Change, ClusterUpgrade
 from nodepools.spec.findings import ConfigError, Finding
 from nodepools.spec.grants import Grant
 from nodepools_cli.api import ClusterPlan, ClusterStatus, Drift, Plan, PoolPlan, Violation
@@ -118,7 +118,7 @@ def test_the_headline_has_the_gravest_first():
     shop.blockers = [problem("shop/web", "no eviction is allowed")]
     shop.moves, shop.peak_nodes = [WorkloadMove(workload="shop/web", pool="app", pods=3)], 7
     shop.irreversible, shop.access = ["It is for good."], [Grant("ann", "cluster-admin")]
-    shop.upgrade = Upgrade(extended_support_usd_before=365)
+    shop.upgrade = ClusterUpgrade(extended_support_usd_before=365)
     for text in (
         in_terminal(Plan(stack="dev", clusters=[shop])),
         markdown.comment(layout([Plan(stack="dev", clusters=[shop])])),

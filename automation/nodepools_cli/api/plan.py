@@ -8,7 +8,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, computed_field, model
 from nodepools.problem import Problem
 from nodepools.record import Record
 from nodepools.run.report import Disruption, Drift, Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
-from nodepools.run.upgrade_report import Change, Upgrade
+from nodepools.run.upgrade_report import Change, ClusterUpgrade
 from nodepools.spec.grants import Grant
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api.basis import Basis
@@ -128,7 +128,7 @@ class ClusterPlan(Record):
     peak_nodes: int | None = None
     unchecked: str | None = None
     """Why the live workloads could not be read."""
-    upgrade: Upgrade | None = None
+    upgrade: ClusterUpgrade | None = None
     quota: Quota | None = None
     access: list[Grant] = Field(default_factory=list)
     """The access that is gained. What is lost or narrowed is not listed."""

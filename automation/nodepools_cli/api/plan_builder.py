@@ -304,7 +304,7 @@ class _ClusterBuilder:
         plan.evicts_outside_budgets |= any(item.pool == key for item in self._report.disruptions)
 
     def _describe_deletion(self, plan: PoolPlan, deleted: list[dict[str, Any]]) -> None:
-        """`deleted` has the inputs of the Pool components whose pools the engine deletes."""
+        """Note how old pools go. `deleted` has the inputs of their Pool components."""
         report = self._report
         plan.nodes = sum(
             self._live_nodes.get(old["cloudName"], int(old["settings"]["min"])) for old in deleted

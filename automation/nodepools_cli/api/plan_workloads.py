@@ -7,6 +7,7 @@ from nodepools.spec import Cluster
 from nodepools_cli.api.events import Events, resource_name
 from nodepools_cli.api.plan import Plan
 from nodepools_cli.fit import Workloads, fit, zones
+from nodepools_cli.fit.report import NO_WORKLOADS
 
 
 def place(
@@ -17,7 +18,7 @@ def place(
     events: Events,
     reports: Sequence[ClusterReport],
 ) -> None:
-    """On the cluster `only`, or on every cluster that stays."""
+    """Fit the workloads on the cluster `only`, or on every cluster that stays."""
     chosen = [item for item in plan.clusters if only in (None, item.name) and item.action != "delete"]
     if plan.preview_ok and not chosen:
         plan.errors.append("there is no cluster for the workloads to run on; add one, or leave them out")
@@ -40,7 +41,7 @@ def place(
             f"{each.kind} {each.name} is not checked. {each.advice}" for each in report.unchecked
         ]
         if not report.workloads:
-            item.workload_caveats.append("No workloads are in the input.")
+            item.workload_caveats.append(NO_WORKLOADS)
         if report.accepted:
             plan.warnings.append(
                 f"workloads on {item.name}: accepted unchecked: {', '.join(report.accepted)}"

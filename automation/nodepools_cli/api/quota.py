@@ -25,8 +25,9 @@ class Quota:
 def peak(
     report: ClusterReport, wanted: Mapping[str, Mapping[str, Any]], catalog: SizeCatalog
 ) -> Quota | None:
-    """`wanted` has the settings of the pools in config, by cloud name. None if no pool is replaced.
+    """The most that the pools need at once. None if no pool is replaced.
 
+    `wanted` has the settings of the pools in config, by cloud name.
     Every new pool is made before any old one goes. A pool with several sizes counts as its largest.
     """
 

@@ -11,6 +11,8 @@ from nodepools.scheduling.resources import UNIT, Amounts
 from nodepools_cli.fit.doubts import Doubt, Unchecked, in_words
 from nodepools_cli.fit.nodes import DISKS
 
+NO_WORKLOADS = "No workloads are in the input."
+
 
 class Placement(Record):
     """One workload's result."""
@@ -109,7 +111,7 @@ class FitReport(Record):
                 found[doubt].append(workload.name)
         found["Not checked"] = [f"{each.kind} {each.name}" for each in self.unchecked]
         sentences = [f"{title}: {', '.join(names)}." for title, names in found.items() if names]
-        return sentences if self.workloads else ["No workloads are in the input.", *sentences]
+        return sentences if self.workloads else [NO_WORKLOADS, *sentences]
 
     @property
     def summary(self) -> str:

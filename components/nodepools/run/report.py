@@ -8,7 +8,7 @@ from pydantic import Field, computed_field
 
 from nodepools.problem import Problem
 from nodepools.record import Record, SharedRecord
-from nodepools.run.upgrade_report import Change, Outdated, Upgrade
+from nodepools.run.upgrade_report import Change, ClusterUpgrade, Outdated
 from nodepools.spec.drain import Drain
 
 PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
@@ -257,7 +257,7 @@ class ClusterReport(Record):
     """None when the edit moves no pod, so that there was nothing to check."""
     replacement: NodeReplacement | None = None
     """Only for the cluster of a `nodes replace`."""
-    upgrade: Upgrade | None = None
+    upgrade: ClusterUpgrade | None = None
     images: dict[str, Change] = Field(default_factory=dict)
     """For each edited pool whose nodes would boot another image if they were renewed, by key."""
     outdated: Outdated | None = None

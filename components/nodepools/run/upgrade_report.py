@@ -104,7 +104,7 @@ class Change(Record):
         return f"{self.before} -> {self.after}"
 
 
-class Upgrade(Record):
+class ClusterUpgrade(Record):
     """What a `version` edit does beside the pools."""
 
     control_plane: Change | None = None

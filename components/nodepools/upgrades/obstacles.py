@@ -26,7 +26,7 @@ async def look_up(releases: Releases, kubeconfig: Kubeconfig) -> tuple[list[Upgr
 
 
 def minors_behind(releases: Releases, pool: LivePool) -> int:
-    """0 if the pool's version is not known."""
+    """How far the pool is behind the control plane. 0 if its version is not known."""
     version = releases.pool_version(pool)
     return minor(releases.live.version)[1] - minor(version)[1] if version else 0
 

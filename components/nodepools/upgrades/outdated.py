@@ -20,7 +20,7 @@ _NOT_OURS = "the cluster is not this stack's; upgrade it where it is managed"
 
 
 async def describe(releases: Releases, kubeconfig: Callable[[], Awaitable[str]]) -> Outdated:
-    """A look-up that fails is listed as `unread`, and the others go on."""
+    """What is behind in the cluster. A look-up that fails is listed as `unread`, and the others go on."""
     return await _Check(releases).run(kubeconfig)
 
 

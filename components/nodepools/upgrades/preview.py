@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from nodepools.discovery.changes import PoolChange
 from nodepools.problem import Problem
 from nodepools.run.report import ClusterReport, WorkloadProblem
-from nodepools.run.upgrade_report import Change, Upgrade, UpgradeBlocker
+from nodepools.run.upgrade_report import Change, ClusterUpgrade, UpgradeBlocker
 from nodepools.spec import UserError
 from nodepools.spec.generation import minor
 from nodepools.spec.rules.versions import MAX_SKEW
@@ -15,11 +15,11 @@ from nodepools.upgrades.releases import Obstacle, Releases, minor_text, order
 
 
 async def describe(releases: Releases, report: ClusterReport, warn: Callable[[str], None]) -> None:
-    """Add them to the report. This only informs, so a look-up that fails is a warning."""
+    """Add the new versions and images to the report. A look-up that fails is only a warning."""
     spec, version = releases.cluster.spec, releases.live.version
     if not spec.existing and order(spec.version or "") > order(version):
         version = await releases.target_version()
-        report.upgrade = report.upgrade or Upgrade()
+        report.upgrade = report.upgrade or ClusterUpgrade()
         report.upgrade.control_plane = Change(before=releases.live.version, after=version)
     try:
         if report.upgrade and minor(version) > minor(releases.live.version):
@@ -40,7 +40,7 @@ async def describe(releases: Releases, report: ClusterReport, warn: Callable[[st
 
 def outlook(report: ClusterReport) -> Iterator[str]:
     """The same for users of plain `pulumi`, whose preview has no step for an add-on that follows."""
-    upgrade = report.upgrade or Upgrade()
+    upgrade = report.upgrade or ClusterUpgrade()
     if upgrade.control_plane:
         yield f"the control plane will move: {upgrade.control_plane}"
     for name, change in upgrade.addons.items():
@@ -79,14 +79,14 @@ async def blockers(releases: Releases, kubeconfig: obstacles.Kubeconfig) -> list
 
 
 def _of_the_cloud(blocker: UpgradeBlocker) -> Obstacle:
-    """An insight or a request may outlast its fix, and no cloud is certain to refuse the upgrade for it."""
+    """What the cloud has found. An insight or a request may outlast its fix, so the flag lifts those."""
     reason = f"{blocker.name}: {blocker.reason}"
     fix = "; ".join(f"deploy `{edit}` first" for edit in blocker.edits)
     return Obstacle(blocker.kind, blocker.name, reason, fix, overridable=blocker.kind != "required-patch")
 
 
 def _held_pools(releases: Releases) -> Iterator[Obstacle]:
-    """The control plane moves first, so where the cloud would refuse, the same edit cannot clear one."""
+    """The pools that are too far behind. Where the cloud would refuse, the same edit cannot clear one."""
     keys = {pool.cloud_name: key for key, pool in releases.cluster.pools.items()}
     for pool in releases.live.pools.values():
         if not (reason := obstacles.held_back(releases, pool)):

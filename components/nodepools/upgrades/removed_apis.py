@@ -13,7 +13,7 @@ _SAMPLE = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} ", re.MULTIL
 
 
 async def requested(kubeconfig: str, next_minor: str) -> list[UpgradeBlocker]:
-    """Raises UserError if the metrics cannot be read."""
+    """The APIs in use that `next_minor` lacks. Raises UserError if the metrics cannot be read."""
     connection = await asyncio.to_thread(ClientConnection, kubeconfig, _SECONDS)
     try:
         return list(in_metrics(await connection.text("/metrics"), next_minor))
@@ -22,7 +22,7 @@ async def requested(kubeconfig: str, next_minor: str) -> list[UpgradeBlocker]:
 
 
 def in_metrics(metrics: str, next_minor: str) -> Iterator[UpgradeBlocker]:
-    """The labels hold only API names, so no value has a quote in it."""
+    """The same, from the metrics' text. The labels hold only API names, so none has a quote in it."""
     removals = {}
     for sample in _SAMPLE.findall(metrics):
         labels = dict(re.findall(r'(\w+)="([^"]*)"', sample))

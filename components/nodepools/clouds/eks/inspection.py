@@ -30,7 +30,7 @@ from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.inspection import Inspection
 from nodepools.resource_options import kubeconfig
 from nodepools.run.report import WorkloadProblem
-from nodepools.run.upgrade_report import Upgrade
+from nodepools.run.upgrade_report import ClusterUpgrade
 from nodepools.spec import Finding, UserError
 from nodepools.spec.generation import minor
 
@@ -140,7 +140,7 @@ class EksInspection(Inspection):
             self.log.warn(message)
         self.addon_upgrade = self.client.addon_upgrade = AddonUpgrade(changes, self.client.sdk)
         if moves := await self.addon_upgrade.plan(self.log.warn):
-            self.report.upgrade = Upgrade(addons=moves)
+            self.report.upgrade = ClusterUpgrade(addons=moves)
 
     async def _cloud_blockers(self) -> list[WorkloadProblem]:
         return await volume_drivers.blockers(self.changes, self._kubeconfig)

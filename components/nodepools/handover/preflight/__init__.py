@@ -26,7 +26,7 @@ def needed(changes: Changes) -> bool:
 
 
 async def check(kube: Kube, changes: Changes) -> report.Preflight:
-    """If the cluster cannot be read, the result has `unchecked` and nothing else.
+    """Read the cluster and judge the edit. If it cannot be read, the result has only `unchecked`.
 
     Where the verdict hangs on pods that are starting, it waits until they are ready or count as stuck.
     """

@@ -28,7 +28,7 @@ class Growth:
 
 
 def of_others(snapshot: Snapshot, changes: Changes, nodes: Mapping[str, Node]) -> Iterator[Growth]:
-    """`nodes` are the live nodes outside our pools, by name."""
+    """How others' autoscalers may grow the cluster. `nodes` are those outside our pools, by name."""
     cluster, unlisted = changes.cluster, dict(nodes)
     for pool in (*changes.others, *changes.retained):
         names = map(objects.name, snapshot.nodes_of(pool))

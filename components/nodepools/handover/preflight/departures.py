@@ -37,7 +37,7 @@ class Departures:
         ]
 
     def fates(self, given_up: Collection[str]) -> list[report.WorkloadFate]:
-        """`given_up` are the workloads that would have a blocker without consent."""
+        """What becomes of each pod. `given_up` are the workloads that would block without consent."""
         nodes = self._plan.leaving | self._plan.rolled
         counts = Counter(
             (*self._names(pod), self._fate(pod, given_up))

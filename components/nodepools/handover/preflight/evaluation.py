@@ -22,7 +22,7 @@ from nodepools.handover.preflight import (
 from nodepools.handover.preflight.departures import Departures
 from nodepools.handover.preflight.idle import Idle
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.placement import Placement
+from nodepools.handover.preflight.placement import Rescheduling
 from nodepools.handover.preflight.platforms import Platforms
 from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
@@ -104,7 +104,7 @@ class _Evaluation:
         tied = {(each.subject, each.node) for each in lost_volumes if each.blocks}
         found = moves.find(self._departures.evicted, snapshot, changes, plan)
         self._moves = [move for move in found if (move.workload.name, move.node) not in tied]
-        self._placement = Placement(snapshot, plan, self._moves)
+        self._placement = Rescheduling(snapshot, plan, self._moves)
         self._problems = [
             *self._leaving_their_nodes(),
             *lost_volumes,

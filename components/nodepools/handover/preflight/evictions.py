@@ -16,14 +16,14 @@ from nodepools.spec.drain import Drain
 
 
 def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Iterator[Risk]:
-    """For our own drain. `leaving` is how many of the workload's pods leave."""
+    """What the pod risks in our own drain. `leaving` is how many of the workload's pods leave."""
     workload = snapshot.workloads.of(pod)
     for risk in _in_drain(pod, workload, snapshot, drain, leaving):
         yield replace(risk, node=objects.node_name(pod))
 
 
 def in_roll(pod: Object, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
-    """For the cloud's drain, which keeps to budgets and waits for nothing else."""
+    """What it risks in the cloud's drain, which keeps to budgets and waits for nothing else."""
     workload = snapshot.workloads.of(pod)
     for risk in _in_roll(pod, workload, snapshot, leaving):
         yield replace(risk, node=objects.node_name(pod))

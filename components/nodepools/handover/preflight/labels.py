@@ -6,7 +6,7 @@ from dataclasses import replace
 from nodepools.discovery.changes import Changes
 from nodepools.handover.preflight.moves import PodToPlace, move
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.placement import Placement
+from nodepools.handover.preflight.placement import Rescheduling
 from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
@@ -16,7 +16,7 @@ from nodepools.scheduling.selectors import describe
 def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """A pod keeps running on a node that no longer suits it, but its replacement needs another."""
     if displaced := list(_displaced(snapshot, plan)):
-        placement = Placement(snapshot, plan, [*(each for each in moves if each.node), *displaced])
+        placement = Rescheduling(snapshot, plan, [*(each for each in moves if each.node), *displaced])
         yield from placement.problems(
             set(displaced), "no longer suits its node, and has nowhere to go when it next restarts"
         )
@@ -37,7 +37,7 @@ def deferred(
         return
     seen = {(each.subject, each.blocks) for each in known}
     during = NodePlan(snapshot, changes, plan.drained - plan.deleted, during_drain=True, before_roll=True)
-    placement = Placement(snapshot, during, drained)
+    placement = Rescheduling(snapshot, during, drained)
     fix = (
         f"pool {', '.join(keys)} is updated only after the drain, so deploy its new labels and taints first, "
         "in a run of their own"

@@ -27,8 +27,9 @@ _MOST_OUTCOMES = 27
 
 
 class NodePlan:
-    """`chosen` are the names of the nodes that shrinking pools give up.
+    """The nodes before and after an edit, in the scheduling model's terms.
 
+    `chosen` are the names of the nodes that shrinking pools give up.
     With `before_roll`, the nodes that the cloud renews are still the old ones.
     With `any_zone`, a new node is taken to be in whichever zone a pod needs.
     With `during_drain`, the pools that are updated only after the drain keep their labels and taints.
@@ -152,19 +153,14 @@ class NodePlan:
         return None if objects.ready(node) else _NOT_READY
 
     def _add_pool(self, change: PoolChange, unschedulable: dict[str, Object]) -> None:
+        """Edit the nodes that a pool in config keeps, and add those that it gets or may grow by."""
         pool, live = change.pool, change.live
         nodes = self._snapshot.nodes_of(live)
         self.pool_of |= dict.fromkeys(map(objects.name, nodes), pool.key)
         staying = [node for node in nodes if objects.name(node) not in self.leaving]
         updated = change.is_sent and pool.key not in self._not_yet_updated
-        sent = updated and reaches_nodes(change)
-        if live and (sent or (change.removed_labels and pool.key not in self._not_yet_updated)):
-            for name in map(objects.name, staying):
-                updated_node = _edited(self.before[name], live, pool) if sent else self.before[name]
-                labels = dict(updated_node.labels.items() - change.removed_labels.items())
-                self.after[name] = replace(updated_node, labels=labels)
-                if restricts_pods(change):
-                    self.edited[name] = self.after[name]
+        if live and pool.key not in self._not_yet_updated:
+            self._edit_in_place(change, live, staying)
 
         is_new = live is None or change.predecessor is not None or change.deployed is None
         grown = change.deployed is not None and pool.min > change.deployed.get("min", pool.min)
@@ -176,17 +172,8 @@ class NodePlan:
         )
         expected = max(change.nodes - live.nodes, 0) if live else 0
         if is_new or grown:
-            # A node that is still starting counts as one that has yet to arrive.
-            for node in staying:
-                name = objects.name(node)
-                if (
-                    live
-                    and unschedulable.get(name) != CORDON
-                    and not checks.takes_pods(node, pool.cluster, live)
-                ):
-                    del self.after[name]
-                    unschedulable.pop(name, None)
-                    self.edited.pop(name, None)
+            if live:
+                self._drop_starting(staying, live, unschedulable)
             staying = [node for node in staying if objects.name(node) in self.after]
             expected = max(change.nodes - len(staying), 0)
         spare = pool.max - len(staying) - expected if pool.spec.autoscale else 0
@@ -203,8 +190,28 @@ class NodePlan:
             if is_new or edited or (live and pool.max > live.settings["max"]):
                 self.opened.add(pool.cloud_name)
 
+    def _edit_in_place(self, change: PoolChange, live: LivePool, nodes: list[Object]) -> None:
+        """Give live nodes the labels and taints that this run leaves them with."""
+        sent = reaches_nodes(change)
+        if not (sent or change.removed_labels):
+            return
+        for name in map(objects.name, nodes):
+            node = _edited(self.before[name], live, change.pool) if sent else self.before[name]
+            self.after[name] = replace(node, labels=dict(node.labels.items() - change.removed_labels.items()))
+            if restricts_pods(change):
+                self.edited[name] = self.after[name]
+
+    def _drop_starting(self, nodes: list[Object], live: LivePool, unschedulable: dict[str, Object]) -> None:
+        """Forget the nodes that are still starting, which then count among those that have yet to arrive."""
+        for node in nodes:
+            name = objects.name(node)
+            if unschedulable.get(name) != CORDON and not checks.takes_pods(node, self.cluster, live):
+                del self.after[name]
+                unschedulable.pop(name, None)
+                self.edited.pop(name, None)
+
     def _add_arrivals(self, pool: Pool, in_zones: list[Node], staying: list[Object], count: int) -> None:
-        """`in_zones` has a new node of the pool for each of its zones."""
+        """Add `count` new nodes. `in_zones` has a new node of the pool for each of its zones."""
         by_zone = {node.labels.get(ZONE, ""): node for node in in_zones}
         present = [objects.labels(node).get(ZONE, "") for node in staying]
         ways = zones.outcomes(list(by_zone), present, count)

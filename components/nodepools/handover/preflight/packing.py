@@ -122,7 +122,7 @@ class Packing:
         return node in self.usable or node in self._added_nodes
 
     def _pack(self, moves: list[PodToPlace]) -> list[PodToPlace]:
-        """Returns the pods that are left over."""
+        """Place the pods, with new nodes only as a last resort. Returns those that are left over."""
         left = moves
         # Affinity and spread can admit a pod once others have been placed.
         for grow in (False, True):
@@ -181,7 +181,8 @@ class Packing:
                 node = template.named(f"{template.name} (added node {self.added.total()})")
                 if not (pod.allows(node) and all(passes(node) for passes in filters.values())):
                     continue
-                (alone := Scheduler()).add_with(node, daemons)
+                alone = Scheduler()
+                alone.add_with(node, daemons)
                 if alone.has_room(pod, node) and alone.has_free_ports(pod, node):
                     self._scheduler.add_with(node, daemons)
                     self._added_nodes.add(node)

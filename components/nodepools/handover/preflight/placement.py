@@ -49,8 +49,8 @@ _CAUSES = {
 """The code, the reason and the fix for each of the scheduler's refusals."""
 
 
-class Placement:
-    """The pods must fit whichever zones the cloud gives the new nodes, so each outcome is packed."""
+class Rescheduling:
+    """Where the moving pods would land. They must fit whichever zones the cloud gives the new nodes."""
 
     def __init__(self, snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> None:
         self._snapshot, self._plan = snapshot, plan

@@ -8,7 +8,7 @@ from nodepools.handover.preflight.edits import nodes_down_in_roll, rolled_pools
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.packing import Packing
-from nodepools.handover.preflight.placement import Placement
+from nodepools.handover.preflight.placement import Rescheduling
 from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
@@ -21,7 +21,7 @@ _LEAD = "has nowhere to go while its node is renewed, as the roll has no surge"
 def problems(
     snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace]
 ) -> Iterator[Risk]:
-    """With a surge, each node has its successor before it is drained, and `plan` has the outcome."""
+    """The pods that have no room during a roll with no surge. With one, `plan` has the outcome."""
     drained = [move for move in moves if move.node in plan.drained]
     for pool in rolled_pools(changes):
         if not (at_once := nodes_down_in_roll(changes, pool)):
@@ -31,7 +31,7 @@ def problems(
         for start in range(0, len(names), at_once):
             down = names[start : start + at_once]
             if evicted := [move for move in moves if move.node in down]:
-                placement = Placement(snapshot, before_roll.without(down), [*drained, *evicted])
+                placement = Rescheduling(snapshot, before_roll.without(down), [*drained, *evicted])
                 yield from (each for each in placement.problems(set(evicted), _LEAD) if each.blocks)
 
 

@@ -31,7 +31,7 @@ class Room:
         self._samples: dict[str, dict[str, _Sample]] = {}
 
     def of_new_node(self, change: PoolChange, size: str) -> Amounts:
-        """It lacks what is not known."""
+        """The room on a new node of the pool. It lacks the resources that are not known."""
         room, samples = self._predict(change.pool, size), self._samples_of(change)
         if same := samples.get(size.lower()):
             return _like(same, room, change.pool)

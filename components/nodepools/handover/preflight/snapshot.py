@@ -39,7 +39,7 @@ _REVISION = "deployment.kubernetes.io/revision"
 
 @dataclass
 class Snapshot:
-    """`items` has the objects of each kind in `PATHS`, and under `NodePool` Karpenter's."""
+    """The cluster at one moment. `items` has each kind in `PATHS`, and under `NodePool` Karpenter's."""
 
     items: Mapping[str, list[Object]]
     now: float = field(default_factory=deadline.now)
@@ -252,7 +252,7 @@ class Snapshot:
 
 
 async def _denied(kube: Kube, items: Mapping[str, list[Object]]) -> list[rights.Right]:
-    """Someone who may only read is planning for someone else, who is taken to have these rights."""
+    """The rights to fence and restart that we lack. A mere reader plans for someone who has them."""
     singles = [item for item in items["Deployment"] if item["spec"].get("replicas", 1) == 1]
     namespaces = {item["metadata"]["namespace"] for item in singles}
     wanted = rights.RESTART.within(namespaces)

@@ -18,7 +18,7 @@ _MEND = "mend that first"
 
 
 class Stuck:
-    """`placed` has the uids of the pods that get a node through this edit.
+    """Finds the stuck pods. `placed` has the uids of those that get a node through this edit.
 
     Our drain moves a stuck pod first, which gives it a chance if its node is at fault. A roll does not.
     """

@@ -1,6 +1,7 @@
 """PersistentVolumes that the edit would destroy with their node, or leave with no node to attach to."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
@@ -14,11 +15,7 @@ _MOVE_THE_DATA = "move the data and delete the claim first"
 
 def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Risk]:
     """What losing these nodes does to volumes. One that no pod uses is named by its claim."""
-    users: dict[str, list[Object]] = {}
-    for pods in snapshot.pods_by_node.values():
-        for pod in pods:
-            for claim in lasting_claims(pod["spec"], pod["metadata"]["namespace"]):
-                users.setdefault(claim, []).append(pod)
+    users = _users(snapshot)
     matching_nodes: dict[str, list[Node]] = {}
     for claim, volume in sorted(snapshot.volumes.items()):
         if _goes_anyway(claim, snapshot, in_use=claim in users):
@@ -46,6 +43,15 @@ def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Ri
         if only_here and not leaving_users:
             reason = f"is a claim whose volume is local to the node {lost[0]}"
             yield Risk("local-volume", claim, reason, _MOVE_THE_DATA, blocks=True, node=lost[0])
+
+
+def _users(snapshot: Snapshot) -> dict[str, list[Object]]:
+    """The pods that use each claim."""
+    users: dict[str, list[Object]] = {}
+    for pod in chain.from_iterable(snapshot.pods_by_node.values()):
+        for claim in lasting_claims(pod["spec"], pod["metadata"]["namespace"]):
+            users.setdefault(claim, []).append(pod)
+    return users
 
 
 def _goes_anyway(name: str, snapshot: Snapshot, *, in_use: bool) -> bool:
