@@ -82,18 +82,16 @@ class Project:
         """`name` may have an organisation in front, as in `acme/prod`."""
         short = name.rpartition("/")[2]
         load = partial(self._load, short, stack_file(self.directory, name))
-        pulumi = self._pulumi
         if self.sandbox:
             name = short
         progress = self._progress or (lambda stack, line: None)
         return Stack(
             name,
-            *load(),
-            pulumi,
+            load,
+            self._pulumi,
             lambda line: progress(name, line),
             sandbox=self.sandbox is not None,
-            _tell=partial(self._on_progress, name) if self._on_progress else None,
-            _reload=load,
+            tell=partial(self._on_progress, name) if self._on_progress else None,
         )
 
     def _load(self, stack: str, file: Path) -> tuple[Path, StackFile]:

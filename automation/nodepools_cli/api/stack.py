@@ -17,7 +17,7 @@ from nodepools.run.progress import Progress
 from nodepools.run.report import ClusterReport, Drift
 from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
-from nodepools.spec import UserError, policy_config, stackfile
+from nodepools.spec import UserError, policy_config
 from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
@@ -45,23 +45,20 @@ class Stack:
     def __init__(
         self,
         name: str,
-        folder: Path,
-        config: StackFile,
+        load: Callable[[], tuple[Path, StackFile]],
         command: Pulumi,
         say: Callable[[str], None],
         *,
         sandbox: bool,
-        _tell: Callable[[Progress], None] | None = None,
-        _reload: Callable[[], tuple[Path, StackFile]] | None = None,
+        tell: Callable[[Progress], None] | None,
     ) -> None:
-        self._sandbox = sandbox
-        self._reload = _reload or (lambda: (folder, stackfile.load(config.path)))
-        self.name, self.folder, self.config = name, folder, config
-        self._say, self._tell = say, _tell
+        self.name, self._sandbox, self._load = name, sandbox, load
+        self.folder, self.config = load()
+        self._say, self._tell = say, tell
         self._previewed = Events()
         self._environment = command.environment
         self._flags = f"--stack {name} --sandbox" if sandbox else f"--stack {name}"
-        self._driver = Driver(name, folder, command, self._flags, say, self._warn, self._lock)
+        self._driver = Driver(name, self.folder, command, self._flags, say, self._warn, self._lock)
 
     def plan(
         self,
@@ -247,14 +244,6 @@ class Stack:
         """The keys of the clusters that have been deployed."""
         return sorted(self._driver.export().kubeconfigs())
 
-    def check_settled(self) -> None:
-        """Raise UserError if a run has left operations pending. It mends nothing."""
-        if pending := self._driver.export(secrets=False).pending():
-            raise UserError(
-                f"stack {self.name} has unfinished operations ({'; '.join(pending)}). "
-                f"{self._driver.how_to_recover}"
-            )
-
     def recover(self) -> list[str]:
         """Remove the lock, settle pending operations and refresh. Call it only once no run is alive."""
         with signals.deferred():
@@ -306,7 +295,7 @@ class Stack:
 
     def _read_files(self) -> str:
         """Take up any edit since the last call, and return the digest of what a plan is made from."""
-        self.folder, self.config = self._reload()
+        self.folder, self.config = self._load()
         self._driver.workspace.work_dir = str(self.folder)
         return basis.of_files(self.config, self._environment, sandbox=self._sandbox)
 
