@@ -48,6 +48,11 @@ def why_cannot_start(program: str) -> str | None:
         return f"there is no file {show(program)}; a relative path starts at the project's folder"
     if os.name != "posix" or not os.access(path, os.R_OK):
         return None
+    return _why_no_interpreter(program, path)
+
+
+def _why_no_interpreter(program: str, path: str) -> str | None:
+    """What is wrong with a script's first line."""
     with Path(path).open("rb") as file:
         head = file.read(256)
     if not head.startswith(b"#!"):
