@@ -8,7 +8,7 @@ import pulumi as sdk
 import pytest
 
 from nodepools.problem import Problem
-from nodepools.run import approval
+from nodepools.run import approval, refusal
 from nodepools.run.kind import REPORT_DIR
 from nodepools.run.report import UNCHECKED, WorkloadProblem
 from nodepools.spec import UserError
@@ -147,3 +147,12 @@ def test_the_program_deploys_only_the_clusters_that_it_previewed(tmp_path, monke
     assert run_program({"main": entry})
     with pytest.raises(sdk.RunError, match="no longer the one that was planned"):
         run_program({"main": entry | {"version": "1.36"}})
+
+
+def test_the_program_hands_over_the_findings_of_its_refusal(tmp_path, monkeypatch):
+    pools = {"app": {"size": "s-2vcpu-4gb", "count": -1}, "web": {"size": "s-2vcpu-4gb", "cuont": 1}}
+    monkeypatch.setenv(REPORT_DIR, str(tmp_path))
+    with pytest.raises(sdk.RunError) as error:
+        run_program({"main": {"cloud": "digitalocean", "region": "fra1", "version": "1.35", "pools": pools}})
+    count, typo = sorted(refusal.load(tmp_path)[str(error.value)])
+    assert count.startswith("clusters.main.pools.app.count") and "cuont" in typo

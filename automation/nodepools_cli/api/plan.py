@@ -268,4 +268,7 @@ class Plan(Record):
         return None
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"refusal": self.refusal()}
+        """The verdict comes before the clusters, for whoever reads the top of a long plan."""
+        fields = super().to_json()
+        clusters = fields.pop("clusters")
+        return fields | {"refusal": self.refusal(), "clusters": clusters}
