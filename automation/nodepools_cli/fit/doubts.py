@@ -74,7 +74,7 @@ class Unchecked(Record, frozen=True):
             )
         return Problem("unchecked", self.name, reason, fix)
 
-    @computed_field(alias="reason")  # type: ignore[prop-decorator]
+    @computed_field(alias="reason")
     @property
     def advice(self) -> str:
         return in_words(self.problem)

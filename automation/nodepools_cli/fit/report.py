@@ -37,24 +37,24 @@ class Placement(Record):
     def _null_for_maybe(self, fits: bool) -> bool | None:
         return None if self.doubts and not self.refusal else fits
 
-    @computed_field  # type: ignore[prop-decorator]
+    @computed_field
     @property
     def reason(self) -> str | None:
         """The scheduler's reason and a fix, when it does not fit."""
         return in_words(self.refusal) if self.refusal else None
 
-    @computed_field  # type: ignore[prop-decorator]
+    @computed_field
     @property
     def notes(self) -> list[str]:
         return [in_words(each) for each in self.remarks]
 
-    @computed_field  # type: ignore[prop-decorator]
+    @computed_field
     @property
     def lacks_storage(self) -> bool:
         """A volume needs a driver or class that the cluster is not known to have. A note says which."""
         return any(each.code == Doubt.VOLUME for each in self.remarks)
 
-    @computed_field  # type: ignore[prop-decorator]
+    @computed_field
     @property
     def doubts(self) -> list[str]:
         """Why its pods may not start even if they were placed, as titles. `notes` has the details."""
