@@ -100,7 +100,7 @@ def on_aks(edit, offered, pool_version="1.98.4"):
     changes = aks_changes(edit, {"currentOrchestratorVersion": pool_version})
     changes.live = replace(changes.live, version="1.98.4")
     profile = {"controlPlaneProfile": {"upgrades": [{"kubernetesVersion": item} for item in offered]}}
-    return blockers(AksReleases(mock.Mock(read=mock.AsyncMock(return_value=profile)), changes))
+    return blockers(AksReleases(mock.Mock(operate=mock.AsyncMock(return_value=profile)), changes))
 
 
 def test_aks_must_offer_the_version_and_no_pool_may_be_too_far_behind():
