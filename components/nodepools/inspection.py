@@ -7,6 +7,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 import pulumi
 
@@ -32,6 +33,7 @@ from nodepools.upgrades.releases import Releases
 class Inspection(ABC):
     """One cluster's config against its state, its cloud and its workloads. Each cloud has a subclass."""
 
+    RELEASES: ClassVar[type[Releases]]
     changes: Changes
 
     def __init__(self, declared: Declaration, log: ClusterLog, client: CloudClient, lookups: Lookups) -> None:
@@ -89,6 +91,8 @@ class Inspection(ABC):
         if self.changes.to_delete or self.changes.retained:  # Only then is an export of the state worth it.
             self._state.retained_on_delete = await engine.retained_on_delete()
             self.changes = Changes(self.cluster, self._state, live)
+        if self._lookups.skipped:
+            self.changes.note_unanswered()
         await self._read_further()
         self.report = report.describe(self.changes, self.client.bootstrap_pool(live))
 
@@ -107,7 +111,7 @@ class Inspection(ABC):
         """Report each live pool's version and image and, for `nodepools outdated`, what is behind."""
         if self.changes.live is None:
             return None
-        releases = self.cluster.cloud.releases()(self.client, self.changes)
+        releases = self.RELEASES(self.client, self.changes)
         for pool in self.report.pools:
             live = releases.live.pools[pool.cloud_name]
             pool.version, pool.image = releases.pool_version(live) or None, releases.image(live) or None

@@ -8,8 +8,9 @@ import time
 import pulumi
 import pytest
 
-from nodepools import addons
-from nodepools.addons.autoscaler import image
+from nodepools.addons.autoscaler import autoscaler_policy, cluster_autoscaler, image
+from nodepools.addons.gpu import gpu_plugin
+from nodepools.addons.metrics import metrics_server
 from nodepools.spec import Cluster, ClusterSpec
 from nodepools_sandbox.control_plane.api import ApiError
 from nodepools_sandbox.kube import Kubernetes
@@ -21,8 +22,15 @@ POOLS = {
     "gpu": {"size": "g5.xlarge", "taints": ["nvidia.com/gpu:NoSchedule"]},
     "rocket": {"size": "g5.xlarge", "os": "bottlerocket"},
 }
-SPEC = ClusterSpec.model_validate({"cloud": "aws", "region": "eu-west-1", "version": "1.35", "pools": POOLS})
-CLUSTER = Cluster("shop", SPEC, "nodepools", "dev")
+
+
+def cluster(*keys):
+    entry = {"cloud": "aws", "region": "eu-west-1", "version": "1.35", "addons": {"metricsServer": True}}
+    spec = ClusterSpec.model_validate(entry | {"pools": {key: POOLS[key] for key in keys}})
+    return Cluster("shop", spec, "nodepools", "dev")
+
+
+CLUSTER = cluster("gpu", "rocket")
 
 
 def whole_numbers(value):
@@ -35,10 +43,10 @@ def manifests():
 
     def program():
         opts = pulumi.ResourceOptions()
-        returned.extend(addons.metrics_server("x", opts))
-        returned.extend(addons.gpu_plugin("x", list(CLUSTER.pools.values()), opts))
-        returned.extend(addons.gpu_plugin("none", [CLUSTER.pools["rocket"]], opts))
-        returned.extend(addons.cluster_autoscaler("x", CLUSTER, "1.35", opts))
+        returned.extend(metrics_server(CLUSTER, opts))
+        returned.extend(gpu_plugin(CLUSTER, opts))
+        returned.extend(gpu_plugin(cluster("rocket"), opts))
+        returned.extend(cluster_autoscaler(CLUSTER, "1.35", opts))
 
     sent = run_program({}, program)
     assert len(returned) == len(sent) == len({(each.type, each.name) for each in sent})
@@ -104,7 +112,7 @@ def test_the_autoscaler_finds_and_may_resize_the_same_groups(manifests):
     assert pod["containers"][0]["env"] == [{"name": "AWS_REGION", "value": "eu-west-1"}]
     tag = "k8s.io/cluster-autoscaler/shop-dev"
     assert any(argument.endswith(f"/enabled,{tag}") for argument in pod["containers"][0]["args"])
-    statements = json.loads(addons.autoscaler_policy("shop-dev"))["Statement"]
+    statements = json.loads(autoscaler_policy("shop-dev"))["Statement"]
     writes = [each for each in statements if not all(":Describe" in a or ":Get" in a for a in each["Action"])]
     assert [each["Condition"] for each in writes] == [{"Null": {f"aws:ResourceTag/{tag}": "false"}}]
 
@@ -117,5 +125,6 @@ def test_the_autoscaler_is_the_release_nearest_the_cluster(version, minor):
 
 
 def test_importing_the_addons_loads_none_of_the_large_submodules():
-    code = "import sys, nodepools.addons; print('pulumi_kubernetes.core.v1._inputs' in sys.modules)"
+    modules = "nodepools.addons.autoscaler, nodepools.addons.gpu, nodepools.addons.metrics"
+    code = f"import sys, {modules}; print('pulumi_kubernetes.core.v1._inputs' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

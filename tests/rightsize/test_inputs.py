@@ -41,7 +41,7 @@ def test_which_sizes_can_replace_a_pools_own(cloud, own, offered, withheld):
         return SizeCatalog().machine(cloud, "Standard_" * (cloud == "azure") + size)
 
     pool = cluster(cloud, size=machine(own).size).pools["app"]
-    series = pool.cloud.size_series()
+    series = pool.cloud.node_model()
     sizes = f"{offered} {withheld}".split()
     assert [
         size for size in sizes if series.can_replace(pool, machine(own), machine(size))

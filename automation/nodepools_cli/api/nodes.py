@@ -13,7 +13,6 @@ from nodepools.kube.client import Kube, Object
 from nodepools.record import Record
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, UserError
 from nodepools_cli.api.state import ExportedState
 
@@ -132,7 +131,7 @@ def _read_kinds(state: ExportedState, cluster: Cluster, paths: Mapping[str, str]
 
 
 def _pool_finder(state: ExportedState, cluster: Cluster) -> Callable[[Object], str | None]:
-    builtin = [(pool.key, pool.node_selector) for pool in node_model(cluster).builtin_pools(cluster)]
+    builtin = [(pool.key, pool.node_selector) for pool in cluster.cloud.node_model().builtin_pools(cluster)]
     pools = [*_pools(state, state.clusters()[cluster.key]["owner"]), *builtin]
     return lambda node: _pool_of(pools, objects.labels(node))
 

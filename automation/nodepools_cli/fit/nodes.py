@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from nodepools.scheduling.nodes import Node
-from nodepools.scheduling.prediction import DISK, machine_of, node_model, predict_node
+from nodepools.scheduling.prediction import DISK, machine_of, predict_node
 from nodepools.scheduling.resources import UNIT, Amounts, amounts, times, total
-from nodepools.scheduling.system_pods import system_pods
 from nodepools.spec import Cluster, Pool
 
 DISKS = "nodepools/attached-disks"
@@ -43,21 +42,21 @@ def allocatable(groups: Iterable[NodeGroup]) -> Amounts:
 
 
 def node_groups(cluster: Cluster) -> list[NodeGroup]:
-    pools = [*cluster.pools.values(), *node_model(cluster).builtin_pools(cluster)]
+    pools = [*cluster.pools.values(), *cluster.cloud.node_model().builtin_pools(cluster)]
     return [group for pool in pools for group in _groups(pool)]
 
 
 def _groups(pool: Pool) -> Iterator[NodeGroup]:
     """A pool's nodes take its sizes and its zones in turn."""
-    sizes, zones = pool.sizes, node_model(pool.cluster).likely_zones(pool)
-    disks_per_node = system_pods(pool.cluster).storage.disks_per_node
+    model = pool.cloud.node_model()
+    sizes, zones = pool.sizes, model.likely_zones(pool)
     combinations = math.lcm(len(sizes), len(zones) or 1)
     for first in range(min(combinations, pool.max)):
         size = sizes[first % len(sizes)]
         node = predict_node(pool, size, zones[first % len(zones)] if zones else None)
         if node.unknown_sizes:
             node = replace(node, allocatable=_STAND_IN | node.allocatable)
-        disks = int(disks_per_node(machine_of(pool, size)))
+        disks = int(model.disks_per_node(machine_of(pool, size)))
         node = replace(node, allocatable=node.allocatable | {DISKS: disks * UNIT})
         # The real scheduler sees only the labels that are predicted, so our own reasoning must too.
         yield NodeGroup(pool, node.as_known(), range(first, pool.max, combinations))

@@ -10,7 +10,6 @@ from functools import cached_property
 from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, UserError
 from nodepools_cli.fit import advice, limits, pod_spec, verdict
 from nodepools_cli.fit.admission import Admission
@@ -58,7 +57,7 @@ def simulator(cluster: Cluster, workloads: Workloads, api_server: FakeApiServer)
     """Runs the real API server, which admits pods, and the real scheduler, which watches `api_server`."""
     if len(workloads.items) > limits.PODS:
         raise UserError(f"there are more than {limits.PODS:,} workloads, which is the limit; {limits.LESS}")
-    plugins = node_model(cluster).admission_plugins
+    plugins = cluster.cloud.node_model().admission_plugins
     try:
         with serving(api_server), temporary_control_plane(DryRun(api_server.url, plugins)) as api:
             yield Admission(api, workloads)
@@ -319,7 +318,9 @@ class Simulation:
             verdict.PodsOutcome(each.template, each.replicas.count) for each in batches
         ]
         refusal, pools, placed = None, [target], workload.pods
-        if workload.pods and (reason := node_model(self._cluster).serverless_refusal(batches[0].template)):
+        if workload.pods and (
+            reason := self._cluster.cloud.node_model().serverless_refusal(batches[0].template)
+        ):
             fix = f"change the pod, or the selectors of {target} so that a pool runs it"
             refusal, pools, placed = Problem("not-serverless", workload.full_name, reason, fix), [], 0
         return Placement(

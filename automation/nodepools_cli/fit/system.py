@@ -6,8 +6,7 @@ from dataclasses import replace
 from nodepools.problem import Problem
 from nodepools.scheduling import selectors
 from nodepools.scheduling.nodes import OS
-from nodepools.scheduling.prediction import node_model
-from nodepools.scheduling.system_pods import Storage, SystemWorkload, system_pods
+from nodepools.scheduling.system_pods import Storage, SystemWorkload
 from nodepools.spec import Cluster
 from nodepools.spec.resolved import ROLE_LABEL
 from nodepools.spec.taints import SYSTEM_KEY
@@ -24,7 +23,7 @@ _GENERATED_PARTS = {"ReplicaSet": 1, "Pod": 2}
 
 def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
     """`workloads`, and the pods of the cloud and the add-ons that it lacks. A second call adds none."""
-    system = system_pods(cluster)
+    system = cluster.cloud.node_model().system_pods(cluster)
     listed = {
         (each.namespace, each.name.rsplit("-", _GENERATED_PARTS.get(each.kind, 0))[0], each.per_node)
         for each in workloads.items
@@ -52,7 +51,7 @@ def _with_disks(
 ) -> WorkloadSpec:
     """Has its pods request their disks of a node, as the scheduler is told nothing else about volumes."""
     disks = sum(_driver(storage, volume) == storage.disk_driver for volume in workload.volumes)
-    serverless = node_model(cluster).serverless_target(cluster, workload.namespace, workload.labels)
+    serverless = cluster.cloud.node_model().serverless_target(cluster, workload.namespace, workload.labels)
     if not disks or serverless or is_accepted(accepted, workload.id):
         return workload
     replicas = [
@@ -94,7 +93,7 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> WorkloadSpec:
         spec["affinity"] = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
     pools = system.pools
     if not per_node:  # It starts with the cluster, so a pool that begins empty never gets it.
-        everywhere = [*cluster.pools.values(), *node_model(cluster).builtin_pools(cluster)]
+        everywhere = [*cluster.pools.values(), *cluster.cloud.node_model().builtin_pools(cluster)]
         pools = [pool for pool in everywhere if pool.count]
     if pools:
         terms = [{"matchExpressions": selectors.equalities(pool.node_selector)} for pool in pools]
@@ -114,7 +113,7 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> WorkloadSpec:
 
 def volume_doubts(cluster: Cluster, workloads: Workloads) -> dict[WorkloadSpec, list[Problem]]:
     """For each workload, why the cluster could not provide its volumes."""
-    storage = system_pods(cluster).storage
+    storage = cluster.cloud.node_model().system_pods(cluster).storage
     brought = {document.name for document in workloads.context if document.kind == "CSIDriver"}
     storage = replace(storage, drivers={*storage.drivers, *brought})
     doubts = {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nodepools.problem import Problem
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import node_model, predict_node, unknown_sizes
+from nodepools.scheduling.prediction import predict_node, unknown_sizes
 from nodepools.spec import Cluster, Pool, catalog
 from nodepools_cli.fit import quotas, zones
 from nodepools_cli.fit.doubts import Doubt, Unchecked, is_accepted
@@ -78,13 +78,13 @@ def _of_zones(outcome: PodsOutcome, open_zones: Sequence[Pool]) -> Iterator[Prob
     if not all(_may_miss_its_zones(pod, pool) for pool in pools):
         return
     for pool in pools:
-        if outcome.used and pool.max < len(node_model(pool.cluster).likely_zones(pool)):
+        if outcome.used and pool.max < len(pool.cloud.node_model().likely_zones(pool)):
             reason = f"It needs a certain zone, and {pool.key} has fewer nodes than zones"
             yield Problem(
                 Doubt.ZONE_BY_CHANCE, "", reason, "give the pool a node for each zone, or narrow its zones"
             )
     for pool in open_zones:
-        model = node_model(pool.cluster)
+        model = pool.cloud.node_model()
         if len(model.likely_zones(pool)) <= _zones_refused(pod, pool) < len(model.possible_zones(pool)):
             reason = f"It needs a certain zone, and only the cloud knows which zones {pool.key} gets"
             yield Problem(
@@ -94,13 +94,13 @@ def _of_zones(outcome: PodsOutcome, open_zones: Sequence[Pool]) -> Iterator[Prob
 
 def _may_miss_its_zones(pod: Pod, pool: Pool) -> bool:
     """Whether all of the pool's nodes could be in zones that the pod does not allow."""
-    return 0 < min(pool.max, len(node_model(pool.cluster).likely_zones(pool))) <= _zones_refused(pod, pool)
+    return 0 < min(pool.max, len(pool.cloud.node_model().likely_zones(pool))) <= _zones_refused(pod, pool)
 
 
 def _zones_refused(pod: Pod, pool: Pool) -> int:
     return sum(
         not any(pod.allows(predict_node(pool, size, zone).as_known()) for size in pool.sizes)
-        for zone in node_model(pool.cluster).possible_zones(pool)
+        for zone in pool.cloud.node_model().possible_zones(pool)
     )
 
 

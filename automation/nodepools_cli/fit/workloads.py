@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from nodepools.problem import Problem
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster
 from nodepools_cli.fit import autoscalers
 from nodepools_cli.fit.claims import VolumeNeed
@@ -76,7 +75,7 @@ class WorkloadSpec:
         """What runs its pods without a node of any pool, if anything does."""
         if self.per_node:
             return None
-        return node_model(cluster).serverless_target(cluster, self.namespace, self.labels)
+        return cluster.cloud.node_model().serverless_target(cluster, self.namespace, self.labels)
 
 
 @dataclass(frozen=True)

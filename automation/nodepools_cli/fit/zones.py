@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, Pool
 from nodepools_cli.fit.workloads import Workloads
 
@@ -23,13 +22,13 @@ def knowing(workloads: Workloads, cluster: Cluster, zones: Zones) -> Workloads:
 
 def are_open(pool: Pool) -> bool:
     """Whether the names of the pool's zones are a guess."""
-    model = node_model(pool.cluster)
+    model = pool.cloud.node_model()
     return len(model.possible_zones(pool)) > len(model.likely_zones(pool))
 
 
 def would_help(cluster: Cluster, workloads: Workloads) -> bool:
     """Whether some pod or its volume names a zone that a pool may or may not get."""
-    model = node_model(cluster)
+    model = cluster.cloud.node_model()
     open_ = {zone for pool in filter(are_open, cluster.pools.values()) for zone in model.possible_zones(pool)}
     specs = (json.dumps(each.spec) for workload in workloads.items for each in workload.replicas)
     return bool(open_) and any(f'"{zone}"' in spec for spec in specs for zone in open_)
@@ -37,7 +36,7 @@ def would_help(cluster: Cluster, workloads: Workloads) -> bool:
 
 def of_network(cluster: Cluster, resources: Iterable[tuple[str, str, Mapping[str, Any]]]) -> Zones:
     """From the subnets that the stack makes, if it does. Each resource is its type, name and inputs."""
-    model = node_model(cluster)
+    model = cluster.cloud.node_model()
     own = ((type_, inputs) for type_, name, inputs in resources if name.endswith(f"-{cluster.owner}"))
     found = sorted({zone for type_, inputs in own if (zone := model.zone_of_subnet(type_, inputs))})
     return {pool.key: found for pool in _left_to_cloud(cluster) if found}
@@ -61,17 +60,17 @@ def of_nodes(cluster: Cluster, nodes: Mapping[str, Sequence[str]], others: Itera
     for key, zones in found.items():
         pool = cluster.pools[key]
         if not any(len(own := nodes.get(each, ())) > len(set(own)) for each in _alike(pool)):
-            usual = len(node_model(cluster).likely_zones(pool))
+            usual = len(cluster.cloud.node_model().likely_zones(pool))
             unseen = [*(zone for zone in spare if zone not in zones), *(f"unseen-{n}" for n in range(usual))]
             found[key] = [*zones, *unseen[: max(usual - len(zones), 0)]]
     return found
 
 
 def _left_to_cloud(cluster: Cluster) -> list[Pool]:
-    model = node_model(cluster)
+    model = cluster.cloud.node_model()
     return [pool for pool in cluster.pools.values() if model.likely_zones(pool) and not model.zones(pool)]
 
 
 def _alike(pool: Pool) -> list[str]:
-    model = node_model(pool.cluster)
+    model = pool.cloud.node_model()
     return [each.key for each in _left_to_cloud(pool.cluster) if model.subnets(each) == model.subnets(pool)]

@@ -145,7 +145,7 @@ class Catalog:
         sizes = [size for pool in cluster.pools.values() if pool.is_windows for size in pool.sizes]
         if not (windows and all(self._prices.monthly(size)[0] for size in sizes)):
             self._prices = RegionalPrices(cloud, region, cluster.catalog, fall_back=True)
-        self._series = cluster.cloud.size_series()
+        self._model = cluster.cloud.node_model()
         self._machines = []
         for machine in cluster.catalog.machines(cluster.spec.cloud).values():
             priced, source = self._prices.priced(machine)
@@ -174,7 +174,7 @@ class Catalog:
         own = [machine for machine in pool.machines if machine]
         alike = defaultdict(list)
         for machine in self._machines:
-            if any(self._series.can_replace(pool, each, machine) for each in own) and allowed(machine.size):
+            if any(self._model.can_replace(pool, each, machine) for each in own) and allowed(machine.size):
                 shape = (machine.vcpus, machine.memory_gib, machine.gpus)
                 alike[shape if len(own) > 1 else machine.size].append(machine)
         for machines in alike.values():

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster, Pool, PoolSpec, rules
 from nodepools.spec.policy_config import PolicyConfig
 from nodepools.spec.policy_options import matches
@@ -49,7 +48,7 @@ class Limits:
             mandatory, options = policy
             least = int(options["minNodes"] if mandatory else min(options["minNodes"], pool.min))
             found.append(Minimum(least, "policy", f"the policy system-pool-size asks for {least} nodes"))
-        spanned = node_model(self._cluster).likely_zones(pool) if zonal else pool.spec.zones
+        spanned = self._cluster.cloud.node_model().likely_zones(pool) if zonal else pool.spec.zones
         if zones := min(len(spanned), pool.max):
             found.append(Minimum(zones, "zones", f"it keeps a node in each of {zones} zones"))
         return max(found, key=lambda each: each.nodes)

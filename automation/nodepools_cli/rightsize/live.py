@@ -9,7 +9,6 @@ from nodepools.handover.preflight.snapshot import volume_zones
 from nodepools.kube import objects as kube_objects
 from nodepools.scheduling.nodes import OS, ZONE, Node
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster
 from nodepools_cli.fit import pod_spec, zones
 from nodepools_cli.fit.documents import Key, Manifest, Object
@@ -128,7 +127,9 @@ class _Places:
         for group in node_groups(with_pools(cluster, specs)):
             self._samples[group.pool.key].append(group.sample)
         self._all = [node for own in self._samples.values() for node in own]
-        self._pools = {pool.key: pool for pool in node_model(cluster).builtin_pools(cluster)} | cluster.pools
+        self._pools = {
+            pool.key: pool for pool in cluster.cloud.node_model().builtin_pools(cluster)
+        } | cluster.pools
         self._keys = {node["metadata"]["name"]: pool_of(node) for node in nodes}
         self._live = {
             node["metadata"]["name"]: Node.from_object({"spec": {}, "status": {}, **node}) for node in nodes
@@ -163,7 +164,7 @@ class _Places:
         if pod.get("spec.nodeName", "") or is_finished(pod):
             return False
         labels = pod.get("metadata.labels", Object())
-        if node_model(self._cluster).serverless_target(self._cluster, pod.namespace, labels):
+        if self._cluster.cloud.node_model().serverless_target(self._cluster, pod.namespace, labels):
             return False
         return not any(map(Pod(pod.data["spec"]).allows, self._live.values()))
 

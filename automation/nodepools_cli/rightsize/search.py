@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import ZONE
-from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.resources import Amounts
 from nodepools.spec import UserError
 from nodepools_cli.fit.nodes import NodeGroup
@@ -271,7 +270,7 @@ class Search:
         if kept := self._context.kept_nodes[key]:
             floors.append(Minimum(kept, "requests", "it keeps its nodes for pods whose needs are not known"))
         if key in self._zonal and minimum.nodes:  # New nodes could otherwise miss the zone that a pod needs.
-            zones = len(node_model(current.pool.cluster).likely_zones(current.pool))
+            zones = len(current.pool.cloud.node_model().likely_zones(current.pool))
             floors.append(Minimum(zones, "zones", f"it needs a node in each of {zones} zones"))
         minimum = max(floors, key=lambda each: each.nodes)
         return _Need(only_here, total, demand(system) if minimum.nodes else {}, minimum)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.system_pods import system_pods
 from nodepools.spec import Cluster
 from nodepools_cli.fit.doubts import is_accepted
 from nodepools_cli.fit.workloads import Workloads
@@ -40,7 +39,9 @@ def unsized(
     cluster: Cluster, workloads: Workloads, pods: Iterable[AdmittedPods]
 ) -> dict[AdmittedPods, list[str]]:
     """Each with what it does not request. The cloud's own pods are left out, as are accepted ones."""
-    clouds = {(each.namespace, each.name) for each in system_pods(cluster).workloads}
+    clouds = {
+        (each.namespace, each.name) for each in cluster.cloud.node_model().system_pods(cluster).workloads
+    }
     found = {}
     for each in pods:
         owner = each.workload

@@ -12,7 +12,6 @@ from nodepools.spec.autoscaler import Autoscaler
 from nodepools.spec.generation import minor
 from nodepools.spec.resolved import GENERATION_LABEL, POOL_LABEL
 
-SERVICE_ACCOUNT = "cluster-autoscaler"
 _TAG = "k8s.io/cluster-autoscaler"
 _DIFFER_BETWEEN_SIMILAR_POOLS = (
     POOL_LABEL,
@@ -40,11 +39,9 @@ def image(version: str) -> str:
     return f"registry.k8s.io/autoscaling/cluster-autoscaler:{_RELEASES[nearest]}"
 
 
-def cluster_autoscaler(
-    name: str, cluster: Cluster, version: str, opts: pulumi.ResourceOptions
-) -> list[pulumi.Resource]:
+def cluster_autoscaler(cluster: Cluster, version: str, opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
     """A pod gets credentials only as it is created, so `opts` must depend on the identity's association."""
-    addon = Addon(SERVICE_ACCOUNT, name, opts)
+    addon = Addon(CLUSTER_AUTOSCALER.name, cluster.owner, opts)
     _access(addon)
     container = k8s.core.v1.ContainerArgs(
         name=addon.app,

@@ -1,24 +1,22 @@
 """NVIDIA's device plugin, without which nodes offer no `nvidia.com/gpu`."""
 
-from collections.abc import Sequence
-
 import pulumi
 import pulumi_kubernetes as k8s
 
 from nodepools.addons.common import LINUX, Addon, nodes_with
-from nodepools.spec import Pool
+from nodepools.spec import Cluster
 
 IMAGE = "nvcr.io/nvidia/k8s-device-plugin:v0.19.3"
 _SOCKETS = "/var/lib/kubelet/device-plugins"
 
 
-def gpu_plugin(name: str, pools: Sequence[Pool], opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
-    """A DaemonSet on these pools of one cluster, except on Windows and where the image has its own."""
-    pools = [pool for pool in pools if not (pool.is_windows or pool.cloud.image_has_gpu_plugin(pool))]
+def gpu_plugin(cluster: Cluster, opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
+    """A DaemonSet on the pools that need it, if any do."""
+    pools = [pool for pool in cluster.gpu_plugin_pools if pool.gpu_vendor == "nvidia"]
     if not pools:
         return []
     # Several stacks may each bring GPU pools to one cluster.
-    addon = Addon(f"nvidia-device-plugin-{pools[0].cluster.owner}", name, opts)
+    addon = Addon(f"nvidia-device-plugin-{cluster.owner}", cluster.owner, opts)
     core = k8s.core.v1
     container = core.ContainerArgs(
         name="nvidia-device-plugin",
@@ -43,6 +41,4 @@ def gpu_plugin(name: str, pools: Sequence[Pool], opts: pulumi.ResourceOptions) -
         volumes=[core.VolumeArgs(name="sockets", host_path=core.HostPathVolumeSourceArgs(path=_SOCKETS))],
     )
     spec = k8s.apps.v1.DaemonSetSpecArgs(selector=addon.selector, template=addon.template(pod))
-    return [
-        k8s.apps.v1.DaemonSet(f"nvidia-device-plugin-{name}", metadata=addon.metadata(), spec=spec, opts=opts)
-    ]
+    return [k8s.apps.v1.DaemonSet(addon.app, metadata=addon.metadata(), spec=spec, opts=opts)]

@@ -5,6 +5,7 @@ import pulumi_kubernetes as k8s
 
 from nodepools.addons.common import NAMESPACE, READ, Addon, locked_down, probe, rule
 from nodepools.scheduling.system_pods import METRICS_SERVER
+from nodepools.spec import Cluster
 
 IMAGE = "registry.k8s.io/metrics-server/metrics-server:v0.8.1"
 """For Kubernetes 1.31 and later; 0.9 needs 1.34."""
@@ -13,8 +14,10 @@ PORT = 4443
 _GROUP = "metrics.k8s.io"
 
 
-def metrics_server(name: str, opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
-    addon = Addon("metrics-server", name, opts)
+def metrics_server(cluster: Cluster, opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
+    if not cluster.spec.addons.metrics_server:
+        return []
+    addon = Addon(METRICS_SERVER.name, cluster.owner, opts)
     _access(addon)
     core = k8s.core.v1
     container = core.ContainerArgs(

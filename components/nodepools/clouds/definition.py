@@ -15,6 +15,7 @@ from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.fields import EditEffect, Setting
 from nodepools.spec.findings import KeyPath
 from nodepools.spec.generation import minor, slug
+from nodepools.spec.grants import Declared, Grant
 from nodepools.spec.pool import PoolSpec
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.taints import Taint
@@ -23,12 +24,8 @@ if TYPE_CHECKING:
     from nodepools.component import NodePoolComponent
     from nodepools.discovery.updates import Updates
     from nodepools.scheduling.prediction import NodeModel
-    from nodepools.scheduling.system_pods import SystemPods
-    from nodepools.spec.grants import Declared, Grant
     from nodepools.spec.price_lists import PriceReader
     from nodepools.spec.rules.reporter import Reporter
-    from nodepools.spec.size_series import SizeSeries
-    from nodepools.upgrades.releases import Releases
 
 HOURS_A_MONTH = 730
 OLDEST_SUPPORTED = (1, 34)
@@ -208,24 +205,10 @@ class CloudDefinition(ABC):
     def node_model(self) -> "NodeModel": ...
 
     @abstractmethod
-    def system_pods(self, cluster: Cluster) -> "SystemPods":
-        """What the cloud and our add-ons run in the cluster."""
-
-    @abstractmethod
-    def size_series(self) -> "SizeSeries": ...
-
-    @abstractmethod
     def price_reader(self) -> "PriceReader": ...
 
     @abstractmethod
-    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
-        """Who has access to the cluster and its nodes."""
-
-    @abstractmethod
     def updates(self) -> type["Updates"]: ...
-
-    @abstractmethod
-    def releases(self) -> type["Releases"]: ...
 
     @abstractmethod
     def component(self) -> type["NodePoolComponent"]: ...
@@ -243,6 +226,10 @@ class CloudDefinition(ABC):
     @abstractmethod
     def control_plane_usd(self, spec: Mapping[str, Any]) -> float | None:
         """A month's list price, given the cluster's spec as JSON data. None if its region's is not known."""
+
+    @abstractmethod
+    def grants(self, cluster: Declared) -> Iterator[Grant]:
+        """Who has access to the cluster and its nodes."""
 
     def node_usd(self, machine: Machine) -> float | None:
         """A month's list price of one node."""
@@ -308,9 +295,6 @@ class CloudDefinition(ABC):
     def automatic_taints(self, pool: Pool) -> tuple[Taint, ...]:
         """Taints that the cloud puts on the nodes by itself."""
         return ()
-
-    def image_has_gpu_plugin(self, pool: Pool) -> bool:
-        return False
 
     def has_gpu_driver(self, pool: Pool) -> bool:
         """Whether a node's GPUs work without the user installing anything."""

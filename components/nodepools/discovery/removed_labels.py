@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from nodepools.discovery import names
 from nodepools.discovery.state import State
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Cluster
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ class RemovedLabels:
 
     def of(self, change: "PoolChange") -> dict[str, str]:
         """Those that we gave the pool and that it will not have after this run, with their values."""
-        if change.live is None or not node_model(self._cluster).keeps_removed_labels:
+        if change.live is None or not self._cluster.cloud.node_model().keeps_removed_labels:
             return {}
         kept = change.pool.labels if change.is_sent else change.live.labels | change.pool.labels
         # A failed run may leave no settings on record. An adopted pool's state has others' labels too.

@@ -1,6 +1,7 @@
 """The node that a pool would make. Each cloud's part is a `NodeModel`, in `clouds/<cloud>/nodes.py`."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,14 @@ from typing import Any
 from nodepools.scheduling.nodes import HOSTNAME, INSTANCE_TYPE, OS, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
+from nodepools.scheduling.system_pods import SystemPods
 from nodepools.spec import Cluster, Pool, PoolSpec
 from nodepools.spec.catalog import Machine
 
 GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 DISK = "ephemeral-storage"
+_SMALLEST_GIB = 2
+_SMALLEST_WINDOWS_GIB = 4  # Windows Server itself takes much of a smaller node, which no pod's request shows.
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Hardware:
 
 
 class NodeModel(ABC):
-    """What one cloud does to nodes and to the pods that are scheduled on them."""
+    """What one cloud's nodes are like: their sizes, labels and room, and the pods that they come with."""
 
     label_domains: tuple[str, ...] = ()
     """The domains of the cloud's own labels, of which `labels` predicts only some."""
@@ -36,6 +40,10 @@ class NodeModel(ABC):
     """Whether a label that is removed from a pool stays on the nodes that the pool already has."""
     room_settings: tuple[str, ...] = ("maxPods", "diskGb")
     """The paths of the pool settings that bear on what is allocatable, beside its size and system."""
+    specialized_sizes: str
+    """Matches the lower-case names of sizes that are chosen for hardware which the catalog does not list."""
+    discouraged_sizes: str = ""
+    """Likewise, the sizes to which no pool should move, such as retired ones."""
 
     @abstractmethod
     def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:
@@ -51,6 +59,38 @@ class NodeModel(ABC):
     @abstractmethod
     def allocatable(self, pool: Pool, hardware: Hardware, capacity_mib: int) -> Amounts:
         """The CPU, memory, pods and disk left for pods, on a node that reports this much memory."""
+
+    @abstractmethod
+    def disks_per_node(self, machine: Machine) -> float:
+        """How many volumes of the cloud's disk driver a size takes, erring low."""
+
+    @abstractmethod
+    def system_pods(self, cluster: Cluster) -> SystemPods:
+        """What the cloud and our add-ons run in the cluster."""
+
+    @abstractmethod
+    def series(self, size: str) -> str:
+        """The same for sizes that differ only in how large they are."""
+
+    def suits(self, pool: Pool, machine: Machine) -> bool:
+        """Whether the pool's settings allow the size, in what the rules cannot judge."""
+        return True
+
+    def can_replace(self, pool: Pool, own: Machine, other: Machine) -> bool:
+        """Whether `other` serves the same purpose as `own`, which is a size of the pool."""
+        if (other.arch, other.gpu_vendor, bool(other.gpus)) != (own.arch, own.gpu_vendor, bool(own.gpus)):
+            return False
+        if (other.burstable and not own.burstable) or (own.local_nvme_gb and not other.local_nvme_gb):
+            return False
+        smallest = _SMALLEST_WINDOWS_GIB if pool.is_windows else _SMALLEST_GIB
+        if (other.memory_gib or 0) < min(smallest, own.memory_gib or 0):
+            return False
+        mine, name = own.size.lower(), other.size.lower()
+        special = own.gpus or any(re.fullmatch(self.specialized_sizes, size) for size in (mine, name))
+        if (special or re.fullmatch(self.discouraged_sizes, name)) and self.series(name) != self.series(mine):
+            return False
+        # A part of a GPU counts as one device too.
+        return min(other.gpus or 0, 1) >= min(own.gpus or 0, 1) and self.suits(pool, other)
 
     def hardware(self, machine: Machine) -> Hardware | None:
         """None if the size lacks a figure that `allocatable` needs."""
@@ -83,10 +123,6 @@ class NodeModel(ABC):
         """For a Pulumi resource that is a subnet in one zone, that zone."""
         return None
 
-    def edits_reach_nodes(self, pool: Pool) -> bool:
-        """Whether an edit to the pool's labels or taints changes the nodes that it already has."""
-        return True
-
     def subnets(self, pool: Pool) -> object:
         """What decides the zones of a pool that names none. Pools that agree in it get the same zones."""
         return None
@@ -117,13 +153,9 @@ def partial_spec(settings: Mapping[str, Any], paths: Iterable[str], size: str) -
     return PoolSpec.model_validate(spec)
 
 
-def node_model(cluster: Cluster) -> NodeModel:
-    return cluster.cloud.node_model()
-
-
 def unpredictable_labels(cluster: Cluster) -> tuple[str, ...]:
     """The domains in which the cloud, device plugins and node feature discovery may add labels."""
-    return ("kubernetes.io", "k8s.io", "nvidia.com", "amd.com", *node_model(cluster).label_domains)
+    return ("kubernetes.io", "k8s.io", "nvidia.com", "amd.com", *cluster.cloud.node_model().label_domains)
 
 
 def machine_of(pool: Pool, size: str) -> Machine:
@@ -133,7 +165,7 @@ def machine_of(pool: Pool, size: str) -> Machine:
 
 def unknown_sizes(pool: Pool) -> list[str]:
     """Those of the pool's sizes whose room cannot be predicted."""
-    return [size for size in pool.sizes if not node_model(pool.cluster).hardware(machine_of(pool, size))]
+    return [size for size in pool.sizes if not pool.cloud.node_model().hardware(machine_of(pool, size))]
 
 
 def predict_room(pool: Pool, size: str, capacity_mib: int | None = None) -> Amounts:
@@ -141,7 +173,7 @@ def predict_room(pool: Pool, size: str, capacity_mib: int | None = None) -> Amou
 
     `capacity_mib` is the memory that a live node of that size reports.
     """
-    model, machine = node_model(pool.cluster), machine_of(pool, size)
+    model, machine = pool.cloud.node_model(), machine_of(pool, size)
     room = {"pods": pool.spec.max_pods * UNIT} if pool.spec.max_pods else {}
     if hardware := model.hardware(machine):
         capacity = capacity_mib or math.floor(hardware.memory_mib - model.kernel_mib(pool, hardware))
@@ -170,7 +202,7 @@ def predict_node(pool: Pool, size: str, zone: str | None) -> Node:
         "beta.kubernetes.io/os": system,
         "beta.kubernetes.io/arch": pool.arch,
         "beta.kubernetes.io/instance-type": size,
-        **node_model(pool.cluster).labels(pool, machine_of(pool, size), zone),
+        **pool.cloud.node_model().labels(pool, machine_of(pool, size), zone),
         **pool.labels,
     }
     return Node(

@@ -1,13 +1,12 @@
-"""What runs in a cluster before any workload does. Each cloud's part is `clouds/<cloud>/system_pods.py`.
+"""What runs in a cluster before any workload does. Each cloud's part is in `clouds/<cloud>/nodes.py`.
 
 `spec/data/SOURCES.md` says where each figure comes from.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodepools.spec import Cluster, Pool
-from nodepools.spec.catalog import Machine
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,12 @@ class Storage:
     classes: Mapping[str, str]
     """Each class's driver."""
     default_class: str | None
+    disk_driver: str
+    """The driver whose volumes are attached to a node."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """For a driver that config can install, what to write."""
     serverless_drivers: Collection[str] = ()
     """The only drivers for pods that run without a node of any pool."""
-    disk_driver: str = field(kw_only=True)
-    """The driver whose volumes are attached to a node."""
-    disks_per_node: Callable[[Machine], float] = field(kw_only=True)
-    """How many of those a size takes, erring low."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,3 @@ def nvidia_plugin(cluster: Cluster) -> Iterator[SystemWorkload]:
     """Our own device plugin, which requests nothing."""
     if pools := [pool for pool in cluster.gpu_plugin_pools if pool.gpu_vendor == "nvidia"]:
         yield SystemWorkload(f"nvidia-device-plugin-{cluster.owner}", pools=pools)
-
-
-def system_pods(cluster: Cluster) -> SystemPods:
-    return cluster.cloud.system_pods(cluster)

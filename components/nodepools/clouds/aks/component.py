@@ -7,7 +7,7 @@ import pulumi
 from pulumi import Output, ResourceOptions
 from pulumi_azure_native import containerservice, resources
 
-from nodepools import addons
+from nodepools.addons.gpu import gpu_plugin
 from nodepools.clouds.aks import attachments, inputs, profiles, provider
 from nodepools.clouds.aks.client import AksClient
 from nodepools.clouds.aks.definition import subnet_id
@@ -176,5 +176,4 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         return BuiltPool(pool, pool.name)
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
-        pools = [pool for pool in self.cluster.gpu_plugin_pools if pool.gpu_vendor == "nvidia"]
-        return addons.gpu_plugin(self.cluster.owner, pools, opts) if pools else ()
+        return gpu_plugin(self.cluster, opts)

@@ -15,6 +15,7 @@ from nodepools.clouds.definition import (
 from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.catalog import Machine
 from nodepools.spec.generation import slug
+from nodepools.spec.grants import ANY_ADDRESS, API_SERVER, CLUSTER_ADMIN, Declared, Grant, at, each, ranges
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.kubernetes import SET_BY_KUBELET
 from nodepools.spec.rules.versions import MINOR
@@ -24,11 +25,7 @@ if TYPE_CHECKING:
     from nodepools.component import NodePoolComponent
     from nodepools.discovery.updates import Updates
     from nodepools.scheduling.prediction import NodeModel
-    from nodepools.scheduling.system_pods import SystemPods
-    from nodepools.spec.grants import Declared, Grant
     from nodepools.spec.price_lists import PriceReader
-    from nodepools.spec.size_series import SizeSeries
-    from nodepools.upgrades.releases import Releases
 
 MAX_PODS = 250
 """What the pools of a cluster that we make get, unless `maxPods` says otherwise."""
@@ -184,35 +181,15 @@ class Aks(CloudDefinition):
 
         return AksNodeModel()
 
-    def system_pods(self, cluster: Cluster) -> "SystemPods":
-        from nodepools.clouds.aks.system_pods import predict
-
-        return predict(cluster)
-
-    def size_series(self) -> "SizeSeries":
-        from nodepools.clouds.aks.sizes import AksSizes
-
-        return AksSizes()
-
     def price_reader(self) -> "PriceReader":
         from nodepools.clouds.aks import prices
 
         return prices
 
-    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
-        from nodepools.clouds.aks.grants import grants
-
-        return grants(cluster)
-
     def updates(self) -> type["Updates"]:
         from nodepools.clouds.aks.updates import AksUpdates
 
         return AksUpdates
-
-    def releases(self) -> type["Releases"]:
-        from nodepools.clouds.aks.releases import AksReleases
-
-        return AksReleases
 
     def component(self) -> type["NodePoolComponent"]:
         from nodepools.clouds.aks.component import AksNodePoolComponent
@@ -227,6 +204,23 @@ class Aks(CloudDefinition):
         usd = _TIER_USD_AN_HOUR[spec.get("azure", {}).get("tier", "free")]
         region = spec.get("region", "").replace(" ", "").lower()
         return None if usd and region.startswith(_SOVEREIGN) else round(usd * HOURS_A_MONTH, 2)
+
+    def grants(self, cluster: Declared) -> Iterator[Grant]:
+        if inputs := cluster.inputs:
+            for group in each(inputs, "aadProfile.adminGroupObjectIDs"):
+                yield Grant(f"Entra group {group}", CLUSTER_ADMIN)
+            if at(inputs, "aadProfile.enableAzureRBAC"):
+                yield Grant("whoever has an AKS RBAC role in Azure", "that role's rights in the cluster")
+            if not inputs.get("disableLocalAccounts"):
+                yield Grant("whoever can fetch the local admin credential", CLUSTER_ADMIN)
+            if at(inputs, "apiServerAccessProfile.enablePrivateCluster") is not True:
+                allowed = each(inputs, "apiServerAccessProfile.authorizedIPRanges")
+                yield from ranges(allowed or [ANY_ADDRESS], API_SERVER)
+        for registry in each(cluster.spec, "azure.registryIds"):
+            yield Grant("every node", f"AcrPull on the registry {registry.rpartition('/')[2].lower()}")
+        for key, pool in cluster.pools.items():
+            if pool.get("azure.publicIp"):
+                yield Grant(f"pool {key}", "public addresses")
 
     def refuses_system_size(self, machine: Machine | None) -> bool:
         return machine is not None and ((machine.vcpus or 2) < 2 or (machine.memory_gib or 4) < 4)

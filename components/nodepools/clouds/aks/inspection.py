@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 from nodepools.clouds.aks import attachments, inputs, profiles, refusals
 from nodepools.clouds.aks.client import AksClient
+from nodepools.clouds.aks.releases import AksReleases
 from nodepools.inspection import Inspection
 from nodepools.spec import Finding, UserError
 
 
 class AksInspection(Inspection):
+    RELEASES = AksReleases
     client: AksClient
 
     async def _read_further(self) -> None:
         changes = self.changes
-        if self._lookups.skipped:
-            changes.note_unanswered()
         wanted = self.cluster.spec.azure.subscription_id
         if wanted and (actual := await self.client.subscription()).lower() != wanted.lower():
             raise UserError(

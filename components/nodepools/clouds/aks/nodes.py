@@ -1,16 +1,19 @@
-"""The labels and reserved resources of AKS nodes."""
+"""What AKS nodes are like: their sizes, labels and reserved resources, and what the cluster runs on them."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+from nodepools.clouds.aks.definition import MAX_PODS
 from nodepools.scheduling.nodes import ZONE
 from nodepools.scheduling.prediction import DISK, Hardware, NodeModel, usable_disk
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
+from nodepools.scheduling.system_pods import Storage, SystemPods, SystemWorkload, nvidia_plugin
 from nodepools.spec import Cluster, Pool
 from nodepools.spec.catalog import Machine
 
-_DEFAULT_MAX_PODS = 250  # With Azure CNI Overlay.
 _EVICTION_THRESHOLD_MIB = 100
 _WINDOWS_RESERVED_MIB = 2048
 # These four are fitted to lie just above every measurement that docs/fit.md names.
@@ -18,12 +21,50 @@ _WINDOWS_KERNEL_MIB = 16
 _KERNEL_MIB = 145
 _KERNEL_SHARE = {"amd64": 0.0175, "arm64": 0.019}
 _DISK_OVERHEAD = 0.035
+# MicrosoftDocs/azure-compute-docs has these in `retired-sizes-list.md`.
+_RETIRED = r"(ds?|fs?|gs?|l|b)[\d-]+[a-z]*|(a|ds?|f|l)[\d-]+[ms]?_v2(_promo)?|m192i\w+_v2"
+_NO_PREMIUM_DISKS = r"[a-z][\d-]+[a-rt-z]*_v\d"
+_PARTIAL_GPUS = r"standard_n(v|g|c\d+ads_a10_).*"
+
+_DISK_DRIVER, _FILE_DRIVER, _SECRETS_DRIVER = (
+    "disk.csi.azure.com",
+    "file.csi.azure.com",
+    "secrets-store.csi.k8s.io",
+)
+_CLASSES = {"default": _DISK_DRIVER} | {
+    stem + suffix: driver
+    for stem, driver in (("managed", _DISK_DRIVER), ("azurefile", _FILE_DRIVER))
+    for suffix in ("", "-premium", "-csi", "-csi-premium")
+}
+_deployment = partial(SystemWorkload, prefers_system_pool=True)
+_windows = partial(SystemWorkload, os="windows")
+
+_ON_EVERY_NODE = (
+    SystemWorkload("azure-cns", "40m", "250Mi"),
+    SystemWorkload("azure-ip-masq-agent", "100m", "50Mi"),
+    SystemWorkload("cloud-node-manager", "50m", "50Mi"),
+    SystemWorkload("csi-azuredisk-node", "30m", "60Mi"),
+    SystemWorkload("csi-azurefile-node", "30m", "60Mi"),
+    _windows("azure-cns-win", "40m", "250Mi"),
+    _windows("cloud-node-manager-windows", "50m", "50Mi"),
+    _windows("csi-azuredisk-node-win", "60m", "120Mi"),
+    _windows("csi-azurefile-node-win", "60m", "120Mi"),
+)
+_IN_EVERY_CLUSTER = (
+    _deployment("coredns", "100m", "70Mi", replicas=2),
+    _deployment("coredns-autoscaler", "20m", "10Mi", replicas=1),
+    _deployment("konnectivity-agent", "20m", "20Mi", replicas=2),
+    _deployment("konnectivity-agent-autoscaler", "20m", "10Mi", replicas=1),
+    _deployment("metrics-server", "156m", "138Mi", replicas=2),
+)
 
 
 class AksNodeModel(NodeModel):
     label_domains = ("azure.com", "storageprofile", "storagetier")
     admission_plugins = ("ExtendedResourceToleration",)
     room_settings = (*NodeModel.room_settings, "azure.diskType", "azure.kubeletDiskType")
+    specialized_sizes = r"standard_([de]c|[hlnp]).*"
+    discouraged_sizes = rf"standard_({_RETIRED}|{_NO_PREMIUM_DISKS})"
 
     def nodes_down_in_roll(self, cluster: Cluster, settings: Mapping[str, Any], nodes: int) -> int:
         """A Spot pool never surges."""
@@ -60,7 +101,7 @@ class AksNodeModel(NodeModel):
         return _KERNEL_MIB + _KERNEL_SHARE[pool.arch] * hardware.memory_mib
 
     def allocatable(self, pool: Pool, hardware: Hardware, capacity_mib: int) -> Amounts:
-        cores, max_pods = hardware.vcpus, pool.spec.max_pods or _DEFAULT_MAX_PODS
+        cores, max_pods = hardware.vcpus, pool.spec.max_pods or MAX_PODS
         reserved_mib = min(20 * max_pods + 50, hardware.memory_mib // 4) + _EVICTION_THRESHOLD_MIB
         if pool.is_windows:
             reserved_mib += _WINDOWS_RESERVED_MIB
@@ -77,6 +118,34 @@ class AksNodeModel(NodeModel):
             return False
         return bool(pool.spec.disk_gb) or _has_managed_disk(pool, machine)
 
+    def series(self, size: str) -> str:
+        return re.sub(r"[\d-]+", "", size, count=1)
+
+    def suits(self, pool: Pool, machine: Machine) -> bool:
+        azure = pool.spec.azure
+        # The rules pass a figure that the catalog lacks, but advice must not rest on one.
+        return not (
+            azure.capacity_reservation_group_id
+            or (azure.disk_type == "ephemeral" and not machine.ephemeral_disk_gb)
+            or (azure.host_encryption and not machine.host_encryption)
+            or re.fullmatch(_PARTIAL_GPUS, machine.size.lower())  # The catalog counts any part as 1.
+        )
+
+    def disks_per_node(self, machine: Machine) -> float:
+        """Most sizes take at least two for each vCPU, up to 32."""
+        return machine.data_disks or min(2 * (machine.vcpus or 2), 32)
+
+    def system_pods(self, cluster: Cluster) -> SystemPods:
+        drivers = [_DISK_DRIVER, _FILE_DRIVER]
+        if cluster.spec.azure.key_vault_secrets:
+            drivers.append(_SECRETS_DRIVER)
+        settings = {_SECRETS_DRIVER: "azure.keyVaultSecrets: true"}
+        storage = Storage(drivers, _CLASSES, "default", _DISK_DRIVER, settings)
+        workloads = [*_ON_EVERY_NODE, *_network(cluster), *_addons(cluster), *nvidia_plugin(cluster)]
+        if not cluster.spec.existing:
+            workloads += _IN_EVERY_CLUSTER
+        return SystemPods(workloads, storage)
+
 
 def _has_managed_disk(pool: Pool, machine: Machine) -> bool:
     return pool.spec.azure.disk_type == "managed" or machine.ephemeral_disk_gb == 0
@@ -89,3 +158,38 @@ def _default_disk_gb(pool: Pool, hardware: Hardware) -> float:
     if _has_managed_disk(pool, hardware.machine) or too_small:
         return managed
     return min(managed, local or 128)
+
+
+def _network(cluster: Cluster) -> Iterator[SystemWorkload]:
+    azure = cluster.spec.azure
+    if azure.network_dataplane == "cilium":
+        yield SystemWorkload("cilium", "100m", "100Mi")
+        yield _deployment("cilium-operator", replicas=2)
+    else:
+        yield SystemWorkload("kube-proxy", "100m")
+    if azure.network_policy == "azure":
+        yield SystemWorkload("azure-npm", "50m", "300Mi")
+    elif azure.network_policy == "calico":
+        yield SystemWorkload("calico-node", namespace="calico-system")
+        yield _deployment("calico-typha", replicas=1, namespace="calico-system")
+        yield _deployment("calico-kube-controllers", replicas=1, namespace="calico-system")
+        yield _deployment("tigera-operator", replicas=1, namespace="tigera-operator")
+
+
+def _addons(cluster: Cluster) -> Iterator[SystemWorkload]:
+    azure = cluster.spec.azure
+    if azure.workload_identity:
+        yield _deployment("azure-wi-webhook-controller-manager", "100m", "20Mi", replicas=2)
+    if azure.log_analytics_workspace_id:
+        yield SystemWorkload("ama-logs", "150m", "550Mi")
+        yield _windows("ama-logs-windows", "500m", "600Mi")
+        yield _deployment("ama-logs-rs", "150m", "250Mi", replicas=1)
+    if azure.key_vault_secrets:
+        for system, suffix in (("linux", ""), ("windows", "-windows")):
+            yield SystemWorkload(f"aks-secrets-store-csi-driver{suffix}", "70m", "140Mi", os=system)
+            yield SystemWorkload(f"aks-secrets-store-provider-azure{suffix}", "50m", "100Mi", os=system)
+    if azure.azure_policy:
+        yield _deployment("gatekeeper-audit", "100m", "256Mi", replicas=1, namespace="gatekeeper-system")
+        yield _deployment("gatekeeper-controller", "100m", "256Mi", replicas=2, namespace="gatekeeper-system")
+        yield _deployment("azure-policy", "30m", "50Mi", replicas=1)
+        yield _deployment("azure-policy-webhook", "30m", "50Mi", replicas=1)

@@ -9,7 +9,7 @@ import pulumi
 import pulumi_digitalocean as digitalocean
 from pulumi import Output, ResourceOptions
 
-from nodepools import addons
+from nodepools.addons.metrics import metrics_server
 from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in, upgrades
 from nodepools.clouds.doks.client import DoksClient, tag_list
 from nodepools.clouds.doks.inspection import DoksInspection
@@ -184,6 +184,4 @@ class DoksNodePoolComponent(NodePoolComponent):
         return str(awaited[0])
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
-        return (
-            addons.metrics_server(self.cluster.owner, opts) if self.cluster.spec.addons.metrics_server else ()
-        )
+        return metrics_server(self.cluster, opts)

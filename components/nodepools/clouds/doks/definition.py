@@ -16,6 +16,7 @@ from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.catalog import Machine
 from nodepools.spec.fields import UPDATE
+from nodepools.spec.grants import ANY_ADDRESS, API_SERVER, Declared, Grant, at, each, ranges
 from nodepools.spec.pool import PoolSpec
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.versions import MINOR
@@ -25,11 +26,7 @@ if TYPE_CHECKING:
     from nodepools.component import NodePoolComponent
     from nodepools.discovery.updates import Updates
     from nodepools.scheduling.prediction import NodeModel
-    from nodepools.scheduling.system_pods import SystemPods
-    from nodepools.spec.grants import Declared, Grant
     from nodepools.spec.price_lists import PriceReader
-    from nodepools.spec.size_series import SizeSeries
-    from nodepools.upgrades.releases import Releases
 
 _HA_USD_A_MONTH = 40.0
 _REGIONS = """
@@ -117,35 +114,15 @@ class Doks(CloudDefinition):
 
         return DoksNodeModel()
 
-    def system_pods(self, cluster: Cluster) -> "SystemPods":
-        from nodepools.clouds.doks.system_pods import predict
-
-        return predict(cluster)
-
-    def size_series(self) -> "SizeSeries":
-        from nodepools.clouds.doks.sizes import DoksSizes
-
-        return DoksSizes()
-
     def price_reader(self) -> "PriceReader":
         from nodepools.clouds.doks import prices
 
         return prices
 
-    def grants(self, cluster: "Declared") -> Iterator["Grant"]:
-        from nodepools.clouds.doks.grants import grants
-
-        return grants(cluster)
-
     def updates(self) -> type["Updates"]:
         from nodepools.clouds.doks.updates import DoksUpdates
 
         return DoksUpdates
-
-    def releases(self) -> type["Releases"]:
-        from nodepools.clouds.doks.releases import DoksReleases
-
-        return DoksReleases
 
     def component(self) -> type["NodePoolComponent"]:
         from nodepools.clouds.doks.component import DoksNodePoolComponent
@@ -157,6 +134,19 @@ class Doks(CloudDefinition):
 
     def control_plane_usd(self, spec: Mapping[str, Any]) -> float | None:
         return _HA_USD_A_MONTH if spec.get("digitalocean", {}).get("ha") else 0.0
+
+    def grants(self, cluster: Declared) -> Iterator[Grant]:
+        """All but the firewall come from transformations."""
+        if not (inputs := cluster.inputs):
+            return
+        restricted = at(inputs, "controlPlaneFirewall.enabled")
+        allowed = each(inputs, "controlPlaneFirewall.allowedAddresses") if restricted else [ANY_ADDRESS]
+        yield from ranges(allowed, API_SERVER)
+        for sso in each(inputs, "ssos"):
+            if at(sso, "enabled"):
+                yield Grant(f"every user of {at(sso, 'issuerUrl') or 'the OIDC issuer'}", "single sign-on")
+        if inputs.get("registryIntegration"):
+            yield Grant("every namespace", "credentials for the account's container registry")
 
     def node_usd(self, machine: Machine) -> float | None:
         """DigitalOcean bills a CPU node for at most 28 days a month, and quotes GPU nodes for 31."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from nodepools.clouds.doks import firewall, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient
+from nodepools.clouds.doks.releases import DoksReleases
 from nodepools.discovery import names
 from nodepools.discovery.refusals import refuse, refuse_pool
 from nodepools.inspection import Inspection
@@ -17,6 +18,7 @@ from nodepools.upgrades.releases import order
 
 
 class DoksInspection(Inspection):
+    RELEASES = DoksReleases
     client: DoksClient
 
     async def _read_further(self) -> None:

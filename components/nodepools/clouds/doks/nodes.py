@@ -1,6 +1,7 @@
-"""The labels and reserved resources of DOKS nodes, and the cluster's bootstrap node."""
+"""What DOKS nodes are like: their sizes, labels and reserved resources, and what the cluster runs on them."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.scheduling.nodes import ZONE
 from nodepools.scheduling.prediction import DISK, Hardware, NodeModel, usable_disk
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
+from nodepools.scheduling.system_pods import METRICS_SERVER, Storage, SystemPods, SystemWorkload
 from nodepools.spec import Cluster, Pool, PoolSpec
 from nodepools.spec.catalog import Machine
 
@@ -19,10 +21,27 @@ _EVICTION_THRESHOLD_MIB = 100
 _DISK_OVERHEAD = 0.025
 _SMALLEST_DISK_GB = 25
 
+_DRIVER, _CLASS = "dobs.csi.digitalocean.com", "do-block-storage"
+_CLASSES = [_CLASS + suffix for suffix in ("", "-retain", "-xfs", "-xfs-retain")]
+_STORAGE = Storage([_DRIVER], dict.fromkeys(_CLASSES, _DRIVER), _CLASS, disk_driver=_DRIVER)
+_VOLUMES_PER_DROPLET = 15
+_ON_EVERY_NODE = (
+    SystemWorkload("cilium", "310m", "310Mi"),
+    SystemWorkload("cpc-bridge-proxy", "100m", "75Mi"),
+    SystemWorkload("csi-do-node"),
+    SystemWorkload("konnectivity-agent"),
+    SystemWorkload("kube-proxy", memory="125Mi"),
+)
+_GPU_PODS = {
+    "nvidia": ("do-node-agent-nvidia-dcgm-exporter", "k8s-nvidia-device-plugin"),
+    "amd": ("do-node-agent-amd-device-metrics-exporter", "amd-gpu-device-plugin"),
+}
+
 
 class DoksNodeModel(NodeModel):
     label_domains = ("digitalocean.com",)
     keeps_removed_labels = True
+    specialized_sizes = r"(gpu|so).*"
 
     def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:
         gpu = bool(machine.gpus and pool.gpu_vendor)
@@ -64,6 +83,29 @@ class DoksNodeModel(NodeModel):
             return []
         # Like an adopted pool, it has a fixed name and none of our labels.
         return [Pool(BOOTSTRAP_NAME, PoolSpec(size=(BOOTSTRAP_SIZE,), adopt=BOOTSTRAP_NAME), cluster)]
+
+    def series(self, size: str) -> str:
+        """A GPU size's slug has the model, the number of GPUs, their memory, and whether it is spot."""
+        return re.sub(r"x\d+-\d+gb", "", size) if size.startswith("gpu-") else size.partition("-")[0]
+
+    def disks_per_node(self, machine: Machine) -> float:
+        return _VOLUMES_PER_DROPLET
+
+    def system_pods(self, cluster: Cluster) -> SystemPods:
+        pools = [*cluster.pools.values(), *self.builtin_pools(cluster)]
+        without_gpu = [pool for pool in pools if not pool.gpu_vendor]
+        workloads = [*_ON_EVERY_NODE, SystemWorkload("do-node-agent", "102m", "80Mi", pools=without_gpu)]
+        for vendor, (agent, plugin) in _GPU_PODS.items():
+            own = [pool for pool in pools if pool.gpu_vendor == vendor]
+            workloads.append(SystemWorkload(agent, "312m", "312Mi", pools=own))
+            with_plugin = [pool for pool in cluster.gpu_plugin_pools if pool.gpu_vendor == vendor]
+            workloads.append(SystemWorkload(plugin, pools=with_plugin))
+        if not cluster.spec.existing:
+            workloads.append(SystemWorkload("coredns", "100m", "150M", replicas=2))
+            workloads.append(SystemWorkload("cilium-operator", "100m", "150M", replicas=1))
+        if cluster.spec.addons.metrics_server:
+            workloads.append(METRICS_SERVER)
+        return SystemPods(workloads, _STORAGE)
 
 
 def _reserved_mib(memory_mib: int) -> int:

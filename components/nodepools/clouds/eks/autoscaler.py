@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import ResourceOptions
 
-from nodepools import addons
+from nodepools.addons.autoscaler import autoscaler_policy, cluster_autoscaler
 from nodepools.clouds.eks import control_plane, pod_identity
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.discovery.live import LiveCluster
@@ -38,7 +38,7 @@ def make(
         aws.iam.RolePolicy(
             context.name("autoscaler"),
             role=role.name,
-            policy=addons.autoscaler_policy(cluster.name),
+            policy=autoscaler_policy(cluster.name),
             opts=context.options(),
         ),
         association,
@@ -49,7 +49,7 @@ def make(
     # On a new cluster the pod cannot start before the first nodes have joined, which takes far longer.
     after = _once_effective(association, first) if live and is_new else first
     opts = ResourceOptions.merge(opts, ResourceOptions(depends_on=after))
-    return [*first, *addons.cluster_autoscaler(cluster.owner, cluster, version, opts)]
+    return [*first, *cluster_autoscaler(cluster, version, opts)]
 
 
 def _once_effective(

@@ -7,7 +7,8 @@ from typing import Any
 import pulumi
 from pulumi import Output, ResourceOptions
 
-from nodepools import addons
+from nodepools.addons.gpu import gpu_plugin
+from nodepools.addons.metrics import metrics_server
 from nodepools.clouds.eks import (
     access,
     autoscaler,
@@ -115,10 +116,8 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
             made.append(storage.default_class(context, ResourceOptions.merge(opts, after)))
         if cluster.spec.aws.access.accounts:
             made.append(access.accounts(context, opts))
-        if wanted.metrics_server:
-            made += addons.metrics_server(cluster.owner, opts)
-        if gpus := [pool for pool in cluster.gpu_plugin_pools if pool.gpu_vendor == "nvidia"]:
-            made += addons.gpu_plugin(cluster.owner, gpus, opts)
+        made += metrics_server(cluster, opts)
+        made += gpu_plugin(cluster, opts)
         if installs_autoscaler(cluster):
             made += autoscaler.make(context, plane, self._changes.live, self._addons.agent, opts)
         return made

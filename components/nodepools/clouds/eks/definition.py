@@ -29,11 +29,8 @@ if TYPE_CHECKING:
     from nodepools.component import NodePoolComponent
     from nodepools.discovery.updates import Updates
     from nodepools.scheduling.prediction import NodeModel
-    from nodepools.scheduling.system_pods import SystemPods
     from nodepools.spec.grants import Declared, Grant
     from nodepools.spec.price_lists import PriceReader
-    from nodepools.spec.size_series import SizeSeries
-    from nodepools.upgrades.releases import Releases
 
 MAX_TAGS = 50
 TAGS_FROM_EKS = 5
@@ -230,16 +227,6 @@ class Eks(CloudDefinition):
 
         return EksNodeModel()
 
-    def system_pods(self, cluster: Cluster) -> "SystemPods":
-        from nodepools.clouds.eks.system_pods import predict
-
-        return predict(cluster)
-
-    def size_series(self) -> "SizeSeries":
-        from nodepools.clouds.eks.sizes import EksSizes
-
-        return EksSizes()
-
     def price_reader(self) -> "PriceReader":
         from nodepools.clouds.eks import prices
 
@@ -254,11 +241,6 @@ class Eks(CloudDefinition):
         from nodepools.clouds.eks.updates import EksUpdates
 
         return EksUpdates
-
-    def releases(self) -> type["Releases"]:
-        from nodepools.clouds.eks.releases import EksReleases
-
-        return EksReleases
 
     def component(self) -> type["NodePoolComponent"]:
         from nodepools.clouds.eks.component import EksNodePoolComponent
@@ -323,9 +305,6 @@ class Eks(CloudDefinition):
     def operating_system(self, spec: PoolSpec) -> str:
         named = (spec.aws.ami_type or "").lower().partition("_")[0]
         return named if spec.os == "linux" and named in self.operating_systems else spec.os
-
-    def image_has_gpu_plugin(self, pool: Pool) -> bool:
-        return pool.os == "bottlerocket"
 
     def written_labels(self, spec: PoolSpec) -> Iterator[tuple[KeyPath, str, str]]:
         yield from super().written_labels(spec)

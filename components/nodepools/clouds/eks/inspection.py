@@ -24,6 +24,7 @@ from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.details import AwsReader
 from nodepools.clouds.eks.refusals import refusals
+from nodepools.clouds.eks.releases import EksReleases
 from nodepools.clouds.eks.userdata import JoinInfo
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
@@ -36,6 +37,7 @@ from nodepools.spec.generation import minor
 
 
 class EksInspection(Inspection):
+    RELEASES = EksReleases
     client: EksClient
     _unreachable: Sequence[Finding] = ()
     _taken: Sequence[Finding] = ()
@@ -48,8 +50,6 @@ class EksInspection(Inspection):
 
     async def _read_further(self) -> None:
         changes = self.changes
-        if self._lookups.skipped:
-            changes.note_unanswered()
         self.log_group = await logs.find(self.cluster, self._lookups)
         if not changes.live:
             return

@@ -18,7 +18,6 @@ from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workloads
 from nodepools.scheduling.nodes import ZONE
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import UserError
 
 
@@ -100,7 +99,7 @@ class ReplaceStages:
         snapshot = await Snapshot.read(self._kube)
         needed = target.volume_zones(snapshot)
         zones = {objects.labels(node).get(ZONE) for node in snapshot.nodes_of(target.live)}
-        spread = max(len(zones), len(node_model(self._cluster).likely_zones(target.pool)))
+        spread = max(len(zones), len(self._cluster.cloud.node_model().likely_zones(target.pool)))
         while needed and target.progress.added < spread * len(target.names):
             new = target.newest(await self._kube.list("nodes"))
             if not (lacking := needed - {objects.labels(node).get(ZONE) for node in new}):

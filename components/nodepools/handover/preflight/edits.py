@@ -2,8 +2,8 @@
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.scheduling.prediction import node_model
 from nodepools.spec import Taint
+from nodepools.spec.fields import REPLACE
 from nodepools.spec.resolved import ADOPTED_TAG, POOL_LABEL
 
 
@@ -16,7 +16,7 @@ def pool_key(changes: Changes, pool: LivePool) -> str:
 
 def reaches_nodes(change: PoolChange) -> bool:
     """Whether this run gives the pool's live nodes the labels and taints that config has."""
-    return change.is_sent and node_model(change.pool.cluster).edits_reach_nodes(change.pool)
+    return change.is_sent and change.pool.kind_definition.edits.get("labels") != REPLACE
 
 
 def new_taints(change: PoolChange) -> list[Taint]:
@@ -50,4 +50,4 @@ def nodes_down_in_roll(changes: Changes, pool: LivePool) -> int:
     settings = change.settings if change else {}
     if change is None or change.pool.spec.adopt:
         settings = pool.settings | settings
-    return node_model(changes.cluster).nodes_down_in_roll(changes.cluster, settings, pool.nodes)
+    return changes.cluster.cloud.node_model().nodes_down_in_roll(changes.cluster, settings, pool.nodes)

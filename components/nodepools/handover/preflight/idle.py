@@ -20,7 +20,6 @@ from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.scheduler import Scheduler
 from nodepools.spec.resolved import CLOSED_TAINT
 
@@ -58,7 +57,7 @@ class Idle:
         yield from self._daemon_sets()
         cluster = self._changes.cluster
         for name, what, pod in templates.without_a_pod(self._snapshot):
-            if node_model(cluster).serverless_target(cluster, pod.namespace, pod.labels):
+            if cluster.cloud.node_model().serverless_target(cluster, pod.namespace, pod.labels):
                 continue
             place = next((each for each in self._places if self._fits(pod, each.node)), None)
             profile = removed_profile(pod, self._changes)

@@ -14,7 +14,6 @@ from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import HOSTNAME, Node
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.prediction import node_model
 from nodepools.scheduling.scheduler import Refusal
 from nodepools.spec import catalog
 
@@ -118,8 +117,8 @@ class Rescheduling:
     def _left_over(self, move: PodToPlace, packing: Packing, lead: str) -> Risk | None:
         pod, name, cluster = move.replacement, move.workload.name, self._plan.cluster
         obstacle = self._obstacles.of(pod)
-        if target := node_model(cluster).serverless_target(cluster, pod.namespace, pod.labels):
-            if refusal := node_model(cluster).serverless_refusal(pod):
+        if target := cluster.cloud.node_model().serverless_target(cluster, pod.namespace, pod.labels):
+            if refusal := cluster.cloud.node_model().serverless_refusal(pod):
                 reason = f"{lead}: {target} selects it. {refusal}"
                 return Risk("serverless-refuses", name, reason, "keep a pool for it", blocks=move.required)
             reason = f"has no room on the remaining nodes, and will move to {target}"

@@ -10,7 +10,7 @@ from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import INSTANCE_TYPE, OS, Node
-from nodepools.scheduling.prediction import DISK, GPU_RESOURCES, machine_of, node_model, predict_room
+from nodepools.scheduling.prediction import DISK, GPU_RESOURCES, machine_of, predict_room
 from nodepools.scheduling.resources import MIB, UNIT, Amounts, amounts
 from nodepools.spec import Pool
 
@@ -50,7 +50,7 @@ class Room:
     def _predict(self, pool: Pool, size: str) -> Amounts:
         system = "windows" if pool.is_windows else "linux"
         room = predict_room(pool, size, self._capacities_mib.get((size.lower(), system)))
-        if not node_model(pool.cluster).disk_is_known(pool, machine_of(pool, size)):
+        if not pool.cloud.node_model().disk_is_known(pool, machine_of(pool, size)):
             room.pop(DISK, None)
         return room
 
@@ -79,7 +79,7 @@ class Room:
         for node in map(Node.from_object, live):
             if (size := node.labels.get(INSTANCE_TYPE)) and node.allocatable:
                 by_size.setdefault(size, []).append(node.allocatable)
-        model, samples = node_model(change.pool.cluster), {}
+        model, samples = change.pool.cloud.node_model(), {}
         for size, each in by_size.items():
             try:
                 before = model.as_deployed(change.pool, settings, size)

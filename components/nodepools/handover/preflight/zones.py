@@ -8,12 +8,11 @@ from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.handover.preflight.snapshot import Snapshot, volume_zones
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import ZONE
-from nodepools.scheduling.prediction import node_model
 
 
 def of_pool(change: PoolChange, changes: Changes, snapshot: Snapshot) -> Sequence[str]:
     """Those in config, or else those of its subnets. Empty if the pool's nodes are in no zone."""
-    pool, model = change.pool, node_model(changes.cluster)
+    pool, model = change.pool, changes.cluster.cloud.node_model()
     usual = model.likely_zones(pool)
     if model.zones(pool) or not usual:
         return model.zones(pool)
