@@ -29,7 +29,7 @@ from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
 from nodepools_policy.rules import NO_ROOM, RULES, PackRule, RuleContext
-from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, SystemPools
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject
 from nodepools_policy.unknown import any_of
 
 _IN_STACK = "untainted-pool-in-stack"
@@ -77,8 +77,7 @@ class _PackRun:
 
     def recognise_system_pools(self, given: Mapping[str, Any]) -> None:
         """Config is per policy, but these options of system-pool-taint hold for all."""
-        options = {**POLICIES[SYSTEM_TAINT_POLICY].defaults, **given}
-        self._system = SystemPools(options["systemLabels"], options["systemNames"])
+        self._system_options = {**POLICIES[SYSTEM_TAINT_POLICY].defaults, **given}
 
     def validate(self, rule: PackRule, args: ResourceValidationArgs, report: ReportViolation) -> None:
         config = {**POLICIES[rule.name].defaults, **args.get_config()}
@@ -104,7 +103,7 @@ class _PackRun:
         for subject in subjects:
             if not isinstance(subject, rule.about) or (_is_ours(urn) and self._known_fault(rule, subject)):
                 continue
-            fault = self._check(rule, subject, RuleContext(config, self._system, self._nodes))
+            fault = self._check(rule, subject, RuleContext(config, self._system_options, self._nodes))
             if fault and not is_exempt(config, subject.name, urn):
                 title = str(subject)
                 yield f"{title[0].upper()}{title[1:]} {fault}"
@@ -192,7 +191,7 @@ class Judge:
 
     def violations(self, cluster: Cluster, urn: str) -> Iterator[tuple[str, str, str]]:
         """The policy, level and message of each."""
-        subjects = configured(cluster)
+        subjects = configured(cluster, cloud_names={})
         for rule in RULES:
             if (level := self._config.level(rule.name)) != "disabled":
                 for message in self._run.faults(rule, subjects, self._config.options(rule.name), urn):

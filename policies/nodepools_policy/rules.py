@@ -15,7 +15,7 @@ from nodepools.spec.policy_options import matches
 from nodepools.spec.rules.system import keeps_off_system_pods
 from nodepools.spec.taints import SYSTEM_KEY, isolates_system_pods
 from nodepools_policy.readers.component import ConfiguredCluster
-from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, SystemPools
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject
 from nodepools_policy.unknown import all_of
 
 NO_ROOM = "has no pool for pods that tolerate no taint. Add a Linux pool without taints."
@@ -27,7 +27,7 @@ class RuleContext:
     """What a rule knows besides its subject."""
 
     config: Mapping[str, Any]
-    system: SystemPools
+    system_options: Mapping[str, Any]
     nodes: dict[NodePool, float]
     """The most nodes of each pool that the ceiling has counted in this run."""
 
@@ -55,7 +55,7 @@ def _rule(about: type[S], core: bool = False) -> Callable[[Callable[[S, RuleCont
 
 
 def _system_pool_with(fault: Callable[[], object], pool: NodePool, context: RuleContext) -> bool:
-    return all_of(lambda: pool.is_system(context.system), fault)
+    return all_of(lambda: pool.is_system(context.system_options), fault)
 
 
 @_rule(NodePool, core=True)
@@ -98,7 +98,7 @@ def system_pool_other_taints(pool: NodePool, context: RuleContext) -> str | None
 def system_pool_size(pool: NodePool, context: RuleContext) -> str | None:
     """A system pool has too few nodes, or too small ones."""
     least = context.config["minNodes"]
-    if _system_pool_with(lambda: pool.min_nodes() < least, pool, context):
+    if _system_pool_with(lambda: pool.nodes("min") < least, pool, context):
         return f"is a system pool that can have fewer than {least:g} nodes. {pool.fix('nodes')}"
 
     cloud = clouds.get(pool.cloud)
@@ -173,13 +173,13 @@ def allowed_regions(cluster: ClusterSubject, context: RuleContext) -> str | None
 def node_ceiling(pool: NodePool, context: RuleContext) -> str | None:
     """A pool can grow past the node ceiling."""
     each, total = context.config["maxNodesPerPool"], context.config["maxNodes"]
-    if each is not None and pool.max_nodes() > each:
+    if each is not None and pool.nodes("max") > each:
         return f"can grow past {each:g} nodes. {pool.fix('nodes')}"
     if total is not None:
         # A refused pool is not counted, so only the pools that do not fit are named.
-        if sum(context.nodes.values()) + pool.max_nodes() > total:
+        if sum(context.nodes.values()) + pool.nodes("max") > total:
             return f"lets the stack's pools together grow past {total:g} nodes. {pool.fix('nodes')}"
-        context.nodes[pool] = pool.max_nodes()
+        context.nodes[pool] = pool.nodes("max")
     return None
 
 

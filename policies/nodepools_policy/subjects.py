@@ -5,9 +5,8 @@ Answers are worked out when a rule asks, so an unknown value troubles only the r
 
 import ipaddress
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pulumi_policy.proxy import UnknownValueError
 from pydantic import ValidationError
@@ -19,6 +18,7 @@ from nodepools.spec.resolved import ROLE_LABEL
 from nodepools_policy.unknown import any_of
 
 Props = Mapping[str, Any]
+Bound = Literal["min", "max"]
 
 
 def is_everyone(cidrs: Iterable[str]) -> bool:
@@ -48,14 +48,6 @@ def read_taints(items: Iterable[str | Props]) -> list[Taint]:
         except ValidationError:
             continue
     return taints
-
-
-@dataclass(frozen=True)
-class SystemPools:
-    """How a system pool is recognised where the cloud has no such notion."""
-
-    labels: Mapping[str, str]
-    names: Sequence[str]
 
 
 class Subject:
@@ -104,16 +96,19 @@ class NodePool(Machines):
     def cloud_name(self) -> str:
         return str(self.props.get(self.name_key) or self.name)
 
-    def is_system(self, by: SystemPools) -> bool:
+    def is_system(self, options: Mapping[str, Any]) -> bool:
+        """`options` are those of system-pool-taint, which decide where the cloud has no such notion."""
+
         def has_label(key: str, value: str) -> bool:
             return self.labels().get(key) == value
 
         if role := self.labels().get(ROLE_LABEL):
             return role == "system"
+        names = options["systemNames"]
         return any_of(
-            lambda: matches(self.name, by.names),
-            lambda: by.names and matches(self.cloud_name(), by.names),
-            *(partial(has_label, *label) for label in by.labels.items()),
+            lambda: matches(self.name, names),
+            lambda: names and matches(self.cloud_name(), names),
+            *(partial(has_label, *label) for label in options["systemLabels"].items()),
         )
 
     def taints(self) -> Sequence[Taint]:
@@ -125,10 +120,8 @@ class NodePool(Machines):
     def tag_keys(self) -> Collection[str]:
         return {*(self.props.get("tags") or ())}
 
-    def min_nodes(self) -> float:
-        raise NotImplementedError
-
-    def max_nodes(self) -> float:
+    def nodes(self, bound: Bound) -> float:
+        """The fewest or the most nodes that it can have."""
         raise NotImplementedError
 
     def zone_count(self) -> int | None:
@@ -148,7 +141,7 @@ class NodePool(Machines):
 
     def takes_any_pod(self) -> bool:
         """Whether an ordinary Linux pod with no tolerations can run here."""
-        return not (any(taint.hard for taint in self.taints()) or self.windows() or self.max_nodes() == 0)
+        return not (any(taint.hard for taint in self.taints()) or self.windows() or self.nodes("max") == 0)
 
 
 class ClusterSubject(Subject):

@@ -1,15 +1,20 @@
 """AKS: our component, and azure-native's agent pools, on their own and inline in a cluster."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
-
-from pulumi_policy import ResourceValidationArgs
+from typing import Any, ClassVar
 
 from nodepools.spec import Taint
+from nodepools.spec.grants import at
 from nodepools.spec.taints import SYSTEM_TAINT
-from nodepools_policy.readers.base import Reader, at, inline_pools, one, says
-from nodepools_policy.readers.component import ConfiguredCluster, ConfiguredPool, component_reader
-from nodepools_policy.subjects import ClusterSubject, NodePool, Subject, SystemPools, is_everyone, read_taints
+from nodepools_policy.readers.base import Reader, one, says, with_inline_pools
+from nodepools_policy.readers.component import ConfiguredCluster, ConfiguredPool
+from nodepools_policy.subjects import (
+    Bound,
+    ClusterSubject,
+    NodePool,
+    is_everyone,
+    read_taints,
+)
 
 
 class ConfiguredAksPool(ConfiguredPool):
@@ -57,7 +62,7 @@ class AgentPool(NodePool):
         "public-ip": "Remove `enableNodePublicIP`.",
     }
 
-    def is_system(self, by: SystemPools) -> bool:
+    def is_system(self, options: Mapping[str, Any]) -> bool:
         return says(self.props.get("mode"), "system")
 
     def taints(self) -> Sequence[Taint]:
@@ -68,20 +73,14 @@ class AgentPool(NodePool):
         return super().takes_any_pod() and not self.spot()
 
     def sizes(self) -> Sequence[str]:
-        manual = at(self.props, "virtualMachinesProfile", "scale", "manual") or ()
+        manual = at(self.props, "virtualMachinesProfile.scale.manual") or ()
         return [size for size in (self.props.get("vmSize"), *(item.get("size") for item in manual)) if size]
 
-    def _nodes(self, bound: str) -> float:
-        if manual := at(self.props, "virtualMachinesProfile", "scale", "manual"):
+    def nodes(self, bound: Bound) -> float:
+        if manual := at(self.props, "virtualMachinesProfile.scale.manual"):
             return float(sum(item.get("count") or 0 for item in manual))
-        nodes = self.props.get(bound if self.props.get("enableAutoScaling") else "count")
+        nodes = self.props.get(f"{bound}Count" if self.props.get("enableAutoScaling") else "count")
         return 1 if nodes is None else float(nodes)
-
-    def min_nodes(self) -> float:
-        return self._nodes("minCount")
-
-    def max_nodes(self) -> float:
-        return self._nodes("maxCount")
 
     def zone_count(self) -> int:
         return len(set(self.props.get("availabilityZones") or ()))
@@ -110,21 +109,19 @@ class ManagedCluster(ClusterSubject):
         return str(self.props.get("location") or "").replace(" ", "") or None
 
     def open_endpoint(self) -> bool:
-        if at(self.props, "apiServerAccessProfile", "enablePrivateCluster"):
+        if at(self.props, "apiServerAccessProfile.enablePrivateCluster"):
             return False
-        ranges = at(self.props, "apiServerAccessProfile", "authorizedIPRanges")
+        ranges = at(self.props, "apiServerAccessProfile.authorizedIPRanges")
         return not ranges or is_everyone(ranges)
 
     def has_other_compute(self) -> bool:
-        return says(at(self.props, "nodeProvisioningProfile", "mode"), "auto")
+        return says(at(self.props, "nodeProvisioningProfile.mode"), "auto")
 
 
-def _cluster(args: ResourceValidationArgs) -> list[Subject]:
-    return [ManagedCluster(args.name, args.props), *inline_pools(AgentPool, args, "agentPoolProfiles")]
-
-
+CONFIGURED = ConfiguredAksCluster
 READERS: dict[str, Reader] = {
-    **component_reader("azure", ConfiguredAksCluster),
     "azure-native:containerservice:AgentPool": one(AgentPool),
-    "azure-native:containerservice:ManagedCluster": _cluster,
+    "azure-native:containerservice:ManagedCluster": with_inline_pools(
+        ManagedCluster, AgentPool, "agentPoolProfiles"
+    ),
 }

@@ -31,29 +31,26 @@ class _Unknown(Mapping[str, Any]):
         raise self._error
 
 
-def inline_pools(kind: type[Subject], args: ResourceValidationArgs, key: str) -> list[Subject]:
-    """The pool, or list of pools, inside a cluster resource. Each is called `<cluster>/<pool>`."""
+def with_inline_pools(cluster_kind: type[Subject], pool_kind: type[Subject], key: str) -> Reader:
+    """For a cluster resource with a pool, or a list of pools, at `key`. Each is called `<cluster>/<pool>`."""
 
-    def title(pool: Props) -> str:
+    def name_of(pool: Props) -> str:
         try:
-            return f"{args.name}/{pool.get('name') or key}"
+            return pool.get("name") or key
         except UnknownValueError:
-            return f"{args.name}/{key}"
+            return key
 
-    try:
-        value = args.props.get(key) or ()
-        pools = [value] if isinstance(value, Mapping) else list(value)
-    except UnknownValueError as error:
-        pools = [_Unknown(error)]
-    return [kind(title(pool), pool) for pool in pools]
+    def read(args: ResourceValidationArgs) -> Iterator[Subject]:
+        yield cluster_kind(args.name, args.props)
+        try:
+            value = args.props.get(key) or ()
+            pools = [value] if isinstance(value, Mapping) else list(value)
+        except UnknownValueError as error:
+            pools = [_Unknown(error)]
+        for pool in pools:
+            yield pool_kind(f"{args.name}/{name_of(pool)}", pool)
 
-
-def at(props: Props, *path: str) -> Any:
-    """A nested value, or None if any part of the path is not set."""
-    value: Any = props
-    for key in path:
-        value = value.get(key) if value else None
-    return value
+    return read
 
 
 def says(value: Any, word: str) -> bool:

@@ -1,10 +1,8 @@
 """Our own cluster components. They carry their whole spec, so a violation stops every resource beneath."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pulumi_policy import ResourceValidationArgs
 from pulumi_policy.proxy import UnknownValueError
 
 from nodepools import clouds
@@ -13,8 +11,7 @@ from nodepools.spec.findings import KeyPath
 from nodepools.spec.outputs import unknown_text
 from nodepools.spec.shape import takes_output
 from nodepools.spec.taints import SYSTEM_TAINT
-from nodepools_policy.readers.base import Reader
-from nodepools_policy.subjects import ClusterSubject, NodePool, Subject, SystemPools
+from nodepools_policy.subjects import Bound, ClusterSubject, NodePool, Props
 
 TYPES = tuple(cloud.component_type for cloud in clouds.all_clouds())
 
@@ -35,10 +32,10 @@ class ConfiguredPool(NodePool):
         "public-ip": "remove `publicIp` and `subnets: public`",
     }
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, given_name: str | None) -> None:
         super().__init__(f"{pool.cluster.key}/{pool.key}", {})
         self.pool, self.spec, self.cloud = pool, pool.spec, pool.cluster.spec.cloud
-        self.given_name: str | None = None
+        self.given_name = given_name
         """Its name in the cloud, where Outputs keep that from being worked out here."""
 
     def __str__(self) -> str:
@@ -50,7 +47,7 @@ class ConfiguredPool(NodePool):
     def cloud_name(self) -> str:
         return self.given_name or self.pool.cloud_name
 
-    def is_system(self, by: SystemPools) -> bool:
+    def is_system(self, options: Mapping[str, Any]) -> bool:
         return self.pool.is_system
 
     def taints(self) -> Sequence[Taint]:
@@ -65,11 +62,8 @@ class ConfiguredPool(NodePool):
     def sizes(self) -> Sequence[str]:
         return self.pool.sizes
 
-    def min_nodes(self) -> float:
-        return self.pool.min
-
-    def max_nodes(self) -> float:
-        return self.pool.max
+    def nodes(self, bound: Bound) -> float:
+        return self.pool.min if bound == "min" else self.pool.max
 
     def zone_count(self) -> int | None:
         return len(set(self.spec.zones)) or None
@@ -85,10 +79,10 @@ class ConfiguredCluster(ClusterSubject):
     fixes: ClassVar[Mapping[str, str]] = {"region": "change `region`"}
     pool_class: ClassVar[type[ConfiguredPool]] = ConfiguredPool
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, cloud_names: Mapping[str, str]) -> None:
         super().__init__(cluster.key, {})
         self.cluster, self.spec = cluster, cluster.spec
-        self.pools = [self.pool_class(pool) for pool in cluster.pools.values()]
+        self.pools = [self.pool_class(pool, cloud_names.get(key)) for key, pool in cluster.pools.items()]
 
     def fix(self, fault: str) -> str:
         return f"Under clusters.{self.name}, {self.fixes[fault]}."
@@ -118,22 +112,10 @@ def _plain(value: Any, path: KeyPath = ()) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-@dataclass(frozen=True)
-class ComponentReader:
-    kind: type[ConfiguredCluster]
-
-    def __call__(self, args: ResourceValidationArgs) -> list[Subject]:
-        props = args.props
-        spec = ClusterSpec.model_validate(
-            {**_plain(props["spec"]), "name": props["name"], "owner": props["owner"]}
-        )
-        # Project and stack only feed the name and the owner, which are given.
-        cluster = self.kind(Cluster(props["key"], spec, project="", stack=""))
-        for pool in cluster.pools:
-            pool.given_name = props.get("cloudNames", {}).get(pool.pool.key)
-        return [cluster, *cluster.pools]
-
-
-def component_reader(cloud: str, kind: type[ConfiguredCluster] = ConfiguredCluster) -> dict[str, Reader]:
-    """The entry in a cloud's READERS for our component."""
-    return {clouds.get(cloud).component_type: ComponentReader(kind)}
+def declared_cluster(props: Props) -> Cluster:
+    """The cluster in a component's inputs."""
+    spec = ClusterSpec.model_validate(
+        {**_plain(props["spec"]), "name": props["name"], "owner": props["owner"]}
+    )
+    # Project and stack only feed the name and the owner, which are given.
+    return Cluster(props["key"], spec, project="", stack="")

@@ -3,13 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar
 
-from pulumi_policy import ResourceValidationArgs
-
 from nodepools.spec import Taint
 from nodepools.spec.taints import SYSTEM_KEY
-from nodepools_policy.readers.base import Reader, inline_pools, one
-from nodepools_policy.readers.component import ConfiguredCluster, component_reader
-from nodepools_policy.subjects import ClusterSubject, NodePool, Subject, is_everyone
+from nodepools_policy.readers.base import Reader, one, with_inline_pools
+from nodepools_policy.readers.component import ConfiguredCluster
+from nodepools_policy.subjects import Bound, ClusterSubject, NodePool, is_everyone
 
 
 class ConfiguredDoksCluster(ConfiguredCluster):
@@ -44,11 +42,8 @@ class DoksPool(NodePool):
     def sizes(self) -> Sequence[str]:
         return [self.props.get("size") or ""]
 
-    def min_nodes(self) -> float:
-        return float(self.props.get("minNodes" if self.props.get("autoScale") else "nodeCount") or 0)
-
-    def max_nodes(self) -> float:
-        return float(self.props.get("maxNodes" if self.props.get("autoScale") else "nodeCount") or 0)
+    def nodes(self, bound: Bound) -> float:
+        return float(self.props.get(f"{bound}Nodes" if self.props.get("autoScale") else "nodeCount") or 0)
 
     def spot(self) -> bool:
         return self.sizes()[0].endswith("-spot")
@@ -68,12 +63,10 @@ class DoksCluster(ClusterSubject):
         return not firewall.get("enabled") or is_everyone(firewall.get("allowedAddresses") or ())
 
 
-def _cluster(args: ResourceValidationArgs) -> list[Subject]:
-    return [DoksCluster(args.name, args.props), *inline_pools(DoksPool, args, "nodePool")]
-
-
+CONFIGURED = ConfiguredDoksCluster
 READERS: dict[str, Reader] = {
-    **component_reader("digitalocean", ConfiguredDoksCluster),
     "digitalocean:index/kubernetesNodePool:KubernetesNodePool": one(DoksPool),
-    "digitalocean:index/kubernetesCluster:KubernetesCluster": _cluster,
+    "digitalocean:index/kubernetesCluster:KubernetesCluster": with_inline_pools(
+        DoksCluster, DoksPool, "nodePool"
+    ),
 }

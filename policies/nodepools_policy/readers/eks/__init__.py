@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools.spec.outputs import is_unknown
-from nodepools_policy.readers.component import ConfiguredCluster, ConfiguredPool, component_reader
+from nodepools_policy.readers.component import ConfiguredCluster, ConfiguredPool
 from nodepools_policy.readers.eks import provider, pulumi_eks
 from nodepools_policy.subjects import covers_login, is_everyone
 
@@ -56,4 +56,5 @@ class ConfiguredEksCluster(ConfiguredCluster):
         )
 
 
-READERS = provider.READERS | pulumi_eks.READERS | component_reader("aws", ConfiguredEksCluster)
+CONFIGURED = ConfiguredEksCluster
+READERS = provider.READERS | pulumi_eks.READERS

@@ -7,9 +7,11 @@ from pulumi_policy import ResourceValidationArgs
 from pulumi_policy.proxy import UnknownValueError
 
 from nodepools.spec import Taint
+from nodepools.spec.grants import at
 from nodepools.spec.taints import SYSTEM_KEY
-from nodepools_policy.readers.base import Reader, at, one, says
+from nodepools_policy.readers.base import Reader, one, says
 from nodepools_policy.subjects import (
+    Bound,
     ClusterSubject,
     Machines,
     NodePool,
@@ -52,11 +54,8 @@ class EksNodeGroup(NodePool):
     def sizes(self) -> Sequence[str] | None:
         return self.props.get("instanceTypes") or (None if self._has_template() else ["t3.medium"])
 
-    def min_nodes(self) -> float:
-        return float(at(self.props, "scalingConfig", "minSize") or 0)
-
-    def max_nodes(self) -> float:
-        return float(at(self.props, "scalingConfig", "maxSize") or 0)
+    def nodes(self, bound: Bound) -> float:
+        return float(at(self.props, f"scalingConfig.{bound}Size") or 0)
 
     def zone_count(self) -> int | None:
         return len(self.props.get("subnetIds") or ()) or None
@@ -126,20 +125,17 @@ class AutoScalingGroup(NodePool):
         return self._tags("").keys()
 
     def sizes(self) -> Sequence[str] | None:
-        overrides = at(self.props, "mixedInstancesPolicy", "launchTemplate", "overrides") or ()
+        overrides = at(self.props, "mixedInstancesPolicy.launchTemplate.overrides") or ()
         return [item["instanceType"] for item in overrides if item.get("instanceType")] or None
 
-    def min_nodes(self) -> float:
-        return float(self.props.get("minSize") or 0)
-
-    def max_nodes(self) -> float:
-        return float(self.props.get("maxSize") or 0)
+    def nodes(self, bound: Bound) -> float:
+        return float(self.props.get(f"{bound}Size") or 0)
 
     def zone_count(self) -> int | None:
         return len(self.props.get("vpcZoneIdentifiers") or self.props.get("availabilityZones") or ()) or None
 
     def spot(self) -> bool:
-        mix = at(self.props, "mixedInstancesPolicy", "instancesDistribution") or {}
+        mix = at(self.props, "mixedInstancesPolicy.instancesDistribution") or {}
         return bool(mix.get("onDemandPercentageAboveBaseCapacity", 100) < 100)
 
     def windows(self) -> bool:
@@ -230,7 +226,7 @@ class EksCluster(ClusterSubject):
         )
 
     def has_other_compute(self) -> bool:
-        return bool(at(self.props, "computeConfig", "enabled"))
+        return bool(at(self.props, "computeConfig.enabled"))
 
 
 def _group(args: ResourceValidationArgs) -> list[Subject]:

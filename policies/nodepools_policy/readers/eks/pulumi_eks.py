@@ -7,21 +7,20 @@ from pulumi_policy import ResourceValidationArgs
 
 from nodepools.clouds.eks.pool_settings import KubeletArgs
 from nodepools.spec import Taint
+from nodepools.spec.grants import at
 from nodepools.spec.taints import SYSTEM_KEY
-from nodepools_policy.readers.base import Reader, at
+from nodepools_policy.readers.base import Reader
 from nodepools_policy.readers.eks.provider import EksNodeGroup
-from nodepools_policy.subjects import NodePool, Subject, read_taints
+from nodepools_policy.subjects import Bound, NodePool, Subject, read_taints
 
 PREFIX = "eks:index:"
 CLUSTER = f"{PREFIX}Cluster"
+_DEFAULT_NODES = {"min": 1, "max": 2}
 
 
 class ManagedNodeGroup(EksNodeGroup):
-    def min_nodes(self) -> float:
-        return float((self.props.get("scalingConfig") or {}).get("minSize", 1))
-
-    def max_nodes(self) -> float:
-        return float((self.props.get("scalingConfig") or {}).get("maxSize", 2))
+    def nodes(self, bound: Bound) -> float:
+        return float((self.props.get("scalingConfig") or {}).get(f"{bound}Size", _DEFAULT_NODES[bound]))
 
     def gpu(self) -> bool:
         return bool(self.props.get("gpu")) or super().gpu()
@@ -56,7 +55,7 @@ class SelfManagedGroup(NodePool):
 
     def taints(self) -> Sequence[Taint]:
         taints = self.props.get("taints") or {}
-        listed = read_taints({"key": key, "effect": at(taints, key, "effect")} for key in taints)
+        listed = read_taints({"key": key, "effect": at(taints[key], "effect")} for key in taints)
         return [*listed, *self._kubelet().taints]
 
     def tag_keys(self) -> Collection[str]:
@@ -65,11 +64,8 @@ class SelfManagedGroup(NodePool):
     def sizes(self) -> Sequence[str]:
         return [self.props.get("instanceType") or "t3.medium"]
 
-    def min_nodes(self) -> float:
-        return float(self.props.get("minSize", 1))
-
-    def max_nodes(self) -> float:
-        return float(self.props.get("maxSize", 2))
+    def nodes(self, bound: Bound) -> float:
+        return float(self.props.get(f"{bound}Size", _DEFAULT_NODES[bound]))
 
     def zone_count(self) -> int | None:
         return len(self.props.get("nodeSubnetIds") or ()) or None
@@ -98,7 +94,7 @@ def _default_group(args: ResourceValidationArgs) -> list[Subject]:
         not props
         or props.get("skipDefaultNodeGroup")
         or props.get("fargate")
-        or at(props, "autoMode", "enabled")
+        or at(props, "autoMode.enabled")
     ):
         return []
     # Without `nodeGroupOptions`, the cluster's own inputs shape the group, under the same names.
