@@ -29,7 +29,7 @@ class _Enforcer:
         self._judge, self._file = Judge(config), config.name
         self._advises = pack is None and policy_config.has_pack(run.folder)
         if self._advises and not process.policy_packs:
-            own = policy_pack.read(run.folder / FOLDER).own
+            own = policy_pack.read(run.folder / FOLDER)
             if own.options or not own.complete:
                 pulumi.log.warn(f"your own rules in {FOLDER}/ did not run; add --policy-pack {FOLDER}")
 

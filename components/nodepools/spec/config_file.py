@@ -60,7 +60,7 @@ def read(path: Path) -> Source:
     try:
         return Source(path, yaml_tree.read(path))
     except Unreadable as error:
-        raise FileError([Located("error", error.code, (), str(error), path, error.line, root=())]) from None
+        raise FileError([Located("error", error.code, (), str(error), path, error.line)]) from None
 
 
 def _value(node: YamlNode) -> Any:

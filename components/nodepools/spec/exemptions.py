@@ -2,12 +2,10 @@
 
 from collections.abc import Collection, Iterator
 
-from nodepools.spec.findings import Finding
 from nodepools.spec.hints import did_you_mean, misspelt, show
 from nodepools.spec.located import Located
 from nodepools.spec.policy_file import PolicyFile
 from nodepools.spec.policy_options import EXEMPTIONS, POLICIES, is_urn_pattern, matches
-from nodepools.spec.policy_pack import ERROR_CODE
 from nodepools.spec.resolved import Cluster
 
 
@@ -26,9 +24,7 @@ def near_misses(file: PolicyFile, clusters: Collection[Cluster]) -> Iterator[Loc
                 continue
             if names and (fix := _meant(pattern, names, keys)):
                 message = f"{show(pattern)} matches none of the {' or '.join(judges)} in this project; {fix}"
-                yield file.locate(
-                    Finding("warning", ERROR_CODE, (name, EXEMPTIONS, index, "resource"), message)
-                )
+                yield file.finding("warning", (name, EXEMPTIONS, index, "resource"), message)
 
 
 def _meant(pattern: str, names: list[str], clusters: list[str]) -> str | None:

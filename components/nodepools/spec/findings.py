@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 KeyPath = tuple[str | int, ...]
+Severity = Literal["error", "warning"]
 _SEVERAL_LINES = ("refused", "sizes-file")
 """The codes of findings that pass on another error's text. In any other, a line break is the user's."""
 
@@ -22,7 +23,7 @@ def dotted(path: KeyPath) -> str:
 class Finding:
     """One mistake. `path` starts at a cluster's key; `message` has the value given and the fix."""
 
-    severity: Literal["error", "warning"]
+    severity: Severity
     code: str
     path: KeyPath
     message: str

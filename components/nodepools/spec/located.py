@@ -17,7 +17,7 @@ class Located(Finding):
     file: Path
     line: int
     source: str = ""
-    root: KeyPath = ("clusters",)
+    root: KeyPath = ()
     """What `path` starts from."""
 
     @property

@@ -123,10 +123,6 @@ def _own_file(folder: Path, stack: str) -> Path | None:
     return found.get(stack) or next(alike, None)
 
 
-def _error(path: Path, message: str) -> FileError:
-    return FileError([Located("error", ERROR_CODE, (), message, path, 1, root=())])
-
-
 def choose(
     folder: Path, stack: str, chosen: Entry | None, own: OwnRules | None = None
 ) -> PolicyConfig | None:
@@ -137,12 +133,12 @@ def choose(
     if not (folder / MANIFEST).is_file():
         _check_no_pack_is_meant(folder, stack, chosen)
         return None
-    own = own or policy_pack.read(folder).own
+    own = own or policy_pack.read(folder)
     path = _named_file(folder, chosen) if chosen else _own_file(folder, stack)
     if path is None:
         for other in _listing(folder):
             if other.name.lower() in (stack.lower() + ending for ending in _OTHER_ENDINGS):
-                raise _error(
+                raise policy_pack.error(
                     other, f"nothing reads this file; save it as JSON, in {folder.name}/{stack}.json"
                 )
         return None
@@ -165,9 +161,9 @@ def _check_no_pack_is_meant(folder: Path, stack: str, chosen: Entry | None) -> N
     if chosen:
         raise FileError([chosen.error(ERROR_CODE, f"{message}, or remove {_KEY}")])
     if policy_pack.read(folder).has_our_rules:
-        raise _error(folder / "__main__.py", message)
+        raise policy_pack.error(folder / "__main__.py", message)
     if (path := _own_file(folder, stack)) and policy_file.is_policy_file(path):
-        raise _error(path, message)
+        raise policy_pack.error(path, message)
 
 
 def check_files(project: Path, named: Path | None = None) -> Iterator[Located]:
@@ -179,7 +175,7 @@ def check_files(project: Path, named: Path | None = None) -> Iterator[Located]:
         is_wanted = path.name == named.name if named else policy_file.is_policy_file(path)
         if is_wanted:
             try:
-                policy_file.read(path, policy_pack.read(folder).own, for_engine=True)
+                policy_file.read(path, policy_pack.read(folder), for_engine=True)
             except FileError as error:
                 yield from error.findings
 

@@ -5,17 +5,17 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from nodepools.spec import files
-from nodepools.spec.findings import Finding, KeyPath
+from nodepools.spec.findings import KeyPath, Severity
 from nodepools.spec.hints import closest, did_you_mean, misspelt, show
 from nodepools.spec.located import FileError, Located
 from nodepools.spec.policy_options import ALL, EXEMPTIONS, LEVEL, LEVELS, POLICIES
-from nodepools.spec.policy_pack import ERROR_CODE, OwnRules
+from nodepools.spec.policy_pack import ERROR_CODE, OwnRules, error
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 30
@@ -32,87 +32,82 @@ _LIKELY_CAUSES = {
 Problems = Iterator[tuple[KeyPath, str]]
 
 
-@dataclass
+@dataclass(frozen=True)
 class PolicyFile:
     path: Path
-    policies: dict[str, Any] = field(default_factory=dict)
-    root: KeyPath = ()
+    policies: dict[str, Any]
+    root: KeyPath
     """Where the policies are in the file."""
-    lines: dict[KeyPath, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int]
 
-    def locate(self, finding: Finding) -> Located:
-        line = self.lines.get((*self.root, *finding.path), 1)
-        return Located(
-            finding.severity, finding.code, finding.path, finding.message, self.path, line, root=()
-        )
-
-    def error(self, message: str, line: int = 1, at: KeyPath = ()) -> FileError:
-        return FileError([Located("error", ERROR_CODE, at, message, self.path, line, root=())])
+    def finding(self, severity: Severity, at: KeyPath, message: str) -> Located:
+        return Located(severity, ERROR_CODE, at, message, self.path, self.lines.get((*self.root, *at), 1))
 
 
 def read(path: Path, own: OwnRules, *, for_engine: bool = False) -> PolicyFile:
     """`for_engine` is a file given to --policy-pack-config, which has further forms. Raises FileError."""
-    file = PolicyFile(path)
-    text = _text(file)
-    content = _parse(file, text)
-    _find_lines(file, text)
+    text = _text(path)
+    content = _parse(path, text)
+    lines = _find_lines(path, text)
+    root: KeyPath = ()
     if for_engine and isinstance(content, dict):
         content.pop("environments", None)
         if isinstance(content.get("version"), int | float):
-            file.root, content = ("policies",), content.get("policies") or {}
+            root, content = ("policies",), content.get("policies") or {}
     if not isinstance(content, dict):
         example = '{"imdsv2": "mandatory"}'
-        raise file.error(f"{show(content)} is not a map of policies; write one such as {example}")
-    file.policies = content
+        raise error(path, f"{show(content)} is not a map of policies; write one such as {example}")
+    file = PolicyFile(path, content, root, lines)
     problems = (problem for name, entry in content.items() for problem in _check_policy(name, entry, own))
     if found := list(islice(problems, _MAX_ERRORS)):
-        raise FileError(file.locate(Finding("error", ERROR_CODE, at, message)) for at, message in found)
+        raise FileError(file.finding("error", at, message) for at, message in found)
     return file
 
 
 def is_policy_file(path: Path) -> bool:
     """Whether a file has the name of a policy or of a level, as other JSON beside a pack would not."""
     with suppress(FileError):
-        text = _text(PolicyFile(path))
+        text = _text(path)
         return any(f'"{word}"' in text for word in (*POLICIES, *LEVELS, EXEMPTIONS))
     return False
 
 
-def _text(file: PolicyFile) -> str:
+def _text(path: Path) -> str:
     try:
-        if not stat.S_ISREG(file.path.stat().st_mode):  # Opening a pipe would wait for ever.
-            raise file.error("this is not a regular file; put the policy file in its place")
-        data = files.read_bytes(file.path, MAX_BYTES)
+        if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
+            raise error(path, "this is not a regular file; put the policy file in its place")
+        data = files.read_bytes(path, MAX_BYTES)
         return data.decode(json.detect_encoding(data))
     except OSError as failure:
-        raise file.error(f"cannot be read: {failure.strerror}; check the path") from None
+        raise error(path, f"cannot be read: {failure.strerror}; check the path") from None
     except files.TooLarge as failure:
-        raise file.error(f"{failure}; exempt by pattern, with `*`") from None
+        raise error(path, f"{failure}; exempt by pattern, with `*`") from None
     except UnicodeError:
-        raise file.error("this is not UTF-8 text; save the file as UTF-8") from None
+        raise error(path, "this is not UTF-8 text; save the file as UTF-8") from None
 
 
-def _parse(file: PolicyFile, text: str) -> Any:
+def _parse(path: Path, text: str) -> Any:
     if not text.strip():
-        raise file.error("this file is empty; restore it, or write {} for each policy's default level")
+        raise error(path, "this file is empty; restore it, or write {} for each policy's default level")
     try:
         content = json.loads(text)
         json.dumps(content, ensure_ascii=False).encode()
     except UnicodeError:
-        raise file.error("a \\u escape stands for half of a character; write the character itself") from None
+        raise error(path, "a \\u escape stands for half of a character; write the character itself") from None
     except json.JSONDecodeError as failure:
         fix = next(fix for sign, fix in _LIKELY_CAUSES.items() if sign in text)
         message = f"not JSON: {failure.msg} at column {failure.colno}; {fix}"
-        raise file.error(message, failure.lineno) from None
+        raise error(path, message, failure.lineno) from None
     except RecursionError:
-        raise file.error(_TOO_DEEP) from None
+        raise error(path, _TOO_DEEP) from None
     except ValueError:
-        raise file.error("a number is too long; check the file") from None
+        raise error(path, "a number is too long; check the file") from None
     return content
 
 
-def _find_lines(file: PolicyFile, text: str) -> None:
-    """Note the line of each key and item of valid JSON. `json` keeps no lines, and drops a repeated key."""
+def _find_lines(file: Path, text: str) -> dict[KeyPath, int]:
+    """The line of each key and item of valid JSON. `json` keeps no lines, and drops a repeated key."""
+    lines: dict[KeyPath, int] = {}
     path, line, previous = list[str | int](), 1, ""
     for token in map(re.Match.group, _TOKEN.finditer(text)):
         if token == "\n":
@@ -123,14 +118,15 @@ def _find_lines(file: PolicyFile, text: str) -> None:
         elif path and previous in ("[", "{", ","):
             last = path[-1]
             path[-1] = last + 1 if isinstance(last, int) else json.loads(token)
-            if first := file.lines.get(at := tuple(path)):
-                raise file.error(f"this key is already on line {first}; join them", line, at)
-            file.lines[at] = line
+            if first := lines.get(at := tuple(path)):
+                raise error(file, f"this key is already on line {first}; join them", line, at)
+            lines[at] = line
         if token in ("[", "{"):
             path.append(-1 if token == "[" else "")
             if len(path) > MAX_DEPTH:
-                raise file.error(_TOO_DEEP, line)
+                raise error(file, _TOO_DEEP, line)
         previous = token
+    return lines
 
 
 def _check_policy(name: str, entry: Any, own: OwnRules) -> Problems:

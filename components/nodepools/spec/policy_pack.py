@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodepools.spec import files
+from nodepools.spec.findings import KeyPath
 from nodepools.spec.located import FileError, Located
 
 MANIFEST = "PulumiPolicy.yaml"
@@ -19,7 +20,7 @@ _RULE_CLASSES = ("ResourceValidationPolicy", "StackValidationPolicy")
 
 @dataclass(frozen=True)
 class OwnRules:
-    """The rules that a pack has besides ours."""
+    """The rules that a pack has besides ours, and whether it has ours at all."""
 
     options: Mapping[str, Collection[str] | None] = field(default_factory=dict)
     """The names of each rule's options, or None where any may do."""
@@ -27,15 +28,15 @@ class OwnRules:
     """False if there may be more, such as from another package."""
     texts: Collection[str] = ()
     """The texts in the pack's source, any of which may name one of those."""
+    has_our_rules: bool = True
 
 
-@dataclass(frozen=True)
-class PackSource:
-    has_our_rules: bool
-    own: OwnRules
+def error(path: Path, message: str, line: int = 1, at: KeyPath = ()) -> FileError:
+    """For a mistake in one of a pack's files."""
+    return FileError([Located("error", ERROR_CODE, at, message, path, line)])
 
 
-def read(folder: Path) -> PackSource:
+def read(folder: Path) -> OwnRules:
     """From `__main__.py`, and the modules beside it that it imports. Raises FileError."""
     nodes, imported, pending = list[ast.AST](), {"__main__"}, ["__main__"]
     complete = not (folder / "package.json").exists()
@@ -53,17 +54,16 @@ def read(folder: Path) -> PackSource:
     # Any other use of a rule's class, such as a subclass, makes rules whose names cannot be told.
     complete = complete and len(names) == sum(map(_is_rule_class, nodes))
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    return PackSource(_OURS in imported, OwnRules(dict.fromkeys(names), complete, () if complete else texts))
+    return OwnRules(dict.fromkeys(names), complete, () if complete else texts, _OURS in imported)
 
 
 def _parse(path: Path) -> ast.Module:
     try:
         return ast.parse(files.read_bytes(path, MAX_BYTES))
-    except (OSError, files.TooLarge, SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        why = error.msg if isinstance(error, SyntaxError) else str(error) or "it is nested too deep"
+    except (OSError, files.TooLarge, SyntaxError, ValueError, RecursionError, MemoryError) as failure:
+        why = failure.msg if isinstance(failure, SyntaxError) else str(failure) or "it is nested too deep"
         message = f"the policy pack cannot be loaded: {why}; mend this file"
-        line = getattr(error, "lineno", None) or 1
-        raise FileError([Located("error", ERROR_CODE, (), message, path, line, root=())]) from None
+        raise error(path, message, getattr(failure, "lineno", None) or 1) from None
 
 
 def _imports(node: ast.AST) -> list[str]:

@@ -25,7 +25,6 @@ from nodepools.spec.parse import parse_clusters
 from nodepools.spec.partial_validation import secure_paths
 from nodepools.spec.policy_config import PolicyConfig
 from nodepools.spec.policy_options import SYSTEM_TAINT_POLICY
-from nodepools.spec.policy_pack import OwnRules
 from nodepools.spec.resolved import Cluster
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.yaml_tree import YamlDocument, YamlNode
@@ -234,38 +233,6 @@ def from_engine(config: Callable[[str], str | None], project: str, name: str) ->
             except ValueError:
                 return key, text or None
     return "", None
-
-
-def policies_for_run(
-    path: Path,
-    stack: str,
-    given: Callable[[str], tuple[str, Any]],
-    pack: Path,
-    *,
-    project: Path,
-    own: OwnRules | None,
-    needs_file: bool,
-) -> PolicyConfig:
-    """The stack's file in `pack`. Raises FileError.
-
-    `given` is `from_engine` for this run, whose config may differ from the stack file's, as with --config.
-    """
-    config = ConfigFiles.for_program(path, project)
-    key, extends = given(EXTENDS)
-    shared = config.shared(config.as_given(EXTENDS, extends))
-    errors = list(config.policy_key_slips(shared))
-    if key.startswith(f"{NAMESPACE}:"):  # Another program may have a key of this name for its own ends.
-        errors += shared.failures
-    if errors:
-        raise FileError(errors)
-    chosen, written = config.policy_entry(shared), config.entry(POLICY_CONFIG)
-    _, name = given(POLICY_CONFIG)
-    if name is not None and not (written and str(written.value) == str(name)):
-        chosen = Entry(POLICY_CONFIG, config.source, 1, YamlNode(None, 1), name)
-    found = policy_config.choose(pack, stack, chosen, own)
-    if needs_file:
-        raise_errors(policy_config.check_production(pack, stack, config.source, chosen))
-    return found or PolicyConfig()
 
 
 def project_stack_files(directory: Path) -> list[Path]:

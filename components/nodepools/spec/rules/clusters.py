@@ -4,10 +4,11 @@ import re
 
 from nodepools import clouds
 from nodepools.spec.fields import settings
+from nodepools.spec.findings import Severity
 from nodepools.spec.hints import did_you_mean, show
 from nodepools.spec.resolved import Cluster
 from nodepools.spec.rules import versions
-from nodepools.spec.rules.reporter import Reporter, Severity
+from nodepools.spec.rules.reporter import Reporter
 
 DNS_LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 

@@ -4,13 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
-from typing import Literal
 
-from nodepools.spec.findings import Finding, KeyPath
+from nodepools.spec.findings import Finding, KeyPath, Severity
 from nodepools.spec.hints import show
 
 At = str | KeyPath
-Severity = Literal["error", "warning"]
 UUID = r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")
 PRIVATE = "{}, {} or {}".format(*_PRIVATE_RANGES)
