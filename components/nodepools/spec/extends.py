@@ -11,7 +11,7 @@ from nodepools.spec.config_file import EXTENDS, NAMESPACE, ConfigFile, Entry
 from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.hints import show
 from nodepools.spec.located import FileError, Located
-from nodepools.spec.partial_validation import reach
+from nodepools.spec.partial_validation import Secure, reach, secure_paths
 from nodepools.spec.yaml_tree import YamlNode
 
 MAX_FILES = 100
@@ -104,7 +104,9 @@ class SharedFiles:
         for file in self.files:
             yield from strictly(file.findings)
             root = file.source.document.root
-            for line in _secure_lines(root.value["config"]):
+            config = root.value["config"]
+            for path in secure_paths(config.plain(Secure)):
+                line = config.place((*path, "secure")).line
                 message = (
                     "a secure value is encrypted for one stack, so a shared file cannot hold it; remove it, "
                     "and set it in each stack with `pulumi config set --path --secret`"
@@ -135,14 +137,6 @@ def _tidy(path: Path) -> Path:
     """Without `..` in the middle, which GitHub's annotations do not follow, unless a link needs it."""
     short = Path(os.path.normpath(path))
     return short if _same(path, short) else path
-
-
-def _secure_lines(node: YamlNode) -> Iterator[int]:
-    if node.keys.keys() == {"secure"} and isinstance(node.value["secure"].value, str):
-        yield node.keys["secure"].line
-    elif isinstance(node.value, dict | list):
-        for child in node.value.values() if isinstance(node.value, dict) else node.value:
-            yield from _secure_lines(child)
 
 
 class Layers:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, WrapValidator, alia
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticCustomError
 
-from nodepools.spec.outputs import HeldOutput, hold, is_output, refuse_misplaced
+from nodepools.spec.outputs import OUTPUT_MARK, HeldOutput, is_output, refuse_misplaced
 
 T = TypeVar("T")
 to_camel = cache(alias_generators.to_camel)  # Asked for every key of every pool.
@@ -208,7 +208,9 @@ def any_case(*choices: str) -> BeforeValidator:
 
 def _or_output(value: Any, validate: Callable[[Any], str]) -> str:
     if is_output(value):
-        return hold(value)
+        held = HeldOutput(OUTPUT_MARK)
+        held.output = value
+        return held
     return value if isinstance(value, HeldOutput) else validate(value)
 
 

@@ -24,12 +24,6 @@ def is_output(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("pulumi"), "Output", ()))
 
 
-def hold(output: Any) -> HeldOutput:
-    held = HeldOutput(OUTPUT_MARK)
-    held.output = output
-    return held
-
-
 def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """Each value inside maps and lists, with its path."""
     if isinstance(value, Mapping | list | tuple):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import model_validator
+from pydantic.alias_generators import to_snake
 from pydantic_core import PydanticCustomError
 
 from nodepools.spec.fields import Model, Text, any_case
@@ -11,11 +12,6 @@ from nodepools.spec.fields import Model, Text, any_case
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 SYSTEM_KEY = "CriticalAddonsOnly"
 SYSTEM_TAINT = f"{SYSTEM_KEY}=true:NoSchedule"
-_EKS_EFFECTS = {
-    "NoSchedule": "NO_SCHEDULE",
-    "PreferNoSchedule": "PREFER_NO_SCHEDULE",
-    "NoExecute": "NO_EXECUTE",
-}
 
 
 class Taint(Model):
@@ -51,7 +47,7 @@ class Taint(Model):
 
     @property
     def eks_effect(self) -> str:
-        return _EKS_EFFECTS[self.effect]
+        return to_snake(self.effect).upper()
 
     @property
     def toleration(self) -> dict[str, str]:

@@ -23,8 +23,7 @@ def check_any_cloud(cluster: Cluster, report: Reporter) -> None:
         report.error("missing-key", "version", 'version is missing; add such as version: "1.35"', "existing")
     if (minutes := spec.drain.timeout_minutes) <= 0:
         report.error("out-of-range", "drain.timeoutMinutes", f"{minutes:g} is out of range; use more than 0")
-    if not 0 <= (seconds := spec.drain.settle_seconds) <= 86400:
-        report.error("out-of-range", "drain.settleSeconds", f"{seconds:g} is out of range; use 0 to 86400")
+    report.within("drain.settleSeconds", spec.drain.settle_seconds, 0, 86400)
     report.within("autoscaler.scaleDownUnneededMinutes", spec.autoscaler.scale_down_unneeded_minutes, 1)
     if (share := spec.autoscaler.scale_down_utilization) is not None and not 0 < share <= 1:
         message = f"{share:g} is out of range; use a share above 0 and up to 1, such as 0.5"

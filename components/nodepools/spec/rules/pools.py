@@ -43,10 +43,7 @@ def check_any_cloud(pool: Pool, report: Reporter) -> None:
 def _rollout(pool: Pool, report: Reporter) -> None:
     rollout = pool.spec.rollout
     report.within("canaryNodes", rollout.canary_nodes, 0)
-    if rollout.soak_minutes < 0:
-        report.error(
-            "out-of-range", "soakMinutes", f"{rollout.soak_minutes:g} is out of range; use 0 or more"
-        )
+    report.within("soakMinutes", rollout.soak_minutes, 0)
     limits = {"readyMinutes": rollout.ready_minutes, "checkTimeoutMinutes": rollout.check_timeout_minutes}
     for key, minutes in limits.items():
         if minutes <= 0:

@@ -65,7 +65,8 @@ class Reporter:
         if value is None or (low <= value and (high is None or value <= high)):
             return True
         bounds = f"{low} or more" if high is None else f"{low} to {high}"
-        self.error("out-of-range", at, f"{value} is out of range; use {bounds}", depends_on)
+        given = f"{value:g}" if isinstance(value, float) else value
+        self.error("out-of-range", at, f"{given} is out of range; use {bounds}", depends_on)
         return False
 
     def at_most(self, at: At, number: int, limit: int, what: str, depends_on: str = "") -> None:
