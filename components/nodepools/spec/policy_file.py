@@ -24,10 +24,7 @@ _TOO_DEEP = f"nested more than {MAX_DEPTH} deep; flatten it"
 _EXEMPTION = '{"resource": "cluster/pool", "reason": "why"}'
 _EXEMPTION_KEYS = ("resource", "reason")
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{},:\n]|[^\s\[\]{},:"]+')
-_LIKELY_CAUSES = {
-    "```": "remove the Markdown fence",
-    "": "JSON has no comments, no comma after a last item, and only straight quotes and plain spaces",
-}
+_JSON_RULES = "JSON has no comments, no comma after a last item, and only straight quotes and plain spaces"
 
 Problems = Iterator[tuple[KeyPath, str]]
 
@@ -95,7 +92,7 @@ def _parse(path: Path, text: str) -> Any:
     except UnicodeError:
         raise error(path, "a \\u escape stands for half of a character; write the character itself") from None
     except json.JSONDecodeError as failure:
-        fix = next(fix for sign, fix in _LIKELY_CAUSES.items() if sign in text)
+        fix = "remove the Markdown fence" if "```" in text else _JSON_RULES
         message = f"not JSON: {failure.msg} at column {failure.colno}; {fix}"
         raise error(path, message, failure.lineno) from None
     except RecursionError:

@@ -65,9 +65,6 @@ class ConfiguredPool(NodePool):
     def nodes(self, bound: Bound) -> float:
         return self.pool.min if bound == "min" else self.pool.max
 
-    def zone_count(self) -> int | None:
-        return len(set(self.spec.zones)) or None
-
     def spot(self) -> bool:
         return self.pool.is_spot
 

@@ -14,7 +14,7 @@ class ConfiguredEksPool(ConfiguredPool):
 
     def zone_count(self) -> int | None:
         if self.spec.zones:
-            return super().zone_count()
+            return len(set(self.spec.zones))
         network, subnets = self.pool.cluster.spec.aws.network, self.spec.aws.subnets
         if subnets == ("private",):
             subnets = network.zones or network.private_subnets or network.private_subnet_ids
