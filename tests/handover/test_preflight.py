@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from nodepools.handover import preflight
+from nodepools.handover import verdict
 from nodepools.handover.drain import record
+from nodepools.spec import UserError
 from tests.support.preflight_cluster import (
     APP,
     CLOUDS,
@@ -515,7 +516,7 @@ def test_nodes_that_kubernetes_does_not_show_block_unless_they_never_joined(live
 
 def test_the_check_is_needed_only_when_pods_are_affected(live):
     def needed(settings=None, **edit):
-        return preflight.needed(live.changes(settings, app=edit))
+        return verdict.needs_cluster(live.changes(settings, app=edit))
 
     assert not (
         needed() or needed(count=5) or needed(tags={"a": "b"}) or needed(taints=["a:PreferNoSchedule"])
@@ -528,9 +529,9 @@ def test_the_check_is_needed_only_when_pods_are_affected(live):
 def test_check_reads_the_cluster_and_says_when_it_cannot(one):
     one.pod("bare", one.nodes["app"][0])
     changes = one.changes(app=None)
-    assert asyncio.run(preflight.check(Api(one.items), changes)) == one.check(app=None)
-    found = asyncio.run(preflight.check(Api(one.items, refused="Pod"), changes))
-    assert (found.unchecked, found.blockers) == ("GET pods failed", [])
+    assert asyncio.run(verdict.check(Api(one.items), changes)) == one.check(app=None)
+    with pytest.raises(UserError, match=r"^GET pods failed$"):
+        asyncio.run(verdict.check(Api(one.items, refused="Pod"), changes))
 
 
 def test_a_pod_that_runs_to_completion_is_waited_for_whoever_owns_it(one):

@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from nodepools.handover import preflight
-from nodepools.handover.preflight import permissions
+from nodepools.handover import verdict
 from nodepools.run.kind import Run
 from nodepools.spec.resolved import CLOSED_TAINT
 from tests.support.preflight_cluster import (
@@ -226,7 +225,7 @@ def test_a_shrink_waits_to_see_a_starting_pod_on_which_its_choice_hangs(two, spa
     # It counts as starting for half of the timeout, which is over by the second look.
     break_pod(two, "db-0", since=datetime.now(UTC).isoformat())
     changes = two.changes({"drain": {"timeoutMinutes": 0.05}}, app={"count": 1})
-    found = asyncio.run(preflight.check(Api(two.items), changes))
+    found = asyncio.run(verdict.check(Api(two.items), changes))
     assert not found.blockers and found.nodes_to_remove == {"app": [taken]}
 
 
@@ -369,7 +368,7 @@ def test_a_move_to_arm_names_the_architecture(taints):
 
 def test_a_kind_that_cannot_be_listed_blocks(live):
     for edit, overridable in (({"revision": "2"}, False), ({"count": 2}, True)):
-        found = asyncio.run(preflight.check(Api(live.items, refused="CronJob"), live.changes(app=edit)))
+        found = asyncio.run(verdict.check(Api(live.items, refused="CronJob"), live.changes(app=edit)))
         assert [(each.workload, each.overridable) for each in found.blockers] == [
             ("cluster/main", overridable)
         ]
@@ -379,8 +378,8 @@ def with_rights(live, changes, lacks, *, deploying=False):
     """The blockers by workload, for an identity that has every right but those for which `lacks` is true."""
     api = Api(live.items, allows=lambda right: right["verb"] != "*" and not lacks(right))
     changes.run = Run(is_preview=not deploying)
-    found = asyncio.run(preflight.check(api, changes))
-    return reasons(found.blockers + asyncio.run(permissions.blockers(api, changes, found)))
+    found = asyncio.run(verdict.check(api, changes))
+    return reasons(found.blockers + asyncio.run(verdict.lacking_rights(api, changes, found)))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodepools.handover import preflight
+from nodepools.handover import verdict
 from tests.support.preflight_cluster import (
     APP,
     CLOUDS,
@@ -166,7 +166,7 @@ def test_renewed_nodes_have_the_clouds_own_labels_again(live):
 def test_an_upgrade_of_every_pool_checks_those_of_others_too():
     live = Live("digitalocean")
     live.pod("bare", *live.foreign_pool())
-    assert not preflight.needed(live.changes())
+    assert not verdict.needs_cluster(live.changes())
     found = live.check({"version": "1.36"})
     assert [(each.workload, each.pool) for each in found.blockers] == [("default/bare", "theirs")]
 

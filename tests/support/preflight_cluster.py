@@ -9,8 +9,9 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.settings import pool_settings
 from nodepools.discovery.state import State
-from nodepools.handover import preflight
-from nodepools.handover.preflight.snapshot import PATHS
+from nodepools.handover import verdict
+from nodepools.handover.preflight.evaluation import evaluate
+from nodepools.handover.preflight.snapshot import PATHS, Snapshot
 from nodepools.spec import Cluster, ClusterSpec, UserError
 from nodepools_sandbox.kube.nodes import node_object
 from tests.support.sandbox_nodes import sandbox_node
@@ -193,8 +194,8 @@ class Live:
         return self.evaluate(changes)
 
     def evaluate(self, changes):
-        assert preflight.needed(changes)
-        return preflight.evaluate(preflight.Snapshot(self.items), changes)
+        assert verdict.needs_cluster(changes)
+        return evaluate(Snapshot(self.items), changes)
 
     def replace(self, settings=None, **edit):
         return self.check(settings, app={"revision": "2", **edit})

@@ -19,16 +19,14 @@ _COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
 _TOLERATE = "tolerate that with no tolerationSeconds, or to drain first, change `revision` in the same edit"
 
 
-def by_taints(
-    snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace]
-) -> Iterator[Risk]:
-    for key, change in changes.pools.items():
+def by_taints(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+    for key, change in plan.changes.pools.items():
         if not (evicting := [taint for taint in new_taints(change) if taint.effect == "NoExecute"]):
             continue
         nodes = list(map(objects.name, snapshot.nodes_of(change.live)))
         staying = [plan.before[name] for name in nodes if name not in plan.leaving]
         pods = [pod for node in staying for pod in snapshot.pods_by_node.get(node.name, ())]
-        if key in changes.updated_after_drain:  # By then, drained pods may have moved there.
+        if key in plan.changes.updated_after_drain:  # By then, drained pods may have moved there.
             drained = (move for move in moves if move.node in plan.drained)
             pods += [move.pod for move in drained if any(map(move.replacement.allows, staying))]
         for taint in evicting:

@@ -19,6 +19,11 @@ def reaches_nodes(change: PoolChange) -> bool:
     return change.is_sent and change.pool.kind_definition.edits.get("labels") != REPLACE
 
 
+def edits_labels_or_taints(change: PoolChange) -> bool:
+    live, pool = change.live, change.pool
+    return live is not None and (live.labels, set(live.taints)) != (pool.labels, set(pool.taints))
+
+
 def new_taints(change: PoolChange) -> list[Taint]:
     if change.live is None or not reaches_nodes(change):
         return []
@@ -34,8 +39,9 @@ def restricts_pods(change: PoolChange) -> bool:
     return change.pool.labels != change.live.labels or any(taint.hard for taint in new_taints(change))
 
 
-def removes_nodes(changes: Changes) -> bool:
-    return bool(changes.to_delete) or any(change.excess_nodes for change in changes.pools.values())
+def drains_nodes(changes: Changes) -> bool:
+    removes = bool(changes.to_delete) or any(change.excess_nodes for change in changes.pools.values())
+    return removes and changes.cluster.spec.drain.enabled
 
 
 def rolled_pools(changes: Changes) -> list[LivePool]:

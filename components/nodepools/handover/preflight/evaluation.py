@@ -15,7 +15,6 @@ from nodepools.handover.preflight import (
     moves,
     rolls,
     shrink,
-    summary,
     unknowns,
     volumes,
 )
@@ -23,8 +22,7 @@ from nodepools.handover.preflight.departures import Departures
 from nodepools.handover.preflight.idle import Idle
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Rescheduling
-from nodepools.handover.preflight.platforms import Platforms
-from nodepools.handover.preflight.risks import Risk
+from nodepools.handover.preflight.risks import Risk, given_up, on_node, summary
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.preflight.stuck import Stuck
 from nodepools.kube import objects
@@ -85,7 +83,7 @@ def _costs_of_emptying(nodes: set[str], snapshot: Snapshot, changes: Changes) ->
         counts = Counter(map(snapshot.workloads.of, pods))
         for pod in pods:
             leaving = counts[snapshot.workloads.of(pod)]
-            yield from evictions.in_drain(pod, snapshot, changes.cluster.spec.drain, leaving)
+            yield from on_node(name, evictions.in_drain(pod, snapshot, changes.cluster.spec.drain, leaving))
     yield from volumes.problems(snapshot, NodePlan(snapshot, changes, ()), nodes)
 
 
@@ -102,7 +100,7 @@ class _Evaluation:
         lost_volumes = list(volumes.problems(snapshot, plan, plan.drained | plan.rolled))
         # A pod whose volume is lost has its blocker already.
         tied = {(each.subject, each.node) for each in lost_volumes if each.blocks}
-        found = moves.find(self._departures.evicted, snapshot, changes, plan)
+        found = moves.find(self._departures.evicted, snapshot, plan)
         self._moves = [move for move in found if (move.workload.name, move.node) not in tied]
         self._placement = Rescheduling(snapshot, plan, self._moves)
         self._problems = [
@@ -110,7 +108,7 @@ class _Evaluation:
             *lost_volumes,
             *self._finding_new_nodes(),
             *self._staying_on_their_nodes(),
-            *Idle(snapshot, changes, plan).problems(),
+            *Idle(snapshot, plan).problems(),
         ]
 
     @property
@@ -120,11 +118,11 @@ class _Evaluation:
 
     def result(self) -> report.Preflight:
         plan = self._plan
-        found = summary.of(self._problems, plan)
+        found = summary(self._problems, plan)
         found.blockers += unknowns.blockers(self._snapshot, self._changes, self.chosen)
         found.moves = self._departures.moves()
         blocked = {each.subject for each in self._problems if each.blocks}
-        found.fates = self._departures.fates(summary.given_up(blocked, found, self._changes))
+        found.fates = self._departures.fates(given_up(blocked, found, self._changes))
         if plan.arriving or not plan.rolled:  # The surge of a roll is the cloud's to choose.
             added = len(plan.arriving) + self._placement.added_nodes
             found.peak_nodes = len(plan.after) + len(plan.renewed) + added
@@ -132,34 +130,35 @@ class _Evaluation:
         return found
 
     def _leaving_their_nodes(self) -> Iterator[Risk]:
-        snapshot, departures = self._snapshot, self._departures
+        snapshot, plan, departures = self._snapshot, self._plan, self._departures
         for pod in departures.drained:
             leaving = departures.counts[snapshot.workloads.of(pod)]
-            yield from evictions.in_drain(pod, snapshot, self._plan.drain, leaving)
+            yield from on_node(objects.node_name(pod), evictions.in_drain(pod, snapshot, plan.drain, leaving))
         for pod in departures.rolled:
-            yield from evictions.in_roll(pod, snapshot, departures.counts[snapshot.workloads.of(pod)])
+            leaving = departures.counts[snapshot.workloads.of(pod)]
+            yield from on_node(objects.node_name(pod), evictions.in_roll(pod, snapshot, leaving))
         for pod in departures.pinned:
-            yield from evictions.with_its_node(pod, snapshot)
-        yield from Stuck(snapshot, self._plan, self._placement.placed).problems(departures.evicted)
+            yield from on_node(objects.node_name(pod), evictions.with_its_node(pod, snapshot))
+        yield from Stuck(snapshot, plan, self._placement.placed).problems(departures.evicted)
 
     def _finding_new_nodes(self) -> Iterator[Risk]:
-        snapshot, changes, plan = self._snapshot, self._changes, self._plan
+        snapshot, plan = self._snapshot, self._plan
         in_the_end = list(self._placement.problems(set(self._moves)))
         yield from in_the_end
-        yield from labels.deferred(snapshot, changes, plan, self._moves, in_the_end)
-        yield from rolls.problems(snapshot, changes, plan, self._moves)
+        yield from labels.deferred(snapshot, plan, self._moves, in_the_end)
+        yield from rolls.problems(snapshot, plan, self._moves)
         yield from rolls.crowded_out(snapshot, plan, self._moves)
         yield from affinity.problems(snapshot, plan, self._moves)
         yield from affinity.shared_disks(snapshot, plan, self._moves)
         yield from labels.assumed(plan, self._moves)
-        platforms = Platforms(plan)
+        platforms = labels.Platforms(plan)
         for move in self._moves:
             if move.node in plan.drained:
                 for risk in platforms.warnings(move.workload.name, move.replacement, plan.before[move.node]):
                     yield replace(risk, node=move.node)
 
     def _staying_on_their_nodes(self) -> Iterator[Risk]:
-        snapshot, changes, plan = self._snapshot, self._changes, self._plan
-        yield from disruptions.by_taints(snapshot, changes, plan, self._moves)
-        yield from disruptions.by_profiles(snapshot, changes)
+        snapshot, plan = self._snapshot, self._plan
+        yield from disruptions.by_taints(snapshot, plan, self._moves)
+        yield from disruptions.by_profiles(snapshot, self._changes)
         yield from labels.in_place(snapshot, plan, self._moves)

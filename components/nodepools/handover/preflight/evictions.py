@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nodepools.handover.drain import protection, restart
-from nodepools.handover.preflight import budgets, node_data, rights
+from nodepools.handover.preflight import budgets, rights
 from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
 from nodepools.kube import objects
@@ -14,38 +14,16 @@ from nodepools.kube.workloads import Workload
 from nodepools.problem import Problem
 from nodepools.spec.drain import Drain
 
-
-def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Iterator[Risk]:
-    """What the pod risks in our own drain. `leaving` is how many of the workload's pods leave."""
-    workload = snapshot.workloads.of(pod)
-    for risk in _in_drain(pod, workload, snapshot, drain, leaving):
-        yield replace(risk, node=objects.node_name(pod))
-
-
-def in_roll(pod: Object, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
-    """What it risks in the cloud's drain, which keeps to budgets and waits for nothing else."""
-    workload = snapshot.workloads.of(pod)
-    for risk in _in_roll(pod, workload, snapshot, leaving):
-        yield replace(risk, node=objects.node_name(pod))
-
-
-def with_its_node(pod: Object, snapshot: Snapshot) -> Iterator[Risk]:
-    """For a pod that an operator made for a node. It is not evicted, but its budget and its data count."""
-    workload, node = snapshot.workloads.of(pod), objects.node_name(pod)
-    if objects.ready(pod) and (refusal := budgets.refusal(pod, workload, snapshot)):
-        yield replace(refusal, node=node)
-    if not _is_system(pod) and (path := node_data.host_path(pod)):
-        yield replace(_writes_to(path, workload), node=node)
-
-
-def _writes_to(path: str, workload: Workload) -> Risk:
-    fix = f"move the data, or {objects.OVERRIDE}"
-    return Risk("host-path", workload.name, f"writes to {path} on its node", fix, blocks=True)
-
-
-def _waited_for(wait: Problem, outcome: str = "", *, blocks: bool) -> Risk:
-    """`outcome` goes on from why a drain waits for the pod, and says what comes of that."""
-    return Risk(wait.code, wait.subject, wait.reason + outcome, wait.fix, blocks=blocks)
+_EXPENDABLE_VOLUMES = f"{objects.SAFE_TO_EVICT}-local-volumes"
+_SYSTEM_PATHS = (
+    *("/dev", "/proc", "/sys", "/run", "/var/run", "/boot"),
+    *("/etc/localtime", "/etc/timezone", "/usr/share/zoneinfo"),
+    *("/etc/ssl", "/etc/pki", "/etc/ca-certificates", "/usr/share/ca-certificates"),
+    *("/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/etc/machine-id", "/etc/os-release"),
+    *("/etc/passwd", "/etc/group", "/bin", "/sbin", "/lib", "/lib64"),
+    *("/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/src"),
+)
+"""What every node has of its own. Pods often mount these without `readOnly`, and keep no data in them."""
 
 
 def restarts(pod: Object, snapshot: Snapshot, drain: Drain) -> bool:
@@ -57,9 +35,9 @@ def restarts(pod: Object, snapshot: Snapshot, drain: Drain) -> bool:
     )
 
 
-def _in_drain(
-    pod: Object, workload: Workload, snapshot: Snapshot, drain: Drain, leaving: int
-) -> Iterator[Risk]:
+def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Iterator[Risk]:
+    """What the pod risks in our own drain. `leaving` is how many of the workload's pods leave."""
+    workload = snapshot.workloads.of(pod)
     timeout = f"`drain.timeoutMinutes` ({drain.timeout_minutes:g})"
     if wait := protection.why_wait(pod, workload, snapshot.now, leaving):
         if ends_by_itself(pod):
@@ -102,7 +80,9 @@ def _waits_of_a_service(pod: Object, workload: Workload, now: float, drain: Drai
         yield _waited_for(wait, blocks=True)
 
 
-def _in_roll(pod: Object, workload: Workload, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
+def in_roll(pod: Object, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
+    """What it risks in the cloud's drain, which keeps to budgets and waits for nothing else."""
+    workload = snapshot.workloads.of(pod)
     if wait := protection.why_wait(pod, workload, snapshot.now, leaving):
         yield _waited_for(wait, ", but the cloud evicts it when it renews the node", blocks=True)
     if refusal := budgets.refusal(pod, workload, snapshot):
@@ -127,19 +107,64 @@ def _gaps_in_a_roll(pod: Object, workload: Workload, snapshot: Snapshot) -> Iter
         yield Risk("tolerates-cordon", workload.name, reason, "narrow its tolerations")
 
 
+def with_its_node(pod: Object, snapshot: Snapshot) -> Iterator[Risk]:
+    """For a pod that an operator made for a node. It is not evicted, but its budget and its data count."""
+    workload = snapshot.workloads.of(pod)
+    if objects.ready(pod) and (refusal := budgets.refusal(pod, workload, snapshot)):
+        yield refusal
+    if not _is_system(pod):
+        yield from _host_path(pod, workload)
+
+
 def _ties_to_its_node(pod: Object, workload: Workload) -> Iterator[Risk]:
     template = workload.controller["spec"]["template"]["spec"] if workload.controller else {}
     by_operator = workload.custom and workload.long_running and objects.came_with_its_node(pod)
     if template.get("nodeName") or by_operator:
         fix = "select a pool by its labels instead"
         yield Risk("node-name", workload.name, "names its node in `nodeName`", fix, blocks=True)
-    if _is_system(pod):
-        return
-    if path := node_data.host_path(pod):
-        yield _writes_to(path, workload)
-    if names := ", ".join(node_data.empty_dirs(pod)):
-        reason = f"loses its emptyDir data ({names}) when it moves"
+    if not _is_system(pod):
+        yield from _host_path(pod, workload)
+        yield from _empty_dirs(pod, workload)
+
+
+def _empty_dirs(pod: Object, workload: Workload) -> Iterator[Risk]:
+    """Its emptyDir volumes on disk that it has not marked as safe to lose."""
+    names = [
+        volume["name"]
+        for volume in _volumes_to_keep(pod)
+        if "emptyDir" in volume and (volume["emptyDir"] or {}).get("medium") != "Memory"
+    ]
+    if names:
+        reason = f"loses its emptyDir data ({', '.join(names)}) when it moves"
         yield Risk("empty-dir", workload.name, reason, "copy out what you need first")
+
+
+def _host_path(pod: Object, workload: Workload) -> Iterator[Risk]:
+    """The first folder of the node that the pod can write to, and has not marked as safe to lose."""
+    mounts = [mount for container in pod["spec"]["containers"] for mount in container.get("volumeMounts", ())]
+    written = {mount["name"] for mount in mounts if not mount.get("readOnly")}
+    for volume in _volumes_to_keep(pod):
+        host = volume.get("hostPath")
+        holds_data = host and not (
+            host.get("type") in ("Socket", "CharDevice", "BlockDevice")
+            or host["path"].endswith(".sock")
+            or any(f"{host['path']}/".startswith(f"{path}/") for path in _SYSTEM_PATHS)
+        )
+        if host and holds_data and volume["name"] in written:
+            fix = f"move the data, or {objects.OVERRIDE}"
+            yield Risk("host-path", workload.name, f"writes to {host['path']} on its node", fix, blocks=True)
+            return
+
+
+def _volumes_to_keep(pod: Object) -> list[Object]:
+    expendable = (objects.annotation(pod, _EXPENDABLE_VOLUMES) or "").split(",")
+    volumes = () if objects.expendable(pod) else pod["spec"].get("volumes") or ()
+    return [volume for volume in volumes if volume["name"] not in expendable]
+
+
+def _waited_for(wait: Problem, outcome: str = "", *, blocks: bool) -> Risk:
+    """`outcome` goes on from why a drain waits for the pod, and says what comes of that."""
+    return Risk(wait.code, wait.subject, wait.reason + outcome, wait.fix, blocks=blocks)
 
 
 def _restart_hint(pod: Object, snapshot: Snapshot, drain: Drain) -> str:

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover.preflight import templates
+from nodepools.handover.drain import jobs
 from nodepools.handover.preflight.autoscalers import pool_template
 from nodepools.handover.preflight.disruptions import removed_profile
 from nodepools.handover.preflight.edits import pool_key, restricts_pods
+from nodepools.handover.preflight.labels import Platforms
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.obstacles import Obstacles
-from nodepools.handover.preflight.platforms import Platforms
+from nodepools.handover.preflight.placement import Obstacles
 from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
-from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.handover.preflight.snapshot import Snapshot, active_pods
 from nodepools.kube import objects
+from nodepools.kube.client import Object
+from nodepools.kube.workloads import Workload
 from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import Node
@@ -33,8 +34,8 @@ class _Place(NamedTuple):
 
 
 class Idle:
-    def __init__(self, snapshot: Snapshot, changes: Changes, plan: NodePlan) -> None:
-        self._snapshot, self._changes, self._plan = snapshot, changes, plan
+    def __init__(self, snapshot: Snapshot, plan: NodePlan) -> None:
+        self._snapshot, self._plan, changes = snapshot, plan, plan.changes
         self._obstacles, self._platforms = Obstacles(snapshot, plan), Platforms(plan)
         self._empty = Scheduler()
         """Nodes with no pods but their DaemonSets'."""
@@ -55,12 +56,12 @@ class Idle:
 
     def problems(self) -> Iterator[Risk]:
         yield from self._daemon_sets()
-        cluster = self._changes.cluster
-        for name, what, pod in templates.without_a_pod(self._snapshot):
+        cluster = self._plan.cluster
+        for name, what, pod in _without_a_pod(self._snapshot):
             if cluster.cloud.node_model().serverless_target(cluster, pod.namespace, pod.labels):
                 continue
             place = next((each for each in self._places if self._fits(pod, each.node)), None)
-            profile = removed_profile(pod, self._changes)
+            profile = removed_profile(pod, self._plan.changes)
             if not (place or profile):
                 continue
             cause = self._why_no_node(pod)
@@ -123,7 +124,7 @@ class Idle:
 
     def _node_of(self, pool: LivePool) -> Node:
         """A node that the pool would make today. Its size is the most that the catalog allows."""
-        cluster = self._changes.cluster
+        cluster = self._plan.cluster
         node = pool_template(cluster, pool)
         node = replace(node, taints=[taint for taint in node.taints if taint["key"] != CLOSED_TAINT])
         machines = [cluster.machine(size) for size in pool.settings.get("size") or ()]
@@ -134,3 +135,58 @@ class Idle:
             return node
         cpus, gib = max(cpus for cpus, _ in known), max(gib for _, gib in known)
         return replace(node, allocatable=resources.amounts({"cpu": str(cpus), "memory": f"{gib}Gi"}))
+
+
+def _without_a_pod(snapshot: Snapshot) -> Iterator[tuple[str, str, Pod]]:
+    """Each workload with no running pod to go by: its name, words such as "a CronJob", and its next pod."""
+    for cron_job in snapshot.all("CronJob"):
+        if not snapshot.is_being_deleted(cron_job):
+            template = cron_job["spec"]["jobTemplate"]["spec"]["template"]
+            yield objects.name(cron_job), "a CronJob", snapshot.template(template, cron_job)
+    for workload in snapshot.workloads:
+        item = workload.controller
+        if item and not snapshot.is_being_deleted(item) and (what := _why_no_pod(workload, item, snapshot)):
+            for template in _with_claims(item, snapshot):
+                yield workload.name, what, snapshot.template(template, item)
+
+
+def _why_no_pod(workload: Workload, controller: Object, snapshot: Snapshot) -> str | None:
+    """Words for the workload. None if its next pod would be like one that runs, or if it will make none."""
+    running = [pod for pod in active_pods(workload) if objects.node_name(pod)]
+    if workload.job:
+        return _unfinished_job(controller, len(running))
+    if workload.replicas == 0:
+        # A ReplicaSet that something owns is an old revision, as of an Argo Rollout.
+        is_history = workload.is_a("ReplicaSet") and objects.controller(controller)
+        return None if is_history else f"a {workload.kind} at zero replicas"
+    if not running:
+        return f"a {workload.kind} with no running pod"
+    if all(snapshot.rolled_out(pod, workload) for pod in running):
+        return f"a {workload.kind} with an unfinished rollout"
+    return None
+
+
+def _unfinished_job(job: Object, running: int) -> str | None:
+    if jobs.has_ended(job):
+        return None
+    if job["spec"].get("suspend"):
+        return "a suspended Job"
+    to_start = job["spec"].get("completions", 1) - job.get("status", {}).get("succeeded", 0) - running
+    return "a Job with pods still to start" if to_start > 0 else None
+
+
+def _with_claims(controller: Object, snapshot: Snapshot) -> Iterator[Object]:
+    """Its template, and for a StatefulSet one more for each ordinal that has claims already."""
+    template = controller["spec"]["template"]
+    yield template
+    by_ordinal: dict[str, list[Object]] = {}
+    metadata = controller["metadata"]
+    for each in controller["spec"].get("volumeClaimTemplates") or ():
+        prefix = f"{metadata['namespace']}/{each['metadata']['name']}-{metadata['name']}-"
+        for claim in snapshot.volumes:
+            if claim.startswith(prefix) and (ordinal := claim.removeprefix(prefix)).isdigit():
+                volume = {"persistentVolumeClaim": {"claimName": claim.partition("/")[2]}}
+                by_ordinal.setdefault(ordinal, []).append(volume)
+    for volumes in by_ordinal.values():
+        spec = template["spec"]
+        yield template | {"spec": spec | {"volumes": [*(spec.get("volumes") or ()), *volumes]}}

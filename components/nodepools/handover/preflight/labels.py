@@ -3,14 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nodepools.discovery.changes import Changes
+from nodepools.handover.preflight.edits import edits_labels_or_taints
 from nodepools.handover.preflight.moves import PodToPlace, move
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Rescheduling
-from nodepools.handover.preflight.risks import Risk
+from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
+from nodepools.scheduling.nodes import OS, Node
+from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.selectors import describe
+
+_PLATFORM_LABELS = ("kubernetes.io/arch", OS)
 
 
 def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
@@ -23,16 +27,11 @@ def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) ->
 
 
 def deferred(
-    snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace], known: list[Risk]
+    snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace], known: list[Risk]
 ) -> Iterator[Risk]:
     """Pods must also find room while the pools that are updated last have their old labels and taints."""
-    keys = [
-        key
-        for key in changes.updated_after_drain
-        if (live := changes.pools[key].live)
-        and (pool := changes.pools[key].pool)
-        and (live.labels, set(live.taints)) != (pool.labels, set(pool.taints))
-    ]
+    changes = plan.changes
+    keys = [key for key in changes.updated_after_drain if edits_labels_or_taints(changes.pools[key])]
     if not (keys and (drained := [each for each in moves if each.node in plan.drained])):
         return
     seen = {(each.subject, each.blocks) for each in known}
@@ -80,3 +79,37 @@ def _displaced(snapshot: Snapshot, plan: NodePlan) -> Iterator[PodToPlace]:
                 each = move(pod, snapshot, plan)
                 if each.replacement.allows(plan.before[name]) and not each.replacement.allows(after):
                     yield each
+
+
+class Platforms:
+    """Finds the pods that may land on another CPU architecture or system, and do not say that they can."""
+
+    def __init__(self, plan: NodePlan) -> None:
+        self._plan = plan
+        self._values = {key: {node.labels.get(key) for node in plan.candidates} for key in _PLATFORM_LABELS}
+        self._known: dict[object, str | None] = {}
+
+    def warnings(self, workload: str, pod: Pod, old: Node) -> Iterator[Risk]:
+        """The platforms that may be new to the pod. `old` is a node that runs it today, and that leaves."""
+        if pod.namespace == SYSTEM_NAMESPACE:
+            return
+        for label in _PLATFORM_LABELS:
+            was = old.labels.get(label)
+            if was is None or self._values[label] <= {was, None}:
+                continue
+            if (key := (pod.node_rules, label, was)) not in self._known:
+                self._known[key] = self._other(pod, label, was)
+            if other := self._known[key]:
+                reason = f"goes from {was} to {other} nodes, and does not say what it runs on"
+                fix = f"check that its images run on {other}, or select `{label}`"
+                yield Risk("other-platform", workload, reason, fix)
+
+    def _other(self, pod: Pod, label: str, was: str) -> str | None:
+        """A platform that the edit adds for the pod, or the only one that it leaves."""
+        if pod.mentions(label) or pod.mentions(f"beta.{label}"):
+            return None
+        nodes = list(filter(pod.allows, self._plan.candidates))
+        others = [node for node in nodes if node.labels.get(label, was) != was]
+        if len(others) < len(nodes):
+            others = [node for node in others if node.name in self._plan.opened]
+        return others[0].labels[label] if others else None

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from nodepools.discovery.changes import Changes
 from nodepools.handover.drain import record
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
@@ -35,14 +34,14 @@ def move(pod: Object, snapshot: Snapshot, plan: NodePlan, node: str = "") -> Pod
     return PodToPlace(pod, workload, replacement, node or objects.node_name(pod))
 
 
-def find(evicted: list[Object], snapshot: Snapshot, changes: Changes, plan: NodePlan) -> list[PodToPlace]:
+def find(evicted: list[Object], snapshot: Snapshot, plan: NodePlan) -> list[PodToPlace]:
     """The replacements of the evicted pods, and the Pending pods that compete with them."""
     replaced = sorted(filter(objects.controller, evicted), key=lambda pod: not snapshot.is_well(pod))
     found = []
     for pod in _without_surge(replaced, snapshot, plan):
         each = move(pod, snapshot, plan)
         found.append(each if snapshot.is_well(pod) else replace(each, required=False))
-    found += _left_by_an_earlier_run(snapshot, changes, plan)
+    found += _left_by_an_earlier_run(snapshot, plan)
     known = {objects.uid(each.pod) for each in found}
     if plan.opened:
         pending = [pod for pod in _pending(snapshot) if objects.uid(pod) not in known]
@@ -78,16 +77,16 @@ def _pending(snapshot: Snapshot) -> Iterator[Object]:
                 yield pod
 
 
-def _left_by_an_earlier_run(snapshot: Snapshot, changes: Changes, plan: NodePlan) -> Iterator[PodToPlace]:
+def _left_by_an_earlier_run(snapshot: Snapshot, plan: NodePlan) -> Iterator[PodToPlace]:
     """The pods that an earlier run left without a node, which must get one before the old nodes go."""
-    owner, everywhere = changes.cluster.owner, snapshot.all("Node")
+    owner, everywhere = plan.cluster.owner, snapshot.all("Node")
     nodes = sorted((node for node in everywhere if objects.name(node) in plan.drained), key=objects.name)
     if not nodes:
         return
     # As in the drain, only a revert is not bound by the record on other nodes.
     reverting = any(
         record.present(node, owner)
-        for change in changes.pools.values()
+        for change in plan.changes.pools.values()
         if change.predecessor
         for node in snapshot.nodes_of(change.live)
     )

@@ -1,14 +1,15 @@
 """What the nodes that a cloud has yet to make will be like, given config and the nodes that there are."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import combinations
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.handover.preflight import zones
 from nodepools.handover.preflight.room import Room
-from nodepools.handover.preflight.snapshot import Snapshot, node_affinity
+from nodepools.handover.preflight.snapshot import Snapshot, node_affinity, volume_zones
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import HOSTNAME, ZONE, Node, selector_terms
@@ -47,8 +48,30 @@ class NewNodes:
                 self.assumed_labels.update(assumed)
             return replace(node, possible_labels={**node.possible_labels, **assumed})
 
-        names: Sequence[str | None] = zones.of_pool(change, self._changes, self._snapshot) or [None]
+        names: Sequence[str | None] = self._zones(change) or [None]
         return [[predict(size, zone) for size in pool.sizes] for zone in names]
+
+    def _zones(self, change: PoolChange) -> Sequence[str]:
+        """Those in config, or else those of its subnets. Empty if the pool's nodes are in no zone."""
+        pool, model = change.pool, self._changes.cluster.cloud.node_model()
+        usual = model.likely_zones(pool)
+        if model.zones(pool) or not usual:
+            return model.zones(pool)
+        alike = [
+            each.live
+            for each in (change, *self._changes.pools.values())
+            if not each.pool.spec.zones and model.subnets(each.pool) == model.subnets(pool)
+        ]
+        for live in alike:
+            if live and (reported := live.raw.get("availabilityZones")):
+                return sorted(reported)
+        # A predecessor may have had fewer zones, but not others.
+        old = change.predecessor
+        if old and len(former := old.raw.get("availabilityZones") or ()) >= len(usual):
+            return sorted(former)
+        seen = {zone for node in self._snapshot.all("Node") if (zone := objects.labels(node).get(ZONE))}
+        seen.update(zone for volume in self._snapshot.volumes.values() for zone in volume_zones(volume))
+        return [*sorted(seen), *(f"another zone ({number})" for number in range(len(seen), len(usual)))]
 
     def _labels_from_outside_config(self, change: PoolChange) -> dict[str, str]:
         """The labels that all the pool's ready nodes have, or its predecessor's, and that it does not set.
@@ -99,6 +122,19 @@ class NewNodes:
         if ZONE not in node.labels:
             return node
         return replace(node, labels={**dict.fromkeys(self._zone_keys, node.labels[ZONE]), **node.labels})
+
+
+def spread_over(zones: Sequence[str], present: Iterable[str], count: int) -> list[list[str]]:
+    """Each way in which a cloud may place `count` more nodes, as it fills the emptiest zones first."""
+    sizes, certain = Counter(present), list[str]()
+    while len(certain) < count:
+        fewest = min(sizes[zone] for zone in zones)
+        emptiest = [zone for zone in zones if sizes[zone] == fewest]
+        if len(emptiest) > (left := count - len(certain)):
+            return [[*certain, *rest] for rest in combinations(emptiest, left)]
+        certain += emptiest
+        sizes.update(emptiest)
+    return [certain]
 
 
 def _topology_keys(volumes: Iterable[Object]) -> set[str]:

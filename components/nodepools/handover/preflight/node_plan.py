@@ -9,10 +9,16 @@ from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.handover import checks
 from nodepools.handover.marks import CORDONED_BY
-from nodepools.handover.preflight import autoscalers, zones
+from nodepools.handover.preflight import autoscalers
 from nodepools.handover.preflight.autoscalers import Growth
-from nodepools.handover.preflight.edits import pool_key, reaches_nodes, restricts_pods, rolled_pools
-from nodepools.handover.preflight.new_nodes import NewNodes
+from nodepools.handover.preflight.edits import (
+    edits_labels_or_taints,
+    pool_key,
+    reaches_nodes,
+    restricts_pods,
+    rolled_pools,
+)
+from nodepools.handover.preflight.new_nodes import NewNodes, spread_over
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.kube.client import Object
@@ -45,7 +51,7 @@ class NodePlan:
         any_zone: bool = False,
         during_drain: bool = False,
     ) -> None:
-        self._snapshot, self._changes = snapshot, changes
+        self._snapshot, self.changes = snapshot, changes
         self.cluster, self.drain, self._any_zone = changes.cluster, changes.cluster.spec.drain, any_zone
         self._not_yet_updated = changes.updated_after_drain if during_drain else []
         self.new_nodes = NewNodes(snapshot, changes)
@@ -119,12 +125,12 @@ class NodePlan:
         return plan
 
     def _roll(self, pool: LivePool, *, renew: bool) -> None:
-        key = pool_key(self._changes, pool)
-        change = self._changes.pools.get(key)
+        key = pool_key(self.changes, pool)
+        change = self.changes.pools.get(key)
         wanted = change.pool if change and change.live is pool and change.is_sent else None
         for name in map(objects.name, self._snapshot.nodes_of(pool)):
             # A pool that shrinks is updated once its drained nodes are gone. An upgrade of all comes first.
-            if name in self.after and (self._changes.also_rolled or name not in self.drained):
+            if name in self.after and (self.changes.also_rolled or name not in self.drained):
                 self.pool_of.setdefault(name, key)
                 self.rolled.add(name)
                 if renew and name not in self.leaving:
@@ -145,7 +151,7 @@ class NodePlan:
     def _unschedulable_taint(self, node: Object) -> Object | None:
         """The taint that will keep pods off a live node, if it is not going to take any."""
         cordoned_by_others = (
-            objects.cordoned(node) and objects.annotation(node, CORDONED_BY) != self._changes.cluster.owner
+            objects.cordoned(node) and objects.annotation(node, CORDONED_BY) != self.changes.cluster.owner
         )
         doomed = any(taint["key"] in _BEING_DELETED for taint in node["spec"].get("taints") or ())
         if objects.name(node) in self.leaving or cordoned_by_others or doomed or objects.terminating(node):
@@ -164,9 +170,7 @@ class NodePlan:
 
         is_new = live is None or change.predecessor is not None or change.deployed is None
         grown = change.deployed is not None and pool.min > change.deployed.get("min", pool.min)
-        edited = (
-            live is not None and updated and (live.labels, {*live.taints}) != (pool.labels, {*pool.taints})
-        )
+        edited = updated and edits_labels_or_taints(change)
         self.opened.update(
             objects.name(node) for node in staying if is_new or grown or edited or objects.cordoned(node)
         )
@@ -214,7 +218,7 @@ class NodePlan:
         """Add `count` new nodes. `in_zones` has a new node of the pool for each of its zones."""
         by_zone = {node.labels.get(ZONE, ""): node for node in in_zones}
         present = [objects.labels(node).get(ZONE, "") for node in staying]
-        ways = zones.outcomes(list(by_zone), present, count)
+        ways = spread_over(list(by_zone), present, count)
         names = [f"{pool.cloud_name} (new node {number})" for number in range(count)]
         arriving = []
         for number, name in enumerate(names):

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from nodepools.handover.preflight.autoscalers import Growth
 from nodepools.handover.preflight.moves import PodToPlace
@@ -11,7 +11,6 @@ from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import ZONE, Node
 from nodepools.scheduling.pods import Pod
-from nodepools.scheduling.resources import Amounts
 from nodepools.scheduling.scheduler import Refusal, Scheduler
 
 _FEWEST_RETRIES, _MOST_RETRIES = 4, 40
@@ -78,12 +77,12 @@ class Packing:
             for pod in snapshot.pods_by_node.get(name, ())
             if objects.uid(pod) not in moving and name not in plan.leaving
         ]
-        self._scheduler = self.empty_cluster()
+        self.scheduler = self.empty_cluster()
         self._held: dict[Node, Counter[str]] = defaultdict(Counter)
         """The room that pods of negative priority hold for others, which preempt them."""
         for pod, node in self.staying:
             if (running := snapshot.running(pod)).priority >= 0:
-                self._scheduler.bind(running, node)
+                self.scheduler.bind(running, node)
             else:
                 self._held[node].update(running.requests)
         self.placed: dict[PodToPlace, Node] = {}
@@ -94,11 +93,6 @@ class Packing:
         # The drain moves the workloads that may be lost last.
         self.left_over = self._pack([move for move in moves if not self.has_consent(move)])
         self.left_over += self._pack(list(filter(self.has_consent, moves)))
-
-    @property
-    def free(self) -> Mapping[Node, Amounts]:
-        """The room that is left on each node."""
-        return self._scheduler.free
 
     def has_consent(self, move: PodToPlace) -> bool:
         return self._plan.drain.allows_disruption(move.workload.name)
@@ -112,8 +106,8 @@ class Packing:
 
     def refusal(self, pod: Pod) -> Refusal:
         """The first filter that leaves a pod with no node."""
-        nodes = list(filter(self._takes_pods, self._scheduler.allowed(pod)))
-        for refusal, passes in self._scheduler.filters(pod).items():
+        nodes = list(filter(self._takes_pods, self.scheduler.allowed(pod)))
+        for refusal, passes in self.scheduler.filters(pod).items():
             if not (nodes := list(filter(passes, nodes))):
                 return refusal
         return Refusal.ROOM
@@ -139,7 +133,7 @@ class Packing:
             if key not in refused:
                 node = self._choose(move) or (self._grow(move) if grow else None)
             if node:
-                self._scheduler.bind(pod, node)
+                self.scheduler.bind(pod, node)
                 self.placed[move] = node
             else:
                 refused.add(key)
@@ -148,9 +142,9 @@ class Packing:
 
     def _choose(self, move: PodToPlace) -> Node | None:
         pod = move.replacement
-        if (own := self._plan.renewed.get(move.node)) and self._scheduler.admits(pod, own):
+        if (own := self._plan.renewed.get(move.node)) and self.scheduler.admits(pod, own):
             return own
-        nodes: Iterator[Node] = filter(self._takes_pods, self._scheduler.feasible(pod))
+        nodes: Iterator[Node] = filter(self._takes_pods, self.scheduler.feasible(pod))
         if not move.node:  # The other nodes have not taken it so far.
             nodes = (node for node in nodes if node.name in self._plan.opened or node in self._added_nodes)
         if self._held and (pod.priority < 0 or not pod.preempts):
@@ -160,18 +154,18 @@ class Packing:
         return next(nodes, None)
 
     def _fits_beside_placeholders(self, pod: Pod, node: Node) -> bool:
-        free, held = self._scheduler.free[node], self._held[node]
+        free, held = self.scheduler.free[node], self._held[node]
         return all(amount + held[name] <= free[name] for name, amount in pod.requests.items() if name in free)
 
     def _share_left(self, pod: Pod, node: Node) -> float:
-        free = self._scheduler.free[node]
+        free = self.scheduler.free[node]
         known = [name for name in pod.requests if node.allocatable.get(name)]
         return min((free[name] / node.allocatable[name] for name in known), default=1)
 
     def _grow(self, move: PodToPlace) -> Node | None:
         """Add a node for the pod, as an autoscaler would."""
         pod, daemons = move.replacement, self._snapshot.daemons
-        filters = self._scheduler.filters(pod)
+        filters = self.scheduler.filters(pod)
         del filters[Refusal.ROOM]
         filters.pop(Refusal.HOST_PORT, None)
         for growth in self._plan.growth:
@@ -184,7 +178,7 @@ class Packing:
                 alone = Scheduler()
                 alone.add_with(node, daemons)
                 if alone.has_room(pod, node) and alone.has_free_ports(pod, node):
-                    self._scheduler.add_with(node, daemons)
+                    self.scheduler.add_with(node, daemons)
                     self._added_nodes.add(node)
                     self.added[growth] += 1
                     self.needs_growth[move] = growth

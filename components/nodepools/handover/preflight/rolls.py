@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from nodepools.discovery.changes import Changes
 from nodepools.handover.preflight.edits import nodes_down_in_roll, rolled_pools
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
@@ -18,15 +17,13 @@ from nodepools.scheduling.resources import Amounts
 _LEAD = "has nowhere to go while its node is renewed, as the roll has no surge"
 
 
-def problems(
-    snapshot: Snapshot, changes: Changes, plan: NodePlan, moves: Sequence[PodToPlace]
-) -> Iterator[Risk]:
+def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """The pods that have no room during a roll with no surge. With one, `plan` has the outcome."""
     drained = [move for move in moves if move.node in plan.drained]
-    for pool in rolled_pools(changes):
-        if not (at_once := nodes_down_in_roll(changes, pool)):
+    for pool in rolled_pools(plan.changes):
+        if not (at_once := nodes_down_in_roll(plan.changes, pool)):
             continue
-        before_roll = NodePlan(snapshot, changes, plan.drained - plan.deleted, before_roll=True)
+        before_roll = NodePlan(snapshot, plan.changes, plan.drained - plan.deleted, before_roll=True)
         names = [name for name in map(objects.name, snapshot.nodes_of(pool)) if name in plan.renewed]
         for start in range(0, len(names), at_once):
             down = names[start : start + at_once]
@@ -47,7 +44,7 @@ def crowded_out(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace])
         alike[move.replacement.node_rules].append(move)
     if len(alike) < 2:
         return
-    free = Packing(snapshot, plan, (), plan.arriving).free
+    free = Packing(snapshot, plan, (), plan.arriving).scheduler.free
     for confined in alike.values():
         pod = confined[0].replacement
         room = {node: free[node] for node in (*plan.usable, *plan.arriving) if pod.allows(node)}

@@ -1,7 +1,7 @@
 """The room on a pool's future nodes: the prediction, corrected by what live nodes report."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -74,7 +74,10 @@ class Room:
         """By lower-case size, the pool's own live nodes, or else its predecessor's."""
         live, settings = self._snapshot.nodes_of(change.live), change.deployed or change.settings
         if not live and change.predecessor:
-            live, settings = self._snapshot.nodes_of(change.predecessor), self._settings_before(change)
+            live = self._snapshot.nodes_of(change.predecessor)
+            logical = names.logical(change.predecessor.name, change.pool.cluster.owner)
+            recorded = self._changes.state.get(names.POOL_COMPONENT, logical) or {}
+            settings = recorded.get("settings") or change.predecessor.settings
         by_size: dict[str, list[Amounts]] = {}
         for node in map(Node.from_object, live):
             if (size := node.labels.get(INSTANCE_TYPE)) and node.allocatable:
@@ -94,12 +97,6 @@ class Room:
             reported |= {name: max(node.get(name, 0) for node in each) for name in GPU_RESOURCES.values()}
             samples[size.lower()] = _Sample(reported, self._predict(before, size))
         return samples
-
-    def _settings_before(self, change: PoolChange) -> dict[str, Any]:
-        assert change.predecessor
-        name = names.logical(change.predecessor.name, change.pool.cluster.owner)
-        recorded = self._changes.state.get(names.POOL_COMPONENT, name) or {}
-        return recorded.get("settings") or change.predecessor.settings
 
 
 def _like(sample: _Sample, predicted: Amounts, pool: Pool) -> Amounts:

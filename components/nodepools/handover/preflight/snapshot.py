@@ -53,17 +53,12 @@ class Snapshot:
 
     @classmethod
     async def read(cls, kube: Kube) -> "Snapshot":
-        async def karpenter_pools() -> list[Object]:
-            try:
-                return await kube.list(KARPENTER_POOLS)
-            except UserError:  # Without Karpenter there is no such path.
-                return []
-
-        results = await asyncio.gather(
-            *map(kube.list, PATHS.values()), karpenter_pools(), return_exceptions=True
-        )
+        paths = PATHS | {"NodePool": KARPENTER_POOLS}
+        results = await asyncio.gather(*map(kube.list, paths.values()), return_exceptions=True)
         items, unread = {}, {}
-        for kind, result in zip([*PATHS, "NodePool"], results, strict=True):
+        for kind, result in zip(paths, results, strict=True):
+            if isinstance(result, UserError) and kind == "NodePool":
+                continue  # Without Karpenter there is no such path.
             if isinstance(result, UserError) and kind in OPTIONAL:
                 unread[kind] = str(result)
             elif isinstance(result, BaseException):
@@ -178,7 +173,7 @@ class Snapshot:
             example = live.get(objects.uid(item), template)["spec"]
             admitted = {key: example[key] for key in ("containers", "overhead") if key in example}
             template = {**template, "spec": template["spec"] | admitted}
-            found[objects.name(item)] = self.template(template, item["metadata"]["namespace"])
+            found[objects.name(item)] = self.template(template, item)
         return found
 
     @property
@@ -207,7 +202,7 @@ class Snapshot:
     def running(self, pod: Object) -> Pod:
         """The pod as it is."""
         if (uid := objects.uid(pod)) not in self._models:
-            self._models[uid] = self.template(pod, pod["metadata"]["namespace"])
+            self._models[uid] = self.template(pod, pod)
         return self._models[uid]
 
     def rolled_out(self, pod: Object, workload: Workload) -> Pod | None:
@@ -216,9 +211,11 @@ class Snapshot:
             return None
         template = workload.controller["spec"]["template"]
         kept = {key: pod["spec"][key] for key in ("volumes", "priority") if key in pod["spec"]}
-        return self.template({**template, "spec": template["spec"] | kept}, pod["metadata"]["namespace"])
+        return self.template({**template, "spec": template["spec"] | kept}, pod)
 
-    def template(self, template: Object, namespace: str) -> Pod:
+    def template(self, template: Object, owner: Object) -> Pod:
+        """A pod that is made from the template, in the namespace of `owner`."""
+        namespace = owner["metadata"]["namespace"]
         affinity = {
             claim: required
             for claim in lasting_claims(template["spec"], namespace)
