@@ -27,7 +27,7 @@ def blockers(releases, metrics=""):
     """Whether each may be overridden, by its reason. `metrics` is the API server's answer, or its error."""
     connection = mock.create_autospec(ClientConnection)
     connection.return_value.text.side_effect = [metrics]
-    with mock.patch("nodepools.upgrades.removed_apis.ClientConnection", connection):
+    with mock.patch("nodepools.upgrades.obstacles.ClientConnection", connection):
         found = asyncio.run(preview.blockers(releases, mock.AsyncMock(return_value="")))
     assert {item.workload for item in found} <= {f"cluster/{releases.cluster.key}"}
     return {item.reason: item.overridable for item in found}

@@ -7,7 +7,7 @@ import pytest
 
 from nodepools.clouds.aks.releases import AksReleases
 from nodepools.clouds.eks.addon_versions import LiveAddon
-from nodepools.upgrades.removed_apis import in_metrics
+from nodepools.upgrades.obstacles import removed_apis
 from tests.support.preflight_cluster import Live
 
 OFFERED = [
@@ -49,8 +49,8 @@ def test_only_apis_that_the_next_minor_lacks_are_blockers():
             sample("example.k8s.io", "later", "1.100"),
         ]
     )
-    assert list(in_metrics(metrics, "1.31")) == []
-    assert [item.name for item in in_metrics(metrics, "1.32")] == [
+    assert list(removed_apis(metrics, "1.31")) == []
+    assert [item.name for item in removed_apis(metrics, "1.32")] == [
         "flowcontrol.apiserver.k8s.io/v1beta3/flowschemas"
     ]
 

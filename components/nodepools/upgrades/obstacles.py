@@ -1,16 +1,21 @@
 """What is in the way of a cluster's next minor. `outdated` lists it, and an upgrade is refused for it."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing
 
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.unread import Unread
+from nodepools.kube.connection import ClientConnection
 from nodepools.run.upgrade_report import UpgradeBlocker
 from nodepools.spec.generation import minor
 from nodepools.spec.rules.versions import MAX_SKEW
-from nodepools.upgrades import removed_apis
 from nodepools.upgrades.releases import Releases, minor_text
 
 Kubeconfig = Callable[[], Awaitable[str]]
+_SECONDS = 10
+_SAMPLE = re.compile(r"^apiserver_requested_deprecated_apis\{(.*)\} ", re.MULTILINE)
 
 
 async def look_up(releases: Releases, kubeconfig: Kubeconfig) -> tuple[list[UpgradeBlocker], Unread]:
@@ -21,8 +26,26 @@ async def look_up(releases: Releases, kubeconfig: Kubeconfig) -> tuple[list[Upgr
     with unread.noting(f"what the cloud knows to be in the way of {next_minor}"):
         found += await releases.blockers(next_minor)
     with unread.noting(f"requests to APIs that {next_minor} removes"):
-        found += await removed_apis.requested(await kubeconfig(), next_minor)
+        with closing(await asyncio.to_thread(ClientConnection, await kubeconfig(), _SECONDS)) as connection:
+            found += removed_apis(await connection.text("/metrics"), next_minor)
     return found, unread
+
+
+def removed_apis(metrics: str, next_minor: str) -> Iterator[UpgradeBlocker]:
+    """The APIs in use that `next_minor` lacks, by the API server's own metrics."""
+    removals = {}
+    for sample in _SAMPLE.findall(metrics):  # Its labels hold only API names, so none has a quote in it.
+        labels = dict(re.findall(r'(\w+)="([^"]*)"', sample))
+        removed_in = minor(labels.get("removed_release", ""))
+        if removed_in and removed_in <= minor(next_minor):
+            api = "/".join(filter(None, map(labels.get, ("group", "version", "resource"))))
+            removals[api] = labels["removed_release"]
+    for api, release in sorted(removals.items()):
+        reason = (
+            f"something has requested this API, which Kubernetes {release} removes; find the client in the "
+            "audit log, by the annotation k8s.io/removed-release, and update it"
+        )
+        yield UpgradeBlocker(kind="removed-api", name=api, reason=reason)
 
 
 def minors_behind(releases: Releases, pool: LivePool) -> int:
