@@ -2,6 +2,7 @@
 
 import copy
 from functools import cache
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,9 +11,9 @@ from pulumi.automation import EngineEvent
 from nodepools.clouds.eks.grants import grants as eks_grants
 from nodepools.discovery import names
 from nodepools.run.report import ClusterReport
-from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.grants import Declared, Grant, gained
 from nodepools_cli.api import plan_builder
+from nodepools_cli.api.driver import RunResult
 from nodepools_cli.api.events import Events
 from nodepools_cli.render.headline import headline
 from tests.command.previews import urn
@@ -75,7 +76,7 @@ def compared(old, new, reports=()):
             if key in resources:
                 step[side] = state | {"inputs": resources[key][2]}
         events(EngineEvent.from_json({"resourcePreEvent": {"metadata": step}}))
-    return plan_builder.build("dev", events, list(reports), set, SizeCatalog())
+    return plan_builder.build("dev", RunResult(events, list(reports)), set(), Path.cwd())
 
 
 def said(plan, kind):

@@ -4,23 +4,12 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from nodepools.run import approval
 from nodepools.spec import UserError, catalog, config_file, stackfile
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.project_files import files_below
-
-
-@dataclass(frozen=True)
-class Basis:
-    """Digests, which are left out of a plan's JSON since the config may hold secrets."""
-
-    files: str
-    """Of the project as the command read it before the preview."""
-    given: str
-    """Of the clusters that the engine gave the program."""
 
 
 def of_files(config: StackFile, environment: Mapping[str, str], *, sandbox: bool) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,9 +16,8 @@ from nodepools.run.report import ClusterReport, load_reports
 from nodepools.run.stack_lock import Holder, StackLock
 from nodepools.spec import UserError
 from nodepools_cli import signals
-from nodepools_cli.api import errors
-from nodepools_cli.api.cancellation import CancellableCommand, Pulumi
-from nodepools_cli.api.events import Events
+from nodepools_cli.api.cancellation import CancellableCommand, EngineKilledError, Pulumi
+from nodepools_cli.api.events import Events, plain_text
 from nodepools_cli.api.state import ExportedState
 
 CLEAN_UP_SECONDS = 600
@@ -28,6 +27,11 @@ _PARALLEL = 64
 # With either of these in the caller's environment, a refresh or a destroy would run the program, which would
 # take it for an update and drain pools.
 _ENVIRONMENT = {"PULUMI_RUN_PROGRAM": "false", "PULUMI_OPTION_RUN_PROGRAM": "false"}
+_NO_LOGIN = ("PULUMI_ACCESS_TOKEN must be set", "pulumi login", "invalid access token")
+
+
+class LockedError(UserError):
+    """A run that may be alive holds the stack."""
 
 
 @dataclass
@@ -64,10 +68,6 @@ class Driver:
         self._command = CancellableCommand(pulumi, warn, lock)
         self.workspace = engine.local_workspace(str(folder), self._command)
         self._stack = automation.Stack.select(name, self.workspace)
-        self.how_to_recover = (
-            "Nothing was changed. If another run is at work, wait for it. If you know that it is dead, "
-            f"run `nodepools recover {flags}`, and then this command again."
-        )
 
     def preview(self, request: Request, **options: Any) -> RunResult:
         # A preview saves no state. On a self-managed backend, a current engine would still serialize the
@@ -89,15 +89,10 @@ class Driver:
 
     def export(self, *, secrets: bool = True) -> ExportedState:
         """The stack's state. It is quicker without secrets, which the Automation API cannot leave out."""
-        folder = self.workspace.work_dir
+        folder, flags = self.workspace.work_dir, ["--show-secrets"] if secrets else []
         with self._explained():
-            if secrets:
-                export = self._stack.export_stack()
-            else:
-                printed = self._command.run(["stack", "export", "--stack", self._name], folder, {}).stdout
-                found = json.loads(printed)
-                export = automation.Deployment(found.get("version"), found.get("deployment"))
-        return ExportedState(export, Path(folder), self._environment)
+            printed = self._command.run(["stack", "export", *flags, "--stack", self._name], folder, {}).stdout
+        return ExportedState(json.loads(printed), Path(folder), self._environment)
 
     def import_(self, version: int | None, deployment: dict[str, Any]) -> None:
         with self._explained():
@@ -108,7 +103,7 @@ class Driver:
         lock = self._cleaned_up_lock()
         lock.remove_dead()
         if (holders := lock.holders()) or (lock.is_in_service and self._update_in_progress()):
-            raise errors.LockedError(self._name, holders, self.how_to_recover)
+            raise self.locked(holders)
 
     def unlock(self) -> None:
         """Remove the lock, whoever holds it."""
@@ -180,14 +175,35 @@ class Driver:
             )
         return "stopped before it had finished, with the state saved. Run the command again to go on."
 
-    def _explain(self, error: automation.CommandError, events: Events) -> str:
-        return errors.explain(error, events, self._name, self.how_to_recover)
+    def locked(self, holders: Iterable[Holder] = ()) -> LockedError:
+        named = (f"({holder})" for holder in holders)
+        how_to_recover = (
+            "Nothing was changed. If another run is at work, wait for it. If you know that it is dead, "
+            f"run `nodepools recover {self._flags}`, and then this command again."
+        )
+        return LockedError(" ".join([f"stack {self._name} is locked.", *named, how_to_recover]))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except automation.ConcurrentUpdateError as error:
-            raise errors.LockedError(self._name, Holder.named_in(str(error)), self.how_to_recover) from None
+            raise self.locked(Holder.named_in(str(error))) from None
         except automation.CommandError as error:
             raise UserError(self._explain(error, Events())) from None
+
+    def _explain(self, error: automation.CommandError, events: Events) -> str:
+        """The error in plain words. Its own text is the whole output, secrets included."""
+        if isinstance(error, automation.ConcurrentUpdateError):
+            return str(self.locked(Holder.named_in(str(error))))
+        if isinstance(error, EngineKilledError):
+            return "Pulumi was killed before it had finished. Run the command again to go on."
+        if isinstance(error, automation.StackNotFoundError):
+            return f"your backend has no stack {self._name}; make it with `pulumi stack init {self._name}`"
+        stderr = plain_text(str(error).rpartition("\n stderr: ")[2]).removeprefix("error: ")
+        if any(text in stderr for text in _NO_LOGIN):
+            return "you are not logged in to a Pulumi backend; run `pulumi login`, or `pulumi login --local`"
+        if stderr.startswith("policy pack") and "failed to start" in stderr and events.last_printed:
+            return f"the policy pack in policies/ cannot be loaded, so no policy ran: {events.last_printed}"
+        found = [*events.errors, *(str(item) for item in events.violations if item.blocks)]
+        return "\n".join(dict.fromkeys(found)) or stderr or "pulumi failed and gave no reason"

@@ -41,7 +41,7 @@ def package_and_kind(urn: str) -> tuple[str, str]:
 def short_name(urn: str) -> str:
     """A resource as `Type name`."""
     package, kind = package_and_kind(urn)
-    name = urn.split("::", 3)[3]
+    name = resource_name(urn)
     return f"{kind} provider {name}" if package == "pulumi" else f"{kind} {name}"
 
 

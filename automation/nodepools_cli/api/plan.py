@@ -10,21 +10,12 @@ from nodepools.record import Record
 from nodepools.run.report import Disruption, Drift, Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
 from nodepools.run.upgrade_report import Change, ClusterUpgrade
 from nodepools.spec.grants import Grant
+from nodepools.spec.policy_options import POLICIES
 from nodepools.spec.prices import PriceSource
-from nodepools_cli.api.basis import Basis
 from nodepools_cli.api.cost import Cost, total
 from nodepools_cli.api.quota import Quota
 
 Action = Literal["none", "create", "update", "roll", "replace", "delete"]
-_SUBJECTS = (
-    'Pool "',
-    'Cluster "',
-    'Resource "',
-    'Launch template "',
-    'Launch configuration "',
-    'Security group "',
-)
-"""How our own policies' findings start. They are whole without the description."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +60,7 @@ class Violation:
     def finding(self) -> str:
         """The message with what was found first. CrossGuard starts it with the policy's description."""
         description, _, found = self.message.partition("\n")
-        if found.startswith(_SUBJECTS):
+        if found and self.policy in POLICIES:  # Our own findings are whole without the description.
             return found
         return f"{found} ({description})" if found else description
 
@@ -223,7 +214,10 @@ class Plan(Record):
     """The problem behind each of `warnings` that the program's reports hold too."""
     findings: dict[str, list[str]] = Field(default_factory=dict, exclude=True)
     """For each of `errors` that refuses the config, the mistakes that it lists."""
-    _basis: Basis | None = None
+    _files_digest: str = ""
+    """Of the project as the command read it before the preview. It is private: config may hold secrets."""
+    _config_digest: str = ""
+    """Of the clusters that the engine gave the program."""
 
     @computed_field
     @property

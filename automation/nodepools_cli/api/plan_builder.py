@@ -1,7 +1,8 @@
 """Builds a plan from a preview's steps and the program's reports."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from pulumi.automation import OpType
@@ -16,25 +17,18 @@ from nodepools.spec.fields import REPLACE, ROLL, settings
 from nodepools.spec.grants import Declared, Grant, at, gained
 from nodepools_cli.api import quota
 from nodepools_cli.api.cost import base_cost, pool_cost
-from nodepools_cli.api.events import Events, plain_text
+from nodepools_cli.api.driver import RunResult
+from nodepools_cli.api.events import plain_text
 from nodepools_cli.api.plan import Action, Cause, ClusterPlan, Plan, PoolPlan
 from nodepools_cli.api.steps import PlannedResource, resources
 
-Retained = Callable[[], set[str]]
-"""Gives the URNs that the state marks `retainOnDelete`."""
 _POOL_SETTINGS = list(settings(PoolSpec()))
 _CLUSTER_SETTINGS = list(settings(ClusterSpec.model_construct(cloud="", region="")))  # type: ignore[arg-type]
 
 
-def build(
-    stack: str,
-    events: Events,
-    reports: list[ClusterReport],
-    retained: Retained,
-    catalog: SizeCatalog,
-    *,
-    destroying: bool = False,
-) -> Plan:
+def build(stack: str, run: RunResult, retained: set[str], folder: Path, *, destroying: bool = False) -> Plan:
+    """`retained` has the URNs that the state marks `retainOnDelete`, and `folder` is the project's."""
+    events, reports, catalog = run.events, run.reports, SizeCatalog(folder)
     everything = resources(events.steps)
     by_owner: dict[str, list[PlannedResource]] = defaultdict(list)
     for item in everything:
@@ -95,7 +89,7 @@ class _ClusterBuilder:
         self,
         components: list[PlannedResource],
         report: ClusterReport | None,
-        retained: Retained,
+        retained: set[str],
         catalog: SizeCatalog,
     ) -> None:
         self._catalog = catalog
@@ -206,7 +200,7 @@ class _ClusterBuilder:
         report = self._report
         if name in report.to_drain:
             return False
-        kept = resource.step.urn in self._retained()
+        kept = resource.step.urn in self._retained
         if not kept and (name in report.retained or (name in self._live_nodes and self._drain_enabled)):
             expected = "takes it for retained" if name in report.retained else "would not drain it"
             self.errors.append(

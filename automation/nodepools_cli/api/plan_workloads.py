@@ -1,38 +1,29 @@
 """Adds to a plan where the given workloads would run on its pools."""
 
-from collections.abc import Mapping, Sequence
-
-from nodepools.run.report import ClusterReport
-from nodepools.spec import Cluster
-from nodepools_cli.api.events import Events, resource_name
+from nodepools.spec.stackfile import StackFile
+from nodepools_cli.api.driver import RunResult
+from nodepools_cli.api.events import resource_name
 from nodepools_cli.api.plan import Plan
 from nodepools_cli.fit import Workloads, fit, zones
 from nodepools_cli.fit.report import NO_WORKLOADS
 
 
-def place(
-    plan: Plan,
-    workloads: Workloads,
-    only: str | None,
-    clusters: Mapping[str, Cluster],
-    events: Events,
-    reports: Sequence[ClusterReport],
-) -> None:
+def place(plan: Plan, workloads: Workloads, only: str | None, config: StackFile, run: RunResult) -> None:
     """Fit the workloads on the cluster `only`, or on every cluster that stays."""
     chosen = [item for item in plan.clusters if only in (None, item.name) and item.action != "delete"]
     if plan.preview_ok and not chosen:
         plan.errors.append("there is no cluster for the workloads to run on; add one, or leave them out")
     resources = [
-        (step.type, resource_name(step.urn), step.new.inputs or {}) for step in events.steps if step.new
+        (step.type, resource_name(step.urn), step.new.inputs or {}) for step in run.events.steps if step.new
     ]
     for item in chosen:
-        if not (cluster := clusters.get(item.name)):
+        if not (cluster := config.clusters.get(item.name)):
             item.workloads = []
             item.workload_caveats = [
                 "It is not in the stack file, so its nodes are not known; use --cluster."
             ]
             continue
-        live = {pool.name: pool.zones for each in reports if each.key == item.name for pool in each.pools}
+        live = {pool.name: pool.zones for each in run.reports if each.key == item.name for pool in each.pools}
         known = zones.of_network(cluster, resources) or zones.of_pools(cluster, live)
         report = fit(cluster, zones.knowing(workloads, cluster, known))
         refused = [each for each in report.system_pods if not each.fits]

@@ -14,26 +14,24 @@ from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.run import approval
 from nodepools.run.kind import Request
 from nodepools.run.progress import Progress
-from nodepools.run.report import ClusterReport, Drift
+from nodepools.run.report import Drift
 from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, policy_config
-from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli import signals
-from nodepools_cli.api import basis, cordons, errors, last_look, plan_builder, recovery, survey
+from nodepools_cli.api import basis, cordons, last_look, plan_builder, recovery, survey
 from nodepools_cli.api.cancellation import Pulumi
-from nodepools_cli.api.driver import CLEAN_UP_SECONDS, Driver, RunResult
+from nodepools_cli.api.driver import CLEAN_UP_SECONDS, Driver, LockedError, RunResult
 from nodepools_cli.api.events import Events, plain_text
-from nodepools_cli.api.live import ClusterStatus
 from nodepools_cli.api.nodes import ClusterNodes, read_live_workloads, read_live_zones, read_nodes
 from nodepools_cli.api.plan import Plan
 from nodepools_cli.api.progress import StepProgress
 from nodepools_cli.api.replacement import Replacement, other_changes
 from nodepools_cli.api.state import ExportedState
-from nodepools_cli.api.survey import Survey
+from nodepools_cli.api.survey import ClusterStatus, Survey
 
 if TYPE_CHECKING:
     from nodepools_cli.fit import Workloads
@@ -83,25 +81,23 @@ class Stack:
             plan = Plan(stack=self.name, errors=[str(error)], allow_disruption=allow_disruption)
             if isinstance(error, FileError):
                 plan.findings = {str(error): list(map(str, error.findings))}
-            plan.locked = isinstance(error, errors.LockedError)
+            plan.locked = isinstance(error, LockedError)
             return self._with_policy_file(plan)
         with self._policies() as policies:
             run = self._preview(
                 Request(allow_disruption=allow_disruption), refresh=refresh or None, **policies
             )
-        plan = plan_builder.build(
-            self.name, run.events, run.reports, state.retained, SizeCatalog(self.folder)
-        )
+        plan = plan_builder.build(self.name, run, state.retained(), self.folder)
         if workloads is not None:
             from nodepools_cli.api import plan_workloads
 
-            plan_workloads.place(plan, workloads, cluster, self.config.clusters, run.events, run.reports)
+            plan_workloads.place(plan, workloads, cluster, self.config, run)
         plan.warnings[:0] = recovered
         self._with_policy_file(plan)
         # A pack that cannot be loaded stops the engine before its first step.
         plan.policies_ran = bool(policies) and bool(run.events.steps or plan.violations or not run.error)
         plan.allow_disruption, plan.refresh = allow_disruption, refresh
-        plan._basis = basis.Basis(files, run.config_digest)
+        plan._files_digest, plan._config_digest = files, run.config_digest
         if run.error and (run.events.errors or plan.preview_ok):
             plan.errors.append(run.error)
             plan.findings = run.findings
@@ -113,14 +109,14 @@ class Stack:
         self._check_own(plan)
         if refusal := plan.refusal(allow_disruption=allow_disruption):
             raise UserError(refusal)
-        if plan._basis is None or plan._basis.files != self._read_files():
+        if plan._files_digest != self._read_files():
             raise UserError(approval.CHANGED)
         if refresh and not plan.refresh:
             raise UserError("nothing was changed, as the plan was made without `refresh`; make one with it")
         state = self._settled_state()
         # Run even if the plan has no changes: an earlier run may have left a handover unfinished.
         with signals.deferred(), self._policies() as policies:
-            request = Request(allow_disruption=allow_disruption, approved_config=plan._basis.given)
+            request = Request(allow_disruption=allow_disruption, approved_config=plan._config_digest)
             events = self._following(plan, state.retained())
             run = self._update(events, request, refresh=plan.refresh or None, **policies)
             last_look.check(run.reports, self._driver.export, self._say)
@@ -135,9 +131,7 @@ class Stack:
             )
         run = self._driver.preview_destroy().check()
         self._previewed = run.events
-        plan = plan_builder.build(
-            self.name, run.events, [], state.retained, SizeCatalog(self.folder), destroying=True
-        )
+        plan = plan_builder.build(self.name, run, state.retained(), self.folder, destroying=True)
         plan.warnings[:0] = recovered
         return plan
 
@@ -196,9 +190,7 @@ class Stack:
         state = self._settled_state()
         key = self._one_of(state.clusters(), cluster)
         run = self._preview(Request(replace_nodes={key: names})).check()
-        plan = plan_builder.build(
-            self.name, run.events, run.reports, state.retained, SizeCatalog(self.folder)
-        )
+        plan = plan_builder.build(self.name, run, state.retained(), self.folder)
         report = next((item for item in run.reports if item.key == key and item.replacement), None)
         found = Replacement.from_report(self.name, names, report) if report else None
         if changes := other_changes(plan, found):
@@ -253,11 +245,14 @@ class Stack:
     def _mend_state(self) -> list[str]:
         """Settle pending operations and refresh. It changes no cloud."""
         killed, messages = self._driver.export(), []
-        if killed.pending():
-            messages = recovery.settle(settled := copy.deepcopy(killed.deployment), self._reports())
+        if killed.has_pending:
+            run, settled = self._look(), copy.deepcopy(killed.deployment)
+            if not self._saw_all(run):
+                run.check()
+            messages = recovery.settle(settled, run.reports)
             # A run that is alive has operations pending too, and not every backend shows us its lock.
             if self._driver.export().deployment != killed.deployment:
-                raise errors.LockedError(self.name, [], self._driver.how_to_recover)
+                raise self._driver.locked()
             self._driver.import_(killed.version, settled)
         refresh = self._driver.refresh()
         # Also after a refresh that failed part-way: the next `recover` finds nothing pending.
@@ -275,7 +270,7 @@ class Stack:
         """
         self._driver.wait_until_free()
         state = self._driver.export(secrets=False)
-        if not state.pending():
+        if not state.has_pending:
             return state, []
         self._say("recovering from a run that was killed")
         with signals.deferred():
@@ -316,21 +311,16 @@ class Stack:
     def _update(self, events: Events, request: Request, **options: Any) -> RunResult:
         """Run `pulumi up`. If it fails, lift our marks from the nodes, and raise UserError."""
         run = self._driver.up(events, request, **options)
-        if run.error:
-            raise UserError("\n".join([run.error, *self._release_nodes(run)]))
-        return run
-
-    def _release_nodes(self, run: RunResult) -> list[str]:
-        """Lift the marks of a program that the engine killed, as it does when cancelled or a step fails."""
-        state = cache(self._driver.export)
+        if not run.error:
+            return run
+        # The engine kills the program when it is cancelled or a step fails, so that cannot lift them itself.
         self._lock().wait_for_clean_up(CLEAN_UP_SECONDS, signals.forced)
         # Cancelling stops a provider from waiting for a deletion, but the cloud goes on with it.
         deleting = run.events.deleting if signals.stopping() else set()
-        return [
-            cordons.release(report, state, deleting, self._say)
-            for report in run.reports
-            if report.nodes_marked
-        ]
+        state = cache(self._driver.export)
+        marked = [report for report in run.reports if report.nodes_marked]
+        released = [cordons.release(report, state, deleting, self._say) for report in marked]
+        raise UserError("\n".join([run.error, *released]))
 
     def _check(self, *, policies: bool = False) -> None:
         """Quick checks before the engine starts. The system taint is left to any policy pack."""
@@ -349,8 +339,6 @@ class Stack:
     @contextmanager
     def _policies(self) -> Iterator[dict[str, Any]]:
         """The engine's options. It gets a copy of the config, as it reads nothing but plain UTF-8."""
-        if errors := [error for error in self.config.errors if error.code == policy_config.ERROR_CODE]:
-            raise FileError(errors)
         # Relative, since the engine splits these flags' values at commas.
         options = {"policy_packs": [policy_config.FOLDER]} if policy_config.has_pack(self.folder) else {}
         with tempfile.TemporaryDirectory() as folder:
@@ -406,7 +394,3 @@ class Stack:
             yield f"the preview failed: {run.error}"
         yield from survey.missing_clusters(run.reports, self._driver.export(secrets=False).clusters())
         yield from survey.unread(run.reports)
-
-    def _reports(self) -> list[ClusterReport]:
-        run = self._look()
-        return (run if self._saw_all(run) else run.check()).reports

@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import yaml
-from pulumi import automation
 
 from nodepools.discovery import names
 from nodepools.run.report import PROJECT_DIR
@@ -64,16 +63,13 @@ def _confined(kubeconfig: str, environment: Mapping[str, str]) -> str:
 class ExportedState:
     """One export. The kubeconfigs need one that has its secrets in the clear."""
 
-    def __init__(self, export: automation.Deployment, folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, export: Mapping[str, Any], folder: Path, environment: Mapping[str, str]) -> None:
         self._folder, self._environment = folder, environment
-        self.version = export.version
-        self.deployment: dict[str, Any] = dict(export.deployment or {})
+        self.version: int | None = export.get("version")
+        self.deployment: dict[str, Any] = export.get("deployment") or {}
         self._resources: list[dict[str, Any]] = self.deployment.get("resources") or []
-
-    def pending(self) -> list[str]:
-        """The operations that a run began and has not finished."""
-        operations = self.deployment.get("pending_operations") or ()
-        return [f"{item['type']} {short_name(item['resource']['urn'])}" for item in operations]
+        self.has_pending = bool(self.deployment.get("pending_operations"))
+        """Whether a run began operations that it has not finished."""
 
     def protected(self) -> list[str]:
         """The protected clusters, or if there is none, the other protected resources."""
