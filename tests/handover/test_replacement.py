@@ -10,7 +10,7 @@ from nodepools.discovery.client import CloudClient, retagged
 from nodepools.handover import marks
 from nodepools.handover.node_replace import targets
 from nodepools.handover.node_replace.stages import ReplaceStages
-from nodepools.handover.preflight import Snapshot
+from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline

@@ -10,7 +10,7 @@ from functools import partial
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks, marks, move_back, preflight, verdict
+from nodepools.handover import checks, marks, move_back, verdict
 from nodepools.handover.drain import last_look, record
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.record import Health
@@ -245,9 +245,7 @@ class Stages:
     async def _check_and_choose(self, now: Changes) -> None:
         """Stops at a blocker. Otherwise chooses the nodes of a shrink, and tags their pools."""
         kube = self._removal.kube
-        found = await preflight.check(kube, now)
-        if found.unchecked:
-            raise UserError(found.unchecked)
+        found = await verdict.check(kube, now)
         checks.stop_on(found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption))
         if abandoned := verdict.abandoned(found, self._changes.run):
             self._log.say(Notice(f"{', '.join(sorted(abandoned))} may be lost, as disruption is allowed"))

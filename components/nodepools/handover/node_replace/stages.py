@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks, move_back, preflight
+from nodepools.handover import checks, move_back
 from nodepools.handover.drain.health import Monitor
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.node_replace.targets import Target, check
-from nodepools.handover.preflight import Snapshot
+from nodepools.handover.preflight.evaluation import evaluate
+from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval
 from nodepools.kube import objects
 from nodepools.kube.client import Object
@@ -182,7 +183,7 @@ class ReplaceStages:
     async def _excess_nodes(self) -> list[Object]:
         """The nodes that a shrink would choose, in pools that have ended up beyond their `max`."""
         snapshot = await Snapshot.read(self._kube)
-        found = preflight.evaluate(snapshot, await self._pools.changes_now())
+        found = evaluate(snapshot, await self._pools.changes_now())
         checks.stop_on(found.blockers)
         names = {name for target in self._targets for name in found.nodes_to_remove.get(target.pool.key, ())}
         return [node for node in snapshot.all("Node") if objects.name(node) in names]

@@ -10,7 +10,7 @@ from nodepools.discovery.log import ClusterLog
 from nodepools.handover import clean_stop
 from nodepools.handover.node_replace import targets
 from nodepools.handover.node_replace.stages import ReplaceStages
-from nodepools.handover.preflight import Snapshot
+from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import NodeRemoval
 from nodepools.kube import objects
 from nodepools.kube.client import Kube

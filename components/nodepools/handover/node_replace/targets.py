@@ -8,8 +8,8 @@ from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import MAX_NODES, ReplaceProgress, digest
 from nodepools.handover import checks
-from nodepools.handover.preflight import Snapshot, evaluate_removal
-from nodepools.handover.preflight.snapshot import lasting_claims, volume_zones
+from nodepools.handover.preflight.evaluation import evaluate_removal
+from nodepools.handover.preflight.snapshot import Snapshot, lasting_claims, volume_zones
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.run.report import Preflight
