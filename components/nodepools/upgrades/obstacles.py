@@ -26,7 +26,8 @@ async def look_up(releases: Releases, kubeconfig: Kubeconfig) -> tuple[list[Upgr
     with unread.noting(f"what the cloud knows to be in the way of {next_minor}"):
         found += await releases.blockers(next_minor)
     with unread.noting(f"requests to APIs that {next_minor} removes"):
-        with closing(await asyncio.to_thread(ClientConnection, await kubeconfig(), _SECONDS)) as connection:
+        connection = await asyncio.to_thread(ClientConnection, await kubeconfig(), _SECONDS)
+        with closing(connection):
             found += removed_apis(await connection.text("/metrics"), next_minor)
     return found, unread
 
