@@ -33,6 +33,6 @@ from .spec.cluster import ClusterSpec as ClusterSpec
 from .spec.drain import Drain as Drain
 from .spec.pool import Autoscale as Autoscale
 from .spec.pool import PoolSpec as PoolSpec
+from .spec.pool import Rollout as Rollout
 from .spec.pool import Upgrade as Upgrade
-from .spec.rollout import Rollout as Rollout
 from .spec.taints import Taint as Taint

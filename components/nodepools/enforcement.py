@@ -1,7 +1,6 @@
 """Holds the program's clusters to the stack's policies, where the engine runs no pack that does."""
 
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
 
 import pulumi
 
@@ -49,7 +48,7 @@ class _Enforcer:
             raise UserError("\n  - ".join([f"the policies{where} refuse this config:", *refused]))
 
 
-_enforcers: WeakKeyDictionary[pulumi.Resource, _Enforcer] = WeakKeyDictionary()
+_enforcer = engine.once_per_run(_Enforcer)
 
 
 def check(clusters: Iterable[Cluster], opts: pulumi.ResourceOptions | None) -> None:
@@ -61,12 +60,9 @@ def check(clusters: Iterable[Cluster], opts: pulumi.ResourceOptions | None) -> N
     if (run.request.look_only and run.is_preview) or run.request.replace_nodes or not run.is_update:
         return
     root = pulumi.runtime.get_root_resource()
-    assert root is not None
     parent = opts.parent if opts else None
     parent_urn = engine.run_sync(engine.value_of(parent.urn)) if parent and parent is not root else None
     try:
-        if root not in _enforcers:
-            _enforcers[root] = _Enforcer()
-        _enforcers[root].check(clusters, parent_urn or "")
+        _enforcer().check(clusters, parent_urn or "")
     except UserError as error:
         raise pulumi.RunError(str(error)) from None

@@ -13,7 +13,7 @@ import pulumi
 
 from nodepools.declaration import NOT_DEPLOYED, Declaration, stop_on_errors
 from nodepools.discovery import refusals, report
-from nodepools.discovery.changes import Changes, remember_first_sight
+from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.log import ClusterLog
@@ -104,7 +104,8 @@ class Inspection(ABC):
         if not self._run.deploys:
             self.log.warn(f"the cloud is still at work on {work}; `up` waits for that to end")
             return live
-        remember_first_sight(self.cluster, self._state, live)  # The workloads are checked after such a roll.
+        # The workloads are checked after such a roll.
+        self._state.first_seen.setdefault(self.cluster.owner, live)
         return await mending.wait_for_cloud(self.cluster, self.client, live, self.log.say)
 
     async def _read_releases(self) -> Releases | None:

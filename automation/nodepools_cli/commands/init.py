@@ -82,14 +82,15 @@ def _link_environment(link: Path) -> bool:
 
 def _stack_text(args: argparse.Namespace, stack: str, policies_of: Path, schema: str) -> str:
     """`policies_of` is the folder that has the `policies/` to choose from."""
-    chosen, names = args.policy_config, policy_config.available(policies_of)
+    pack = policies_of / policy_config.FOLDER
+    chosen, names = args.policy_config, policy_config.json_files(pack)
     if chosen and chosen not in names:
         fix = did_you_mean(chosen, names) if names else "add it first"
         raise UserError(f"{show(chosen)} names no .json file in policies/; {fix}")
     if not (chosen or stack in names) and policy_config.looks_like_production(stack):
         shared = [stackfile.load(args.directory / name).policy_config for name in args.extends]
         if not any(item and item.is_for_production for item in shared):
-            chosen = policy_config.production_file(policies_of)
+            chosen = policy_config.production_file(pack)
     keys = {EXTENDS: args.extends, POLICY_CONFIG: chosen}
     lines = [f"  {NAMESPACE}:{key}: {json.dumps(value)}\n" for key, value in keys.items() if value]
     if args.cloud:

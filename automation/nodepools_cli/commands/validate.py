@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from nodepools.spec import UserError, exemptions, policy_config, stackfile
+from nodepools.spec import UserError, policy_config, policy_file, stackfile
 from nodepools.spec.hints import printable
 from nodepools.spec.located import FileError, Located
 from nodepools.spec.stackfile import StackFile
@@ -33,10 +33,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _missed_exemptions(loaded: StackFile, load: Callable[[Path], StackFile]) -> Iterator[Located]:
     """The exemptions that match no pool. Stacks share policy files, so all of the project's count."""
     file = loaded.policy_config.file if loaded.policy_config else None
-    if file and any(exemptions.near_misses(file, loaded.clusters.values())):
+    if file and any(policy_file.near_misses(file, loaded.clusters.values())):
         stacks = [loaded, *map(load, stackfile.project_stack_files(loaded.path.parent))]
         if not any(stack.errors and not stack.clusters for stack in stacks):
-            yield from exemptions.near_misses(
+            yield from policy_file.near_misses(
                 file, [each for stack in stacks for each in stack.clusters.values()]
             )
 
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         except FileError as error:
             found += error.findings
         except UserError as error:
-            found.append(Located("error", "unreadable", (), str(error), path, 1, root=()))
+            found.append(Located("error", "unreadable", (), str(error), path, 1))
     files = list(dict.fromkeys(files))
     findings = list(dict.fromkeys([*found, *_findings(files)]))
     errors = sum(finding.severity == "error" for finding in findings)

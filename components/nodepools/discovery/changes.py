@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from nodepools.discovery import names
 from nodepools.discovery.cluster_settings import ClusterSettings
@@ -18,14 +17,6 @@ from nodepools.spec import Cluster, Pool
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import at
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, RETAIN_TAG
-
-_first_seen: WeakKeyDictionary[State, dict[str, LiveCluster]] = WeakKeyDictionary()
-"""Each cluster as a run found it before it changed anything, by owner. A run reads its state once."""
-
-
-def remember_first_sight(cluster: Cluster, state: State, live: LiveCluster) -> LiveCluster:
-    """The cluster as this run first found it, which is `live` unless it has been read before."""
-    return _first_seen.setdefault(state, {}).setdefault(cluster.owner, live)
 
 
 @dataclass
@@ -189,7 +180,7 @@ class Changes:
         """Work out what is sent and what rolls. A roll that this run has since carried out still counts."""
         if self.live is None:
             return
-        first = remember_first_sight(self.cluster, self.state, self.live)
+        first = self.state.first_seen.setdefault(self.cluster.owner, self.live)
         updates = self.cluster.cloud.updates()(self.cluster, self.state, first)
         self.serverless_removed = updates.serverless_removed()
         every_pool = updates.rolls_every_pool()

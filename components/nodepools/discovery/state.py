@@ -3,11 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
-
-import pulumi
 
 from nodepools.discovery import names
+from nodepools.discovery.live import LiveCluster
 from nodepools.run import engine
 from nodepools.run.kind import Run
 
@@ -25,6 +23,8 @@ class State:
         """The type and name of each resource that the engine will not really delete; None if unknown."""
         self.last_tried: dict[str, Any] = {}
         """By owner, the spec that an edited cluster had when a run last began, even one that failed."""
+        self.first_seen: dict[str, LiveCluster] = {}
+        """By owner, each cluster as this run found it before it changed anything."""
         self.urns = list(resources)
         for urn, resource in resources.items():
             self._by_type[resource["type"]][urn.split("::", 3)[3]] = resource.get("outputs") or {}
@@ -47,13 +47,7 @@ class State:
         return self.get(names.CLUSTER_TYPES[cloud], names.cluster_resource(cloud, owner))
 
 
-_states: WeakKeyDictionary[pulumi.Resource, State] = WeakKeyDictionary()
-
-
+@engine.once_per_run
 def stack_state() -> State:
-    """The state that this run began with. It is read once."""
-    root = pulumi.runtime.get_root_resource()
-    assert root is not None
-    if root not in _states:
-        _states[root] = State(engine.run_sync(engine.read_stack_resources()), engine.current_run())
-    return _states[root]
+    """The state that this run began with."""
+    return State(engine.run_sync(engine.read_stack_resources()), engine.current_run())

@@ -31,7 +31,6 @@ MARKER_TYPE = "nodepools:index:Marker"
 _ATTEMPTS = 12
 # By the root resource, because one process can run several inline programs.
 _exports: WeakKeyDictionary[pulumi.Resource, asyncio.Future[list[dict[str, Any]]]] = WeakKeyDictionary()
-_runs: WeakKeyDictionary[pulumi.Resource, Run] = WeakKeyDictionary()
 
 
 class _BuiltinError(Exception):
@@ -93,22 +92,33 @@ def input_names(args_class: type) -> list[str]:
     return list(_types.input_type_py_to_pulumi_names(args_class).values())
 
 
+def once_per_run(make: Callable[[], T]) -> Callable[[], T]:
+    """Like `functools.cache`, but by the root resource: one process can run several inline programs."""
+    made: WeakKeyDictionary[pulumi.Resource, T] = WeakKeyDictionary()
+
+    def of_this_run() -> T:
+        root = pulumi.runtime.get_root_resource()
+        assert root is not None
+        if root not in made:
+            made[root] = make()
+        return made[root]
+
+    return of_this_run
+
+
+@once_per_run
 def current_run() -> Run:
     """What kind of run this is. It is read once, so that every part of the program acts on the same."""
-    root = pulumi.runtime.get_root_resource()
-    assert root is not None
-    if root not in _runs:
-        process = engine_process.find(pulumi.get_stack())
-        flags = process or EngineProcess()
-        _runs[root] = Run(
-            request=Request.from_environment(os.environ),
-            process=process,
-            is_preview=pulumi.runtime.is_dry_run(),
-            is_update=flags.is_update,
-            is_targeted=flags.is_targeted,
-            refreshes=flags.refreshes,
-        )
-    return _runs[root]
+    process = engine_process.find(pulumi.get_stack())
+    flags = process or EngineProcess()
+    return Run(
+        request=Request.from_environment(os.environ),
+        process=process,
+        is_preview=pulumi.runtime.is_dry_run(),
+        is_update=flags.is_update,
+        is_targeted=flags.is_targeted,
+        refreshes=flags.refreshes,
+    )
 
 
 def end_quietly_on_interrupt() -> None:

@@ -19,7 +19,8 @@ from typing import Any
 
 import psutil
 
-from nodepools.run import engine_flags, project_file
+from nodepools.run import engine_flags
+from nodepools.spec.config_file import project_setting
 
 _NOT_UPDATES = {"refresh", "destroy", "down", "dn"}
 _TARGETING = ("target", "target-replace", "exclude")
@@ -89,7 +90,7 @@ class EngineProcess:
         """Whether the engine reads the cloud before it updates. The flag overrides the project's option."""
         if (given := self._option("refresh")) and given[-1]:
             return given[-1].lower() in _TRUE
-        return project_file.setting(Path(self.directory or ""), "options", "refresh") == "always"
+        return project_setting(Path(self.directory or ""), "options", "refresh") == "always"
 
     def _option(self, name: str) -> list[str]:
         """A flag's values: those of its variable, and then those of the command line."""

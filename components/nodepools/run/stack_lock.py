@@ -144,9 +144,9 @@ class StackLock:
 
 
 def _project_backend(folder: Path) -> str:
-    from nodepools.run import project_file
+    from nodepools.spec.config_file import project_setting
 
-    return project_file.setting(folder, "backend", "url")
+    return project_setting(folder, "backend", "url")
 
 
 def _login(environment: Mapping[str, str]) -> str:

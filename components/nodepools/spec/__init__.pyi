@@ -7,8 +7,8 @@ from .findings import UserError as UserError
 from .parse import parse_clusters as parse_clusters
 from .pool import Autoscale as Autoscale
 from .pool import PoolSpec as PoolSpec
+from .pool import Rollout as Rollout
 from .pool import Upgrade as Upgrade
 from .resolved import Cluster as Cluster
 from .resolved import Pool as Pool
-from .rollout import Rollout as Rollout
 from .taints import Taint as Taint

@@ -1,4 +1,4 @@
-"""Our keys under the `config` of a stack file, of a file that it extends, or of Pulumi.yaml."""
+"""Reads the settings in a stack file, in a file that it extends, or in Pulumi.yaml."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from nodepools.spec import yaml_tree
+from nodepools.spec import catalog, yaml_tree
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.hints import misspelt, show
@@ -61,6 +61,23 @@ def read(path: Path) -> Source:
         return Source(path, yaml_tree.read(path))
     except Unreadable as error:
         raise FileError([Located("error", error.code, (), str(error), path, error.line)]) from None
+
+
+def read_project(folder: Path) -> Source | None:
+    """The project file in a folder, if it has one. Raises FileError."""
+    path = next((folder / name for name in catalog.PROJECT_FILES if (folder / name).is_file()), None)
+    return read(path) if path else None
+
+
+def project_setting(folder: Path, block: str, key: str) -> str:
+    """One of Pulumi's own settings in the project that `folder` is in. Empty if not set, or unreadable."""
+    try:
+        project = read_project(catalog.project_dir(folder))
+    except FileError:
+        return ""
+    found = project.document.root.get(block) if project else None
+    node = found.get(key) if found else None
+    return node.value if node and isinstance(node.value, str) else ""
 
 
 def _value(node: YamlNode) -> Any:

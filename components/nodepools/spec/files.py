@@ -8,8 +8,8 @@ from typing import BinaryIO
 class TooLarge(Exception):
     """The input goes on past its limit. The caller adds which input it is, and what to do."""
 
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"larger than {limit:,} bytes")
+    def __init__(self, limit: int, things: str = "bytes") -> None:
+        super().__init__(f"larger than {limit:,} {things}")
 
 
 def read_bytes(source: Path | BinaryIO, limit: int) -> bytes:

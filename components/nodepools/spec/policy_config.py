@@ -95,30 +95,22 @@ def looks_like_production(stack: str) -> bool:
     return bool(_PRODUCTION.search(_words(stack.rpartition("/")[2])))
 
 
-def available(project: Path) -> list[str]:
-    """The names that `nodepools:policyConfig` can have."""
-    return list(_json_files(project / FOLDER))
-
-
-def production_file(project: Path) -> str | None:
-    return _production_file(project / FOLDER)
-
-
-def _production_file(folder: Path) -> str | None:
-    return min(filter(looks_like_production, _json_files(folder)), key=len, default=None)
+def production_file(folder: Path) -> str | None:
+    return min(filter(looks_like_production, json_files(folder)), key=len, default=None)
 
 
 def _listing(folder: Path) -> list[Path]:
     return sorted(folder.iterdir()) if os.access(folder, os.R_OK) and folder.is_dir() else []
 
 
-def _json_files(folder: Path) -> dict[str, Path]:
+def json_files(folder: Path) -> dict[str, Path]:
+    """By the names that `nodepools:policyConfig` can have."""
     return {path.stem: path for path in _listing(folder) if path.suffix.lower() == ".json"}
 
 
 def _own_file(folder: Path, stack: str) -> Path | None:
     """In any letter case, so that a stack gets the same file on every file system."""
-    found = _json_files(folder)
+    found = json_files(folder)
     alike = (path for name, path in found.items() if name.lower() == stack.lower())
     return found.get(stack) or next(alike, None)
 
@@ -147,7 +139,7 @@ def choose(
 
 
 def _named_file(folder: Path, chosen: Entry) -> Path:
-    found = _json_files(folder)
+    found = json_files(folder)
     name = str(chosen.value).removesuffix(".json") if isinstance(chosen.value, str | int) else chosen.value
     if isinstance(name, str) and name in found:
         return found[name]
@@ -171,7 +163,7 @@ def check_files(project: Path, named: Path | None = None) -> Iterator[Located]:
     if not has_pack(project):
         return
     folder = project / FOLDER
-    for path in _json_files(folder).values():
+    for path in json_files(folder).values():
         is_wanted = path.name == named.name if named else policy_file.is_policy_file(path)
         if is_wanted:
             try:
@@ -188,7 +180,7 @@ def check_production(folder: Path, stack: str, source: Source, chosen: Entry | N
     if not looks_like_production(stack):
         return
     start, own = f"the stack {stack} looks like production, but", _own_file(folder, stack)
-    better = own.stem if own else _production_file(folder)
+    better = own.stem if own else production_file(folder)
     if chosen is None and not (own and (folder / MANIFEST).is_file()):
         if not (folder / MANIFEST).is_file():
             fix = f"{_COPY_PACK}, and add `{_KEY}: prod` to its config"

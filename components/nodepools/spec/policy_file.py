@@ -3,7 +3,7 @@
 import json
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -14,8 +14,9 @@ from nodepools.spec import files
 from nodepools.spec.findings import KeyPath, Severity
 from nodepools.spec.hints import closest, did_you_mean, misspelt, show
 from nodepools.spec.located import FileError, Located
-from nodepools.spec.policy_options import ALL, EXEMPTIONS, LEVEL, LEVELS, POLICIES
+from nodepools.spec.policy_options import ALL, EXEMPTIONS, LEVEL, LEVELS, POLICIES, is_urn_pattern, matches
 from nodepools.spec.policy_pack import ERROR_CODE, OwnRules, error
+from nodepools.spec.resolved import Cluster
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 30
@@ -183,3 +184,34 @@ def _check_exemptions(at: KeyPath, exemptions: Any) -> Problems:
         texts = map(given.get, _EXEMPTION_KEYS)
         if not (unknown or all(isinstance(text, str) and text.strip() for text in texts)):
             yield (*at, index), f"write each exemption as {_EXEMPTION}, with both filled in"
+
+
+def near_misses(file: PolicyFile, clusters: Collection[Cluster]) -> Iterator[Located]:
+    """The exemptions that just miss a pool or a cluster, and so exempt nothing.
+
+    One that is like nothing in `clusters` is left alone, as it may be for a resource of the user's own.
+    """
+    keys = list(dict.fromkeys(cluster.key for cluster in clusters))
+    pools = list(dict.fromkeys(f"{cluster.key}/{key}" for cluster in clusters for key in cluster.pools))
+    for name, entry in file.policies.items():
+        if name not in POLICIES or not isinstance(entry, dict):
+            continue
+        judges = POLICIES[name].judges
+        names = [*(keys if "clusters" in judges else ()), *(pools if "pools" in judges else ())]
+        for index, exemption in enumerate(entry.get(EXEMPTIONS, ())):
+            pattern = exemption["resource"]
+            if is_urn_pattern(pattern) or any(matches(each, [pattern]) for each in names):
+                continue
+            if names and (fix := _meant_resource(pattern, names, keys)):
+                message = f"{show(pattern)} matches none of the {' or '.join(judges)} in this project; {fix}"
+                yield file.finding("warning", (name, EXEMPTIONS, index, "resource"), message)
+
+
+def _meant_resource(pattern: str, names: list[str], clusters: list[str]) -> str | None:
+    cluster = pattern.partition("/")[0]
+    if pattern in clusters:
+        return f"did you mean {pattern}/*?"
+    by_last_part = (name for name in names if name.partition("/")[2] == pattern or name == cluster)
+    if meant := next(by_last_part, None) or misspelt(pattern, names):
+        return f"did you mean {meant}?"
+    return did_you_mean(pattern, names, "remove it") if cluster in clusters else None

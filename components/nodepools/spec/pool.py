@@ -1,8 +1,9 @@
 """The settings of one pool."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic_core import PydanticCustomError
 
 from nodepools.clouds.aks.settings import AzurePool
 from nodepools.clouds.doks.settings import DigitalOceanPool
@@ -22,7 +23,6 @@ from nodepools.spec.fields import (
     Version,
     any_case,
 )
-from nodepools.spec.rollout import Rollout
 from nodepools.spec.taints import Taint
 
 Os = Literal["linux", "windows", "azurelinux", "bottlerocket", "al2"]
@@ -45,6 +45,34 @@ class Upgrade(Model):
     """Extra nodes during an upgrade: a count, or a percentage such as `33%`. Left out, 10%."""
     max_unavailable: Annotated[Text | None, ChangeBehavior(UPDATE)] = None
     """Nodes that may be down at once: a count or a percentage. Left out, 0 on AKS and 1 on EKS."""
+
+
+def _arguments(value: Any) -> Any:
+    if isinstance(value, str):
+        raise PydanticCustomError(
+            "bad-arguments",
+            "no shell runs the check, so write it as a list of arguments, such as [./smoke.sh, --quick]",
+        )
+    return value
+
+
+class Rollout(Model):
+    """Replace the pool in stages, and move the pods back if a stage fails."""
+
+    canary_nodes: Annotated[StrictInt, ChangeBehavior(UPDATE), NotRead()] = 0
+    """How many old nodes to empty first, before a soak and the check."""
+    soak_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 0
+    """How long to watch the moved pods after the canary, and again before the old pool goes."""
+    ready_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 5
+    """How long a moved pod may take to become ready."""
+    check: Annotated[tuple[Text, ...], BeforeValidator(_arguments), ChangeBehavior(UPDATE), NotRead()] = ()
+    """A command, as a list of arguments, run after each soak with `KUBECONFIG` set. Never in a preview."""
+    check_timeout_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 10
+    """How long the check may run before it is stopped and counts as failed."""
+
+    @property
+    def staged(self) -> bool:
+        return bool(self.canary_nodes or self.soak_minutes or self.check)
 
 
 class PoolSpec(Model):

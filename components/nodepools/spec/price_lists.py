@@ -10,6 +10,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from nodepools import clouds
+from nodepools.spec.files import TooLarge
 from nodepools.spec.findings import UserError
 from nodepools.spec.prices import PriceList
 
@@ -23,13 +24,6 @@ _MAX_BYTES_OF_PAGES = 128 * 2**20
 _MAX_FILE_BYTES = 2 * 2**30
 _MAX_LINES = 5_000_000
 _MAX_LINE_BYTES = 2**16
-
-
-class PastLimit(Exception):
-    """A download has more of something than any real list."""
-
-    def __init__(self, limit: int, things: str) -> None:
-        super().__init__(f"larger than {limit:,} {things}")
 
 
 class Client:
@@ -50,12 +44,12 @@ class Client:
         """One JSON document of a list that has many."""
         self._pages += 1
         if self._pages > _MAX_PAGES:
-            raise PastLimit(_MAX_PAGES, "pages")
+            raise TooLarge(_MAX_PAGES, "pages")
         with self._get(url, query, headers) as response:
             data = b"".join(_chunks(response, _MAX_PAGE_BYTES, "bytes a page"))
         self._bytes += len(data)
         if self._bytes > _MAX_BYTES_OF_PAGES:
-            raise PastLimit(_MAX_BYTES_OF_PAGES, "bytes")
+            raise TooLarge(_MAX_BYTES_OF_PAGES, "bytes")
         return json.loads(data)
 
     def lines(self, url: str) -> Iterator[bytes]:
@@ -65,9 +59,9 @@ class Client:
             for chunk in _chunks(response, _MAX_FILE_BYTES, "bytes"):
                 *lines, rest = (rest + chunk).split(b"\n")
                 if len(rest) > _MAX_LINE_BYTES or (lines and len(lines[0]) > _MAX_LINE_BYTES):
-                    raise PastLimit(_MAX_LINE_BYTES, "bytes a line")
+                    raise TooLarge(_MAX_LINE_BYTES, "bytes a line")
                 if (count := count + len(lines)) > _MAX_LINES:
-                    raise PastLimit(_MAX_LINES, "lines")
+                    raise TooLarge(_MAX_LINES, "lines")
                 yield from filter(bytes.strip, lines)
         yield from filter(bytes.strip, [rest])
 
@@ -103,7 +97,7 @@ def _chunks(response: requests.Response, limit: int, things: str) -> Iterator[by
     size = 0
     for chunk in response.iter_content(_MAX_LINE_BYTES):
         if (size := size + len(chunk)) > limit:
-            raise PastLimit(limit, things)
+            raise TooLarge(limit, things)
         yield chunk
 
 
@@ -117,7 +111,7 @@ def download(cloud: str, region: str, url: str | None = None) -> PriceList:
         status = error.response.status_code
         advice = {401: "check the token", 403: "check the region's name", 404: "check the region's name"}
         why = f"it answered {status}; {advice.get(status, 'try again later')}"
-    except PastLimit as error:
+    except TooLarge as error:
         why = f"its answer is {error}; check the address and any proxy"
     except (json.JSONDecodeError, RecursionError, csv.Error, LookupError, TypeError, AttributeError):
         why = "its answer is not a price list; check the address and any proxy"

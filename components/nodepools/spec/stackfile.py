@@ -66,7 +66,7 @@ class ConfigFiles:
         """Raises FileError."""
         self.source, self.folder, self.project = source, folder or project_dir(source.path), NAMESPACE
         self.fallback = ConfigFile(source)
-        project = _project_file(self.folder)
+        project = config_file.read_project(self.folder)
         self.in_project = project is not None
         if project:
             name = project.document.root.get("name")
@@ -134,11 +134,6 @@ def project_dir(path: Path) -> Path:
     """The folder of the project that a file is in. It is relative if `path` is."""
     folder = catalog.project_dir(path.parent)
     return folder if path.is_absolute() else Path(relpath(folder))
-
-
-def _project_file(folder: Path) -> Source | None:
-    path = next((folder / name for name in catalog.PROJECT_FILES if (folder / name).is_file()), None)
-    return config_file.read(path) if path else None
 
 
 def _no_clusters(source: Source) -> Located:
@@ -250,6 +245,6 @@ def path_of(directory: Path, stack: str) -> Path:
 def stack_dir(directory: Path) -> Path:
     """The folder in which the project that `directory` is in keeps its stack files."""
     folder = project_dir(directory / "any")
-    project = _project_file(folder)
+    project = config_file.read_project(folder)
     moved = project.document.root.get("stackConfigDir") if project else None
     return folder / (moved.value if moved and isinstance(moved.value, str) else "")

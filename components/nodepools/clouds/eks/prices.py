@@ -4,7 +4,8 @@ import csv
 from datetime import date
 from itertools import islice
 
-from nodepools.spec.price_lists import Client, PastLimit
+from nodepools.spec.files import TooLarge
+from nodepools.spec.price_lists import Client
 from nodepools.spec.prices import PriceList
 
 URL = "https://pricing.us-east-1.amazonaws.com"
@@ -34,7 +35,7 @@ def read(client: Client, region: str) -> PriceList:
     candidates = (line for line in lines if b"Shared" in line and b"Used" in line and _RESERVED not in line)
     for number, line in enumerate(candidates):
         if number == _MAX_CANDIDATES:
-            raise PastLimit(_MAX_CANDIDATES, "rows of on-demand prices")
+            raise TooLarge(_MAX_CANDIDATES, "rows of on-demand prices")
         row = dict(zip(headings, _cells(line), strict=False))
         prices = by_system.get(row["Operating System"])
         wanted = all(row[column] == value for column, value in _ON_DEMAND.items())
