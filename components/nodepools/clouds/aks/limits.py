@@ -8,8 +8,9 @@ import re
 
 from nodepools.spec import catalog
 from nodepools.spec.catalog import Machine
+from nodepools.spec.findings import Severity
 from nodepools.spec.resolved import Pool
-from nodepools.spec.rules.reporter import Reporter, Severity
+from nodepools.spec.rules.reporter import Reporter
 
 _WINDOWS_KUBELET = (
     "imageGcHighThreshold",
