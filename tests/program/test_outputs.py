@@ -220,7 +220,7 @@ def in_clear(value):
 
 @pytest.mark.parametrize("base", ["aks", "asg", "doks"])
 def test_a_secret_output_is_sent_only_as_a_secret(base):
-    with mock.patch.object(mocks, "_revealed", lambda inputs: inputs):
+    with mock.patch.object(mocks.props, "reveal", lambda inputs: inputs):
         resources = run(base, lambda: {"tags": {"cost": secret("hunter2")}})
     assert sum("hunter2" in str(each.inputs) for each in resources) >= 4
     assert [each.name for each in resources if "hunter2" in str(in_clear(each.inputs))] == []
