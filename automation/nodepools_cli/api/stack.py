@@ -393,4 +393,6 @@ class Stack:
         if run.error:
             yield f"the preview failed: {run.error}"
         yield from survey.missing_clusters(run.reports, self._driver.export(secrets=False).clusters())
-        yield from survey.unread(run.reports)
+        for report in run.reports:
+            for what in (*report.unread, *(report.outdated.unread if report.outdated else ())):
+                yield f"cluster {report.key}: could not read {what}"

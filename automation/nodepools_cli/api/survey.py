@@ -67,9 +67,3 @@ def missing_clusters(reports: Sequence[ClusterReport], deployed: Mapping[str, An
                 f"cluster {key} is deployed, and was not read; if its entry has left the config, put it back "
                 "or run `nodepools up`"
             )
-
-
-def unread(reports: Sequence[ClusterReport]) -> Iterator[str]:
-    for report in reports:
-        for what in (*report.unread, *(report.outdated.unread if report.outdated else ())):
-            yield f"cluster {report.key}: could not read {what}"

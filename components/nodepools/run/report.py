@@ -15,6 +15,7 @@ PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
 """For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
 UNCHECKED = "unchecked"
 """The code of the blocker that says that the cluster could not be read."""
+Fate = Literal["moves", "finishes", "goes with its node", "may be lost"]
 
 
 class PoolStatus(SharedRecord):
@@ -148,13 +149,10 @@ class WorkloadMove(Record):
     pods: int
 
 
-class WorkloadFate(Record):
-    """What becomes of the pods that one workload has on the nodes that leave one pool."""
+class WorkloadFate(WorkloadMove):
+    """What becomes of such pods."""
 
-    workload: str
-    pool: str
-    pods: int
-    fate: Literal["moves", "finishes", "goes with its node", "may be lost"]
+    fate: Fate
 
 
 class Preflight(Record):

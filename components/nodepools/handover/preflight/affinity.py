@@ -8,13 +8,13 @@ from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import Snapshot, active_pods, lasting_claims, node_affinity
+from nodepools.handover.preflight.snapshot import active_pods, lasting_claims, node_affinity
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
 
 
-def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+def problems(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """The first replacement must join the pods that have yet to move, whose nodes may all be cordoned."""
     attracted = {
         move.workload: move
@@ -24,12 +24,12 @@ def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) ->
     }
     for workload, move in attracted.items():
         pod = move.replacement
-        if len(active_pods(workload)) == 1 and not evictions.restarts(move.pod, snapshot, plan.drain):
+        if len(active_pods(workload)) == 1 and not evictions.restarts(move.pod, plan.snapshot, plan.drain):
             continue
         others = [
             plan.before[objects.node_name(other)]
-            for other in snapshot.pods
-            if objects.node_name(other) in plan.before and _is_wanted_by(snapshot.running(other), pod)
+            for other in plan.snapshot.pods
+            if objects.node_name(other) in plan.before and _is_wanted_by(plan.snapshot.running(other), pod)
         ]
         nodes = list(filter(pod.allows, plan.candidates))
         if nodes and not any(_may_be_beside(pod, node, others) for node in nodes):
@@ -42,7 +42,7 @@ def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) ->
             )
 
 
-def shared_disks(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+def shared_disks(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """A volume that one node mounts at a time cannot follow one pod while another still uses it."""
     users: dict[str, list[PodToPlace]] = defaultdict(list)
     for move in moves:
@@ -51,10 +51,10 @@ def shared_disks(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]
                 users[claim].append(move)
     for claim, found in users.items():
         on_one_node = len({move.node for move in found}) == 1
-        if len(found) < 2 or not on_one_node or restart.shareable(snapshot.claims.get(claim)):
+        if len(found) < 2 or not on_one_node or restart.shareable(plan.snapshot.claims.get(claim)):
             continue
         # A disk is tied to a zone or a region. A file share may only be declared ReadWriteOnce.
-        is_disk = bool(node_affinity(snapshot.volumes.get(claim)))
+        is_disk = bool(node_affinity(plan.snapshot.volumes.get(claim)))
         shares = f"shares the claim {claim}, which one node at a time can mount,"
         for workload, count in Counter(move.workload for move in found).items():
             if count > 1:

@@ -2,29 +2,28 @@
 
 from collections import Counter
 from collections.abc import Collection
-from typing import Literal
 
 from nodepools.handover.drain import protection
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
+from nodepools.handover.preflight.snapshot import ends_by_itself
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.run import report
 
 
 class Departures:
-    def __init__(self, snapshot: Snapshot, plan: NodePlan) -> None:
-        self._snapshot, self._plan = snapshot, plan
-        self.drained = [pod for name in sorted(plan.drained) for pod in snapshot.pods_to_move(name)]
+    def __init__(self, plan: NodePlan) -> None:
+        self._snapshot, self._plan = plan.snapshot, plan
+        self.drained = [pod for name in sorted(plan.drained) for pod in plan.snapshot.pods_to_move(name)]
         """The pods that our drain must see off."""
-        self.rolled = [pod for name in sorted(plan.rolled) for pod in snapshot.pods_to_move(name)]
+        self.rolled = [pod for name in sorted(plan.rolled) for pod in plan.snapshot.pods_to_move(name)]
         """Those that the cloud's drain evicts."""
         emptied = sorted(plan.drained | plan.rolled)
-        on_them = (pod for name in emptied for pod in snapshot.pods_by_node.get(name, ()))
+        on_them = (pod for name in emptied for pod in plan.snapshot.pods_by_node.get(name, ()))
         self.pinned = list(filter(objects.pinned_by_operator, on_them))
         """Those that an operator made for one of these nodes."""
         everything = {objects.uid(pod): pod for pod in (*self.drained, *self.rolled)}
-        self.counts = Counter(map(snapshot.workloads.of, everything.values()))
+        self.counts = Counter(map(plan.snapshot.workloads.of, everything.values()))
         """How many of both each workload has."""
         self.evicted = [pod for pod in everything.values() if not self._is_waited_for(pod)]
 
@@ -49,13 +48,11 @@ class Departures:
             for (workload, pool, fate), count in sorted(counts.items())
         ]
 
-    def _fate(
-        self, pod: Object, given_up: Collection[str]
-    ) -> Literal["moves", "finishes", "goes with its node", "may be lost"]:
+    def _fate(self, pod: Object, given_up: Collection[str]) -> report.Fate:
         workload, node = self._snapshot.workloads.of(pod), objects.node_name(pod)
         if objects.belongs_to_node(pod):
             return "goes with its node"
-        if objects.terminating(pod) or self._snapshot.is_unwanted(workload):
+        if objects.terminating(pod) or workload in self._snapshot.unwanted:
             return "finishes"
         if workload.name in given_up or not (node in self._plan.drained or node in self._plan.rolled):
             return "may be lost"

@@ -19,13 +19,13 @@ _COMPUTE_TYPE = "eks.amazonaws.com/compute-type"
 _TOLERATE = "tolerate that with no tolerationSeconds, or to drain first, change `revision` in the same edit"
 
 
-def by_taints(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+def by_taints(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     for key, change in plan.changes.pools.items():
         if not (evicting := [taint for taint in new_taints(change) if taint.effect == "NoExecute"]):
             continue
-        nodes = list(map(objects.name, snapshot.nodes_of(change.live)))
+        nodes = list(map(objects.name, plan.snapshot.nodes_of(change.live)))
         staying = [plan.before[name] for name in nodes if name not in plan.leaving]
-        pods = [pod for node in staying for pod in snapshot.pods_by_node.get(node.name, ())]
+        pods = [pod for node in staying for pod in plan.snapshot.pods_by_node.get(node.name, ())]
         if key in plan.changes.updated_after_drain:  # By then, drained pods may have moved there.
             drained = (move for move in moves if move.node in plan.drained)
             pods += [move.pod for move in drained if any(map(move.replacement.allows, staying))]
@@ -35,7 +35,7 @@ def by_taints(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -
             for pod in pods:
                 is_static = objects.annotation(pod, "kubernetes.io/config.mirror")
                 if taints.evicts(taint.model_dump(), pod["spec"]) and not is_static:
-                    name = snapshot.workloads.of(pod).name
+                    name = plan.snapshot.workloads.of(pod).name
                     yield Risk("new-taint", name, reason, _TOLERATE, blocks=True, pool=key, disruption=how)
 
 

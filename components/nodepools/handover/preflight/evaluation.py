@@ -1,12 +1,13 @@
-"""Puts the checks together. It is a pure function of a snapshot and the edit."""
+"""Puts the checks together, for the best choice of nodes in a shrink. It reads nothing but a snapshot."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from nodepools.discovery.changes import Changes
-from nodepools.handover.drain import health
+from nodepools.discovery.changes import Changes, PoolChange
+from nodepools.handover.drain import health, protection, record
+from nodepools.handover.marks import CORDONED_BY
 from nodepools.handover.preflight import (
     affinity,
     disruptions,
@@ -14,7 +15,6 @@ from nodepools.handover.preflight import (
     labels,
     moves,
     rolls,
-    shrink,
     unknowns,
     volumes,
 )
@@ -26,7 +26,9 @@ from nodepools.handover.preflight.risks import Risk, given_up, on_node, summary
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.preflight.stuck import Stuck
 from nodepools.kube import objects
+from nodepools.kube.client import Object
 from nodepools.run import report
+from nodepools.scheduling.nodes import ZONE
 
 _SHRINK_ATTEMPTS = 4
 
@@ -50,7 +52,7 @@ def evaluate(snapshot: Snapshot, changes: Changes, *, at_worst: bool = False) ->
     attempts: list[_Evaluation] = []
     avoid: set[str] = set()
     for _ in range(_SHRINK_ATTEMPTS):
-        chosen = {key: shrink.choose(snapshot, change, costs, avoid) for key, change in shrinking.items()}
+        chosen = {key: _nodes_to_give_up(snapshot, change, costs, avoid) for key, change in shrinking.items()}
         if any(chosen == attempt.chosen for attempt in attempts):
             break
         attempts.append(attempt := _Evaluation(snapshot, changes, chosen))
@@ -84,7 +86,49 @@ def _costs_of_emptying(nodes: set[str], snapshot: Snapshot, changes: Changes) ->
         for pod in pods:
             leaving = counts[snapshot.workloads.of(pod)]
             yield from on_node(name, evictions.in_drain(pod, snapshot, changes.cluster.spec.drain, leaving))
-    yield from volumes.problems(snapshot, NodePlan(snapshot, changes, ()), nodes)
+    yield from volumes.problems(NodePlan(snapshot, changes, ()), nodes)
+
+
+def _nodes_to_give_up(
+    snapshot: Snapshot, change: PoolChange, problems: Iterable[Risk], avoid: Collection[str]
+) -> list[str]:
+    """The nodes that are cheapest to empty, taken from the zones with the most nodes.
+
+    Ties are broken by name, so the plan and the deployment choose the same nodes unless the cluster changes.
+    `problems` are what emptying each node would cause, and `avoid` are nodes whose pods have nowhere to go.
+    """
+    owner = change.pool.cluster.owner
+    nodes = {objects.name(node): node for node in snapshot.nodes_of(change.live)}
+    blocked, warnings = set(avoid), Counter[str]()
+    for problem in problems:
+        warnings[problem.node] += 1
+        if problem.blocks:
+            blocked.add(problem.node)
+
+    def urgency(name: str, node: Object) -> tuple[bool, ...]:
+        """What outranks the balance of zones. The lowest goes first.
+
+        A node that an earlier run began on is given up if it is blocked. Its health record still counts.
+        """
+        begun = record.present(node, owner) or objects.annotation(node, CORDONED_BY) == owner
+        return name in blocked, not begun, objects.ready(node) and not objects.cordoned(node)
+
+    def cost(name: str) -> tuple[int, ...]:
+        pods = snapshot.pods_to_move(name)
+        waits = sum(bool(protection.why_wait(pod, snapshot.workloads.of(pod), snapshot.now)) for pod in pods)
+        cpu = sum(snapshot.running(pod).requests.get("cpu", 0) for pod in pods)
+        return waits, warnings[name], len(pods), cpu
+
+    zone_of = {name: objects.labels(node).get(ZONE) for name, node in nodes.items()}
+    zone_sizes = Counter(zone_of.values())
+    ranks = {name: (urgency(name, node), cost(name)) for name, node in nodes.items()}
+    chosen = []
+    while len(ranks) > change.pool.max:
+        name = min(ranks, key=lambda name: (ranks[name][0], -zone_sizes[zone_of[name]], ranks[name][1], name))
+        del ranks[name]
+        zone_sizes[zone_of[name]] -= 1
+        chosen.append(name)
+    return sorted(chosen)
 
 
 class _Evaluation:
@@ -96,19 +140,19 @@ class _Evaluation:
         self._snapshot, self._changes, self.chosen = snapshot, changes, chosen
         chosen_nodes = {name for names in chosen.values() for name in names}
         self._plan = plan = NodePlan(snapshot, changes, chosen_nodes, any_zone=any_zone)
-        self._departures = Departures(snapshot, plan)
-        lost_volumes = list(volumes.problems(snapshot, plan, plan.drained | plan.rolled))
+        self._departures = Departures(plan)
+        lost_volumes = list(volumes.problems(plan, plan.drained | plan.rolled))
         # A pod whose volume is lost has its blocker already.
         tied = {(each.subject, each.node) for each in lost_volumes if each.blocks}
-        found = moves.find(self._departures.evicted, snapshot, plan)
+        found = moves.find(self._departures.evicted, plan)
         self._moves = [move for move in found if (move.workload.name, move.node) not in tied]
-        self._placement = Rescheduling(snapshot, plan, self._moves)
+        self._placement = Rescheduling(plan, self._moves)
         self._problems = [
             *self._leaving_their_nodes(),
             *lost_volumes,
             *self._finding_new_nodes(),
             *self._staying_on_their_nodes(),
-            *Idle(snapshot, plan).problems(),
+            *Idle(plan).problems(),
         ]
 
     @property
@@ -139,17 +183,17 @@ class _Evaluation:
             yield from on_node(objects.node_name(pod), evictions.in_roll(pod, snapshot, leaving))
         for pod in departures.pinned:
             yield from on_node(objects.node_name(pod), evictions.with_its_node(pod, snapshot))
-        yield from Stuck(snapshot, plan, self._placement.placed).problems(departures.evicted)
+        yield from Stuck(plan, self._placement.placed).problems(departures.evicted)
 
     def _finding_new_nodes(self) -> Iterator[Risk]:
-        snapshot, plan = self._snapshot, self._plan
+        plan = self._plan
         in_the_end = list(self._placement.problems(set(self._moves)))
         yield from in_the_end
-        yield from labels.deferred(snapshot, plan, self._moves, in_the_end)
-        yield from rolls.problems(snapshot, plan, self._moves)
-        yield from rolls.crowded_out(snapshot, plan, self._moves)
-        yield from affinity.problems(snapshot, plan, self._moves)
-        yield from affinity.shared_disks(snapshot, plan, self._moves)
+        yield from labels.deferred(plan, self._moves, in_the_end)
+        yield from rolls.problems(plan, self._moves)
+        yield from rolls.crowded_out(plan, self._moves)
+        yield from affinity.problems(plan, self._moves)
+        yield from affinity.shared_disks(plan, self._moves)
         yield from labels.assumed(plan, self._moves)
         platforms = labels.Platforms(plan)
         for move in self._moves:
@@ -158,7 +202,6 @@ class _Evaluation:
                     yield replace(risk, node=move.node)
 
     def _staying_on_their_nodes(self) -> Iterator[Risk]:
-        snapshot, plan = self._snapshot, self._plan
-        yield from disruptions.by_taints(snapshot, plan, self._moves)
-        yield from disruptions.by_profiles(snapshot, self._changes)
-        yield from labels.in_place(snapshot, plan, self._moves)
+        yield from disruptions.by_taints(self._plan, self._moves)
+        yield from disruptions.by_profiles(self._snapshot, self._changes)
+        yield from labels.in_place(self._plan, self._moves)

@@ -34,9 +34,10 @@ class _Place(NamedTuple):
 
 
 class Idle:
-    def __init__(self, snapshot: Snapshot, plan: NodePlan) -> None:
-        self._snapshot, self._plan, changes = snapshot, plan, plan.changes
-        self._obstacles, self._platforms = Obstacles(snapshot, plan), Platforms(plan)
+    def __init__(self, plan: NodePlan) -> None:
+        snapshot, changes = plan.snapshot, plan.changes
+        self._snapshot, self._plan = snapshot, plan
+        self._obstacles, self._platforms = Obstacles(plan), Platforms(plan)
         self._empty = Scheduler()
         """Nodes with no pods but their DaemonSets'."""
         self._places = [

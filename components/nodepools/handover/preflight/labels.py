@@ -8,7 +8,7 @@ from nodepools.handover.preflight.moves import PodToPlace, move
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Rescheduling
 from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
-from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
+from nodepools.handover.preflight.snapshot import ends_by_itself
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import OS, Node
 from nodepools.scheduling.pods import Pod
@@ -17,26 +17,24 @@ from nodepools.scheduling.selectors import describe
 _PLATFORM_LABELS = ("kubernetes.io/arch", OS)
 
 
-def in_place(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+def in_place(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """A pod keeps running on a node that no longer suits it, but its replacement needs another."""
-    if displaced := list(_displaced(snapshot, plan)):
-        placement = Rescheduling(snapshot, plan, [*(each for each in moves if each.node), *displaced])
+    if displaced := list(_displaced(plan)):
+        placement = Rescheduling(plan, [*(each for each in moves if each.node), *displaced])
         yield from placement.problems(
             set(displaced), "no longer suits its node, and has nowhere to go when it next restarts"
         )
 
 
-def deferred(
-    snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace], known: list[Risk]
-) -> Iterator[Risk]:
+def deferred(plan: NodePlan, moves: Sequence[PodToPlace], known: list[Risk]) -> Iterator[Risk]:
     """Pods must also find room while the pools that are updated last have their old labels and taints."""
-    changes = plan.changes
+    snapshot, changes = plan.snapshot, plan.changes
     keys = [key for key in changes.updated_after_drain if edits_labels_or_taints(changes.pools[key])]
     if not (keys and (drained := [each for each in moves if each.node in plan.drained])):
         return
     seen = {(each.subject, each.blocks) for each in known}
     during = NodePlan(snapshot, changes, plan.drained - plan.deleted, during_drain=True, before_roll=True)
-    placement = Rescheduling(snapshot, during, drained)
+    placement = Rescheduling(during, drained)
     fix = (
         f"pool {', '.join(keys)} is updated only after the drain, so deploy its new labels and taints first, "
         "in a run of their own"
@@ -71,12 +69,12 @@ def assumed(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
             yield Risk("assumed-label", each.workload.name, reason, fix, node=each.node)
 
 
-def _displaced(snapshot: Snapshot, plan: NodePlan) -> Iterator[PodToPlace]:
+def _displaced(plan: NodePlan) -> Iterator[PodToPlace]:
     """The pods that will be replaced some day, and that their own node would no longer accept."""
     for name, after in sorted(plan.edited.items()):
-        for pod in snapshot.pods_to_move(name):
-            if objects.controller(pod) and snapshot.is_well(pod) and not ends_by_itself(pod):
-                each = move(pod, snapshot, plan)
+        for pod in plan.snapshot.pods_to_move(name):
+            if objects.controller(pod) and plan.snapshot.is_well(pod) and not ends_by_itself(pod):
+                each = move(pod, plan)
                 if each.replacement.allows(plan.before[name]) and not each.replacement.allows(after):
                     yield each
 

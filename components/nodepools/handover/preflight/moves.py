@@ -24,39 +24,39 @@ class PodToPlace:
     """False for a pod that is broken or Pending already. It may stay so, but takes any room that it finds."""
 
 
-def move(pod: Object, snapshot: Snapshot, plan: NodePlan, node: str = "") -> PodToPlace:
-    workload = snapshot.workloads.of(pod)
-    replacement, nodes = snapshot.running(pod), plan.candidates
+def move(pod: Object, plan: NodePlan, node: str = "") -> PodToPlace:
+    workload = plan.snapshot.workloads.of(pod)
+    replacement, nodes = plan.snapshot.running(pod), plan.candidates
     # A rollout to another selector may be waiting for the very pool that this edit adds.
-    newer = snapshot.rolled_out(pod, workload)
+    newer = plan.snapshot.rolled_out(pod, workload)
     if newer and not any(map(replacement.allows, nodes)) and any(map(newer.allows, nodes)):
         replacement = newer
     return PodToPlace(pod, workload, replacement, node or objects.node_name(pod))
 
 
-def find(evicted: list[Object], snapshot: Snapshot, plan: NodePlan) -> list[PodToPlace]:
+def find(evicted: list[Object], plan: NodePlan) -> list[PodToPlace]:
     """The replacements of the evicted pods, and the Pending pods that compete with them."""
-    replaced = sorted(filter(objects.controller, evicted), key=lambda pod: not snapshot.is_well(pod))
+    replaced = sorted(filter(objects.controller, evicted), key=lambda pod: not plan.snapshot.is_well(pod))
     found = []
-    for pod in _without_surge(replaced, snapshot, plan):
-        each = move(pod, snapshot, plan)
-        found.append(each if snapshot.is_well(pod) else replace(each, required=False))
-    found += _left_by_an_earlier_run(snapshot, plan)
+    for pod in _without_surge(replaced, plan):
+        each = move(pod, plan)
+        found.append(each if plan.snapshot.is_well(pod) else replace(each, required=False))
+    found += _left_by_an_earlier_run(plan)
     known = {objects.uid(each.pod) for each in found}
     if plan.opened:
-        pending = [pod for pod in _pending(snapshot) if objects.uid(pod) not in known]
-        found += [replace(move(pod, snapshot, plan), required=False) for pod in pending]
+        pending = [pod for pod in _pending(plan.snapshot) if objects.uid(pod) not in known]
+        found += [replace(move(pod, plan), required=False) for pod in pending]
     return found
 
 
-def _without_surge(pods: list[Object], snapshot: Snapshot, plan: NodePlan) -> Iterator[Object]:
+def _without_surge(pods: list[Object], plan: NodePlan) -> Iterator[Object]:
     """Leaves out the pods beyond a controller's replica count, which it has during a rollout."""
     emptied = plan.leaving | plan.rolled
     wanted: dict[Workload, int] = {}
     for pod in pods:
-        workload = snapshot.workloads.of(pod)
+        workload = plan.snapshot.workloads.of(pod)
         if workload not in wanted:
-            nodes = map(objects.node_name, filter(snapshot.is_well, active_pods(workload)))
+            nodes = map(objects.node_name, filter(plan.snapshot.is_well, active_pods(workload)))
             staying = sum(bool(name) and name not in emptied for name in nodes)
             wanted[workload] = len(pods) if workload.replicas is None else workload.replicas - staying
         wanted[workload] -= 1
@@ -77,9 +77,9 @@ def _pending(snapshot: Snapshot) -> Iterator[Object]:
                 yield pod
 
 
-def _left_by_an_earlier_run(snapshot: Snapshot, plan: NodePlan) -> Iterator[PodToPlace]:
+def _left_by_an_earlier_run(plan: NodePlan) -> Iterator[PodToPlace]:
     """The pods that an earlier run left without a node, which must get one before the old nodes go."""
-    owner, everywhere = plan.cluster.owner, snapshot.all("Node")
+    owner, everywhere = plan.cluster.owner, plan.snapshot.all("Node")
     nodes = sorted((node for node in everywhere if objects.name(node) in plan.drained), key=objects.name)
     if not nodes:
         return
@@ -88,16 +88,16 @@ def _left_by_an_earlier_run(snapshot: Snapshot, plan: NodePlan) -> Iterator[PodT
         record.present(node, owner)
         for change in plan.changes.pools.values()
         if change.predecessor
-        for node in snapshot.nodes_of(change.live)
+        for node in plan.snapshot.nodes_of(change.live)
     )
     entries = record.read(nodes, owner) if reverting else record.read_with_copies(everywhere, owner)
     recorded_on = {key: objects.name(node) for node in nodes for key in record.read([node], owner)}
     for key, health in entries.items():
-        workload = snapshot.workloads.get(key)
-        if workload is None or workload.replicas is None or snapshot.is_unwanted(workload):
+        workload = plan.snapshot.workloads.get(key)
+        if workload is None or workload.replicas is None or workload in plan.snapshot.unwanted:
             continue
         pods = active_pods(workload)
         pending = [pod for pod in pods if not objects.node_name(pod)]
         owed = health.required(workload.replicas) - (len(pods) - len(pending))
         node_name = recorded_on.get(key, objects.name(nodes[0]))
-        yield from (move(pod, snapshot, plan, node_name) for pod in pending[: max(owed, 0)])
+        yield from (move(pod, plan, node_name) for pod in pending[: max(owed, 0)])

@@ -51,7 +51,7 @@ class NodePlan:
         any_zone: bool = False,
         during_drain: bool = False,
     ) -> None:
-        self._snapshot, self.changes = snapshot, changes
+        self.snapshot, self.changes = snapshot, changes
         self.cluster, self.drain, self._any_zone = changes.cluster, changes.cluster.spec.drain, any_zone
         self._not_yet_updated = changes.updated_after_drain if during_drain else []
         self.new_nodes = NewNodes(snapshot, changes)
@@ -128,7 +128,7 @@ class NodePlan:
         key = pool_key(self.changes, pool)
         change = self.changes.pools.get(key)
         wanted = change.pool if change and change.live is pool and change.is_sent else None
-        for name in map(objects.name, self._snapshot.nodes_of(pool)):
+        for name in map(objects.name, self.snapshot.nodes_of(pool)):
             # A pool that shrinks is updated once its drained nodes are gone. An upgrade of all comes first.
             if name in self.after and (self.changes.also_rolled or name not in self.drained):
                 self.pool_of.setdefault(name, key)
@@ -161,7 +161,7 @@ class NodePlan:
     def _add_pool(self, change: PoolChange, unschedulable: dict[str, Object]) -> None:
         """Edit the nodes that a pool in config keeps, and add those that it gets or may grow by."""
         pool, live = change.pool, change.live
-        nodes = self._snapshot.nodes_of(live)
+        nodes = self.snapshot.nodes_of(live)
         self.pool_of |= dict.fromkeys(map(objects.name, nodes), pool.key)
         staying = [node for node in nodes if objects.name(node) not in self.leaving]
         updated = change.is_sent and pool.key not in self._not_yet_updated

@@ -1,4 +1,4 @@
-"""Packs the pods that must move onto the nodes that the cluster will have. It preempts only placeholders."""
+"""Packs the pods that must move onto the nodes that the cluster will have, and says whom they preempt."""
 
 import random
 from collections import Counter, defaultdict
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from nodepools.handover.preflight.autoscalers import Growth
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
+from nodepools.handover.preflight.snapshot import ends_by_itself
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import ZONE, Node
 from nodepools.scheduling.pods import Pod
@@ -17,7 +17,7 @@ _FEWEST_RETRIES, _MOST_RETRIES = 4, 40
 _PODS_IN_ALL_RETRIES = 2000
 
 
-def pack(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace], arrivals: list[Node]) -> "Packing":
+def pack(plan: NodePlan, moves: Sequence[PodToPlace], arrivals: list[Node]) -> "Packing":
     """A packing that leaves no pod over which could have a node, or if none is found, the first attempt."""
 
     def order(move: PodToPlace) -> tuple[object, ...]:
@@ -31,7 +31,7 @@ def pack(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace], arriva
 
     choices: dict[str, int] = {}
     ordered = sorted(moves, key=order)
-    first = last = Packing(snapshot, plan, ordered, arrivals)
+    first = last = Packing(plan, ordered, arrivals)
     excused = {
         move
         for move in first.left_over
@@ -40,48 +40,45 @@ def pack(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace], arriva
     if excused.issuperset(first.left_over):
         return first
     dice = random.Random(0)
-    retries = min(max(_PODS_IN_ALL_RETRIES // len(snapshot.pods), _FEWEST_RETRIES), _MOST_RETRIES)
+    retries = min(max(_PODS_IN_ALL_RETRIES // len(plan.snapshot.pods), _FEWEST_RETRIES), _MOST_RETRIES)
     for retry in range(retries):
         if retry >= _FEWEST_RETRIES:
             dice.shuffle(ordered)
         elif retry:
             ordered.sort(key=set(last.left_over).__contains__, reverse=True)
         ordered.sort(key=excused.__contains__)
-        last = Packing(snapshot, plan, ordered, arrivals, spreads=retry % 2 == 0)
+        last = Packing(plan, ordered, arrivals, spreads=retry % 2 == 0)
         if excused.issuperset(last.left_over):
             return last
     return first
 
 
 class Packing:
-    """One greedy attempt, in the order given. With `spreads`, each pod takes the emptiest node."""
+    """One greedy attempt, in the order given, which itself preempts only placeholders.
+
+    With `spreads`, each pod takes the emptiest node.
+    """
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        plan: NodePlan,
-        moves: Sequence[PodToPlace],
-        arrivals: list[Node],
-        *,
-        spreads: bool = False,
+        self, plan: NodePlan, moves: Sequence[PodToPlace], arrivals: list[Node], *, spreads: bool = False
     ) -> None:
-        self._snapshot, self._plan, self._spreads = snapshot, plan, spreads
+        self._snapshot, self._plan, self._spreads = plan.snapshot, plan, spreads
         self._new = [*plan.renewed.values(), *arrivals]
         self.usable = {*plan.usable, *arrivals}
         """The nodes that take pods with no help from an autoscaler."""
         self._added_nodes: set[Node] = set()
         moving = {objects.uid(move.pod) for move in moves}
-        self.staying = [
+        self._staying = [
             (pod, node)
             for name, node in plan.after.items()
-            for pod in snapshot.pods_by_node.get(name, ())
+            for pod in plan.snapshot.pods_by_node.get(name, ())
             if objects.uid(pod) not in moving and name not in plan.leaving
         ]
-        self.scheduler = self.empty_cluster()
+        self.scheduler = self._empty_cluster()
         self._held: dict[Node, Counter[str]] = defaultdict(Counter)
         """The room that pods of negative priority hold for others, which preempt them."""
-        for pod, node in self.staying:
-            if (running := snapshot.running(pod)).priority >= 0:
+        for pod, node in self._staying:
+            if (running := plan.snapshot.running(pod)).priority >= 0:
                 self.scheduler.bind(running, node)
             else:
                 self._held[node].update(running.requests)
@@ -97,7 +94,7 @@ class Packing:
     def has_consent(self, move: PodToPlace) -> bool:
         return self._plan.drain.allows_disruption(move.workload.name)
 
-    def empty_cluster(self) -> Scheduler:
+    def _empty_cluster(self) -> Scheduler:
         """The nodes, with no pods but those that DaemonSets put on the new ones."""
         scheduler = Scheduler(self._plan.after.values())
         for node in self._new:
@@ -111,6 +108,55 @@ class Packing:
             if not (nodes := list(filter(passes, nodes))):
                 return refusal
         return Refusal.ROOM
+
+    def victims(self) -> dict[PodToPlace, list[str]]:
+        """For each pod that would preempt, the workloads that lose a pod to it.
+
+        The scheduler preempts as soon as a pod finds no room, and does not wait for an autoscaler.
+        """
+        on_added_nodes = (move for move, node in self.placed.items() if node not in self.usable)
+        by_priority: dict[int, list[PodToPlace]] = defaultdict(list)
+        for move in (*self.left_over, *on_added_nodes):
+            if move.node and move.replacement.priority > 0 and move.replacement.preempts:
+                by_priority[move.replacement.priority].append(move)
+        found: dict[PodToPlace, list[str]] = {}
+        for priority, moves in by_priority.items():
+            found |= self._victims_of(moves, priority)
+        return found
+
+    def _victims_of(self, moves: list[PodToPlace], priority: int) -> dict[PodToPlace, list[str]]:
+        """As the scheduler does: take every lower pod off, place these, and put back those that still fit."""
+        snapshot, may_lose = self._snapshot, self._plan.drain.allows_disruption
+        running = [
+            (snapshot.workloads.of(pod).name, snapshot.running(pod), node) for pod, node in self._staying
+        ]
+        running += [(move.workload.name, move.replacement, node) for move, node in self.placed.items()]
+        scheduler = self._empty_cluster()
+        lower: dict[Node, list[tuple[str, Pod]]] = defaultdict(list)
+        for name, pod, node in running:
+            if node in scheduler.free and pod.priority >= priority:
+                scheduler.bind(pod, node)
+            elif node in self.usable and pod.priority >= 0:
+                lower[node].append((name, pod))
+        # Where the scheduler has a choice, it may well take a workload that has no consent.
+        cared_for = {node for node, pods in lower.items() if not all(may_lose(name) for name, _ in pods)}
+        taken: dict[PodToPlace, Node] = {}
+        for move in moves:
+            nodes = [node for node in scheduler.feasible(move.replacement) if node in lower]
+            if nodes:
+                taken[move] = max(nodes, key=cared_for.__contains__)
+                scheduler.bind(move.replacement, taken[move])
+        evicted: dict[Node, set[str]] = defaultdict(set)
+        for node in dict.fromkeys(taken.values()):
+            in_turn = sorted(lower[node], key=lambda each: (-each[1].priority, not may_lose(each[0])))
+            for name, pod in in_turn:
+                filters = scheduler.filters(pod)
+                conflicts = (Refusal.ROOM, Refusal.HOST_PORT, Refusal.ANTI_AFFINITY)
+                if all(filters[each](node) for each in conflicts if each in filters):
+                    scheduler.bind(pod, node)
+                else:
+                    evicted[node].add(name)
+        return {move: sorted(evicted[node]) for move, node in taken.items() if evicted[node]}
 
     def _takes_pods(self, node: Node) -> bool:
         return node in self.usable or node in self._added_nodes

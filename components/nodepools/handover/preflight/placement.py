@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from nodepools.handover.preflight import preemption, volumes
+from nodepools.handover.preflight import volumes
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.packing import Packing, pack
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import Snapshot, volume_zones
+from nodepools.handover.preflight.snapshot import volume_zones
 from nodepools.kube import objects
 from nodepools.problem import Problem
 from nodepools.scheduling.nodes import HOSTNAME, Node
@@ -55,8 +55,8 @@ class Obstacles:
     Pods with the same rules share a cause, which has no subject until `Risk.because` gives it one.
     """
 
-    def __init__(self, snapshot: Snapshot, plan: NodePlan) -> None:
-        self._snapshot, self._plan = snapshot, plan
+    def __init__(self, plan: NodePlan) -> None:
+        self._plan = plan
         self._known: dict[object, Problem | None] = {}
 
     def of(self, pod: Pod) -> Problem | None:
@@ -84,12 +84,12 @@ class Obstacles:
             reason = f"it does not tolerate the taints of the pools that remain ({keys})"
             return Problem("taint", "", reason, "add the toleration, or keep a pool without them")
         claim = pod.unreachable_claims(closest)[0]
-        where, fix = volumes.out_of_reach(self._snapshot.volumes[claim])
+        where, fix = volumes.out_of_reach(self._plan.snapshot.volumes[claim])
         return Problem("volume-out-of-reach", "", f"it uses the claim {claim}, whose volume {where}", fix)
 
     def open_zone(self, pod: Pod) -> Problem:
         """The cause for a pod that has a node only if the cloud happens to choose the right zones."""
-        claims = (self._snapshot.volumes[claim] for claim in pod.volume_affinity)
+        claims = (self._plan.snapshot.volumes[claim] for claim in pod.volume_affinity)
         zones = ", ".join(sorted({zone for volume in claims for zone in volume_zones(volume)}))
         need = f"it needs a node in {zones}" if zones else "it needs nodes in certain zones"
         reason = f"{need}, and the cloud chooses the zones of {' and '.join(self._plan.uneven)}"
@@ -103,13 +103,13 @@ class Obstacles:
 class Rescheduling:
     """Where the moving pods would land. They must fit whichever zones the cloud gives the new nodes."""
 
-    def __init__(self, snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> None:
-        self._snapshot, self._plan = snapshot, plan
-        self._obstacles = Obstacles(snapshot, plan)
+    def __init__(self, plan: NodePlan, moves: Sequence[PodToPlace]) -> None:
+        self._plan = plan
+        self._obstacles = Obstacles(plan)
         outcomes = plan.outcomes
         if len(outcomes) > 1 and not any(_minds_zones(move.replacement) for move in moves):
             outcomes = outcomes[:1]
-        self._packings = [pack(snapshot, plan, moves, arrivals) for arrivals in outcomes]
+        self._packings = [pack(plan, moves, arrivals) for arrivals in outcomes]
         self._failures = Counter(
             workload for each in self._packings for workload in {move.workload for move in each.left_over}
         )
@@ -127,7 +127,7 @@ class Rescheduling:
     def problems(self, of: Collection[PodToPlace], lead: str = "has nowhere to go") -> Iterator[Risk]:
         """What these pods risk in any of the outcomes. `lead` starts the reason of one that is left over."""
         for packing in self._packings:
-            victims = preemption.victims(self._snapshot, packing, self._plan.drain)
+            victims = packing.victims()
             for move, names in victims.items():
                 if move in of:
                     yield from self._preempts(move, names, lead)

@@ -9,7 +9,6 @@ from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.packing import Packing
 from nodepools.handover.preflight.placement import Rescheduling
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.resources import Amounts
@@ -17,22 +16,22 @@ from nodepools.scheduling.resources import Amounts
 _LEAD = "has nowhere to go while its node is renewed, as the roll has no surge"
 
 
-def problems(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+def problems(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """The pods that have no room during a roll with no surge. With one, `plan` has the outcome."""
     drained = [move for move in moves if move.node in plan.drained]
     for pool in rolled_pools(plan.changes):
         if not (at_once := nodes_down_in_roll(plan.changes, pool)):
             continue
-        before_roll = NodePlan(snapshot, plan.changes, plan.drained - plan.deleted, before_roll=True)
-        names = [name for name in map(objects.name, snapshot.nodes_of(pool)) if name in plan.renewed]
+        before_roll = NodePlan(plan.snapshot, plan.changes, plan.drained - plan.deleted, before_roll=True)
+        names = [name for name in map(objects.name, plan.snapshot.nodes_of(pool)) if name in plan.renewed]
         for start in range(0, len(names), at_once):
             down = names[start : start + at_once]
             if evicted := [move for move in moves if move.node in down]:
-                placement = Rescheduling(snapshot, before_roll.without(down), [*drained, *evicted])
+                placement = Rescheduling(before_roll.without(down), [*drained, *evicted])
                 yield from (each for each in placement.problems(set(evicted), _LEAD) if each.blocks)
 
 
-def crowded_out(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+def crowded_out(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     """An empty new node draws a pod that has other homes, which may take the room of one that has none.
 
     Our own drain would then stop with the old nodes in place, but a roll cannot be taken back.
@@ -44,7 +43,7 @@ def crowded_out(snapshot: Snapshot, plan: NodePlan, moves: Sequence[PodToPlace])
         alike[move.replacement.node_rules].append(move)
     if len(alike) < 2:
         return
-    free = Packing(snapshot, plan, (), plan.arriving).scheduler.free
+    free = Packing(plan, (), plan.arriving).scheduler.free
     for confined in alike.values():
         pod = confined[0].replacement
         room = {node: free[node] for node in (*plan.usable, *plan.arriving) if pod.allows(node)}

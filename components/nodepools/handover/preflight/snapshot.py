@@ -95,7 +95,7 @@ class Snapshot:
         """Those of `pods` that are not about to end. The Pending ones are under the empty name."""
         found: dict[str, list[Object]] = {}
         for pod in self.pods:
-            if not (objects.terminating(pod) or self.is_unwanted(self.workloads.of(pod))):
+            if not (objects.terminating(pod) or self.workloads.of(pod) in self.unwanted):
                 found.setdefault(objects.node_name(pod), []).append(pod)
         return found
 
@@ -127,12 +127,9 @@ class Snapshot:
             objects.terminating(item) or orphaned or item["metadata"]["namespace"] in self._ending_namespaces
         )
 
-    def is_unwanted(self, workload: Workload) -> bool:
-        """Whether its pods are about to be deleted, whatever the edit does."""
-        return workload in self._unwanted
-
     @cached_property
-    def _unwanted(self) -> set[Workload]:
+    def unwanted(self) -> set[Workload]:
+        """The workloads whose pods are about to be deleted, whatever the edit does."""
         return set(filter(self._has_no_future, self.workloads))
 
     def _has_no_future(self, workload: Workload) -> bool:

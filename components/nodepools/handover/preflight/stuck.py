@@ -8,7 +8,7 @@ from nodepools.handover.drain.health import START_SECONDS, ordinal, replica_fail
 from nodepools.handover.preflight import budgets, evictions
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import Snapshot, active_pods
+from nodepools.handover.preflight.snapshot import active_pods
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
@@ -23,8 +23,8 @@ class Stuck:
     Our drain moves a stuck pod first, which gives it a chance if its node is at fault. A roll does not.
     """
 
-    def __init__(self, snapshot: Snapshot, plan: NodePlan, placed: Collection[str]) -> None:
-        self._snapshot, self._plan, self._placed = snapshot, plan, placed
+    def __init__(self, plan: NodePlan, placed: Collection[str]) -> None:
+        self._snapshot, self._plan, self._placed = plan.snapshot, plan, placed
 
     def problems(self, evicted: Iterable[Object]) -> Iterator[Risk]:
         by_workload: dict[Workload, list[Object]] = {}

@@ -13,12 +13,12 @@ from nodepools.scheduling.nodes import HOSTNAME, Node, selector_terms
 _MOVE_THE_DATA = "move the data and delete the claim first"
 
 
-def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Risk]:
+def problems(plan: NodePlan, nodes: set[str]) -> Iterator[Risk]:
     """What losing these nodes does to volumes. One that no pod uses is named by its claim."""
-    users = _users(snapshot)
+    users = _users(plan.snapshot)
     matching_nodes: dict[str, list[Node]] = {}
-    for claim, volume in sorted(snapshot.volumes.items()):
-        if _goes_anyway(claim, snapshot, in_use=claim in users):
+    for claim, volume in sorted(plan.snapshot.volumes.items()):
+        if _goes_anyway(claim, plan.snapshot, in_use=claim in users):
             continue
         terms = selector_terms(node_affinity(volume))
         if (key := str(terms)) not in matching_nodes:
@@ -38,7 +38,7 @@ def problems(snapshot: Snapshot, plan: NodePlan, nodes: set[str]) -> Iterator[Ri
         for pod in leaving_users:
             if "hostPath" not in volume["spec"] or not objects.expendable(pod):
                 reason = f"uses the claim {claim}, whose volume is local to its node"
-                name, node = snapshot.workloads.of(pod).name, objects.node_name(pod)
+                name, node = plan.snapshot.workloads.of(pod).name, objects.node_name(pod)
                 yield Risk("local-volume", name, reason, _MOVE_THE_DATA, blocks=True, node=node)
         if only_here and not leaving_users:
             reason = f"is a claim whose volume is local to the node {lost[0]}"
