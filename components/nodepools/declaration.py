@@ -13,7 +13,8 @@ from nodepools.discovery.state import stack_state
 from nodepools.handover import clean_stop
 from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.resource_options import created_resources
-from nodepools.run import engine, refusal
+from nodepools.run import engine
+from nodepools.run.report import save_findings
 from nodepools.spec import Cluster, ClusterSpec, ConfigError, Finding
 from nodepools.spec.generation import short_hash
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
@@ -32,7 +33,7 @@ def stop_on_errors(findings: Iterable[Finding], secrets: Secrets) -> None:
         return
     text = secrets.redact(str(ConfigError(errors)))
     if folder := engine.current_run().request.report_dir:
-        refusal.save(folder, text, secrets.redact(list(map(str, errors))))
+        save_findings(folder, text, secrets.redact(list(map(str, errors))))
     raise pulumi.RunError(text)
 
 

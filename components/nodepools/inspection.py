@@ -117,7 +117,7 @@ class Inspection(ABC):
             live = releases.live.pools[pool.cloud_name]
             pool.version, pool.image = releases.pool_version(live) or None, releases.image(live) or None
         if self._run.request.check_outdated and self._run.is_preview:
-            self.report.outdated = await outdated.describe(releases, self._kubeconfig)
+            self.report.outdated = await outdated.OutdatedCheck(releases).run(self._kubeconfig)
         return releases
 
     def _refuse_partial_run(self) -> None:

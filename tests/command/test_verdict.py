@@ -8,9 +8,9 @@ import pulumi as sdk
 import pytest
 
 from nodepools.problem import Problem
-from nodepools.run import approval, refusal
+from nodepools.run import approval
 from nodepools.run.kind import REPORT_DIR
-from nodepools.run.report import UNCHECKED, WorkloadProblem
+from nodepools.run.report import WorkloadProblem, load_findings
 from nodepools.spec import UserError
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
@@ -29,7 +29,7 @@ from tests.support.mocks import run_program
 
 pytestmark = pytest.mark.slow
 UNREACHABLE = "the API server cannot be reached"
-BLIND = WorkloadProblem.of_cluster(Problem(UNCHECKED, "main", UNREACHABLE, "open it"), overridable=True)
+BLIND = WorkloadProblem.of_cluster(Problem("unchecked", "main", UNREACHABLE, "open it"), overridable=True)
 TAINT = [{"pool": "app", "reason": "the taint evicts"}]
 
 
@@ -154,5 +154,5 @@ def test_the_program_hands_over_the_findings_of_its_refusal(tmp_path, monkeypatc
     monkeypatch.setenv(REPORT_DIR, str(tmp_path))
     with pytest.raises(sdk.RunError) as error:
         run_program({"main": {"cloud": "digitalocean", "region": "fra1", "version": "1.35", "pools": pools}})
-    count, typo = sorted(refusal.load(tmp_path)[str(error.value)])
+    count, typo = sorted(load_findings(tmp_path)[str(error.value)])
     assert count.startswith("clusters.main.pools.app.count") and "cuont" in typo

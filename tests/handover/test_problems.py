@@ -6,7 +6,6 @@ from nodepools.discovery.secrets import Secrets
 from nodepools.handover.preflight.risks import Risk
 from nodepools.problem import Problem
 from nodepools.run.report import (
-    UNCHECKED,
     ClusterReport,
     Disruption,
     Drift,
@@ -46,7 +45,7 @@ def troubled_plan():
     live.budget("big", "big", maxUnavailable=0)
     live.workload("twin", cpu="64")
     found = live.replace()
-    found.blockers.append(WorkloadProblem.of_cluster(Problem(UNCHECKED, "main", "no answer", "open it")))
+    found.blockers.append(WorkloadProblem.of_cluster(Problem("unchecked", "main", "no answer", "open it")))
     disruptions = [Disruption(pool="other", reason="a taint")]
     drift = [Drift(cluster="main", pool="app", cloud_name="app", kind="deleted")]
     report = ClusterReport(key="main", cloud="", name="", drift=drift, disruptions=disruptions, remade=["x"])

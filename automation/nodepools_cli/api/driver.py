@@ -10,9 +10,9 @@ from typing import Any
 
 from pulumi import automation
 
-from nodepools.run import approval, engine, refusal
+from nodepools.run import approval, engine
 from nodepools.run.kind import Request
-from nodepools.run.report import ClusterReport, load_reports
+from nodepools.run.report import ClusterReport, load_findings, load_reports
 from nodepools.run.stack_lock import Holder, StackLock
 from nodepools.spec import UserError
 from nodepools_cli import signals
@@ -152,7 +152,7 @@ class Driver:
             finally:
                 self.workspace.env_vars = {}
             run.reports = load_reports(Path(folder))
-            run.findings = refusal.load(Path(folder))
+            run.findings = load_findings(Path(folder))
             run.config_digest = approval.saved_digest(Path(folder))
         return run
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nodepools.problem import Problem
-from nodepools.run.report import UNCHECKED, WorkloadProblem
+from nodepools.run.report import WorkloadProblem
 from nodepools.spec import catalog, prices
 from nodepools.spec.grants import Grant
 from nodepools_cli.api import ClusterPlan, Drift, Plan, PoolPlan
@@ -151,9 +151,6 @@ def _pods(plan: Plan) -> Iterator[Item]:
     for cluster in plan.clusters:
         if lost := [item for item in cluster.fates if item.fate == "may be lost"]:
             yield Item("may lose", f"On {cluster.name}, {pods_by_workload(lost)}.")
-        blocked_by = {problem.code for item in cluster.blockers for problem in item.problems}
-        if cluster.unchecked and UNCHECKED not in blocked_by:
-            yield Item("unchecked", f"could not check the workloads of {cluster.name}: {cluster.unchecked}")
 
 
 def _access(plan: Plan) -> Iterator[str]:

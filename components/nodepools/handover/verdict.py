@@ -18,7 +18,7 @@ from nodepools.kube.client import Kube
 from nodepools.kube.workloads import Workloads
 from nodepools.problem import Problem
 from nodepools.run.kind import Run
-from nodepools.run.report import UNCHECKED, Preflight, WorkloadProblem
+from nodepools.run.report import Preflight, WorkloadProblem
 from nodepools.spec import UserError
 from nodepools.spec.resolved import HANDOVER_TAG
 
@@ -121,7 +121,7 @@ def _is_unfinished(changes: Changes) -> bool:
 def _unchecked(changes: Changes, reason: str) -> WorkloadProblem:
     """No drain can begin without the API server. One that has begun may need this very edit to reach it."""
     reason = f"its pods cannot be checked: {reason}. If this edit opens the way to it, deploy that part first"
-    problem = Problem(UNCHECKED, changes.cluster.key, reason)
+    problem = Problem("unchecked", changes.cluster.key, reason)
     return WorkloadProblem.of_cluster(
         problem, overridable=not drains_nodes(changes) or _is_unfinished(changes)
     )

@@ -1,5 +1,6 @@
-"""What the program tells the `nodepools` command about each cluster. It imports no Pulumi."""
+"""What the program tells the `nodepools` command about its clusters. It imports no Pulumi."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -13,9 +14,8 @@ from nodepools.spec.drain import Drain
 
 PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
 """For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
-UNCHECKED = "unchecked"
-"""The code of the blocker that says that the cluster could not be read."""
 Fate = Literal["moves", "finishes", "goes with its node", "may be lost"]
+_FINDINGS_FILE = "findings"
 
 
 class PoolStatus(SharedRecord):
@@ -296,3 +296,17 @@ class ClusterReport(Record):
 def load_reports(folder: Path) -> list[ClusterReport]:
     reports = (ClusterReport.model_validate_json(path.read_bytes()) for path in folder.glob("*.json"))
     return sorted(reports, key=lambda report: report.key)
+
+
+def save_findings(folder: str, error: str, findings: list[str]) -> None:
+    """Hand the command the mistakes for which the program refuses a config."""
+    Path(folder, _FINDINGS_FILE).write_text(json.dumps({error: findings}), encoding="utf-8")
+
+
+def load_findings(folder: Path) -> dict[str, list[str]]:
+    """The findings, by the text of the error that lists them.
+
+    They stand in for that very text only, so they never show what the engine has blanked out of its log.
+    """
+    file = folder / _FINDINGS_FILE
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}

@@ -1,6 +1,6 @@
 """What is behind in one live cluster, the edit that takes each, and what would stop the next minor."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -19,12 +19,7 @@ NOTICE_DAYS = 60
 _NOT_OURS = "the cluster is not this stack's; upgrade it where it is managed"
 
 
-async def describe(releases: Releases, kubeconfig: Callable[[], Awaitable[str]]) -> Outdated:
-    """What is behind in the cluster. A look-up that fails is listed as `unread`, and the others go on."""
-    return await _Check(releases).run(kubeconfig)
-
-
-class _Check:
+class OutdatedCheck:
     def __init__(self, releases: Releases) -> None:
         self._releases, self._cluster, self._version = releases, releases.cluster, releases.live.version
         self._next = minor_text(self._version, 1)
@@ -36,7 +31,8 @@ class _Check:
             next_minor=self._next,
         )
 
-    async def run(self, kubeconfig: Callable[[], Awaitable[str]]) -> Outdated:
+    async def run(self, kubeconfig: obstacles.Kubeconfig) -> Outdated:
+        """What is behind in the cluster. A look-up that fails is listed as `unread`, and the others go on."""
         releases, found, unread = self._releases, self._found, self._unread
         with unread.noting("the end of support"):
             found.support = await releases.support()
