@@ -5,7 +5,7 @@ import yaml
 
 from nodepools.spec import Cluster, ClusterSpec
 from nodepools_cli.fit import fit
-from nodepools_cli.fit.doubts import in_words
+from nodepools_cli.fit.report import in_words
 from nodepools_cli.fit.system import volume_doubts, with_system_pods
 from nodepools_cli.render.fit import fit_text
 from tests.support.manifests import pod_spec, read, thing, with_claim, workload

@@ -11,13 +11,12 @@ from rich.console import Console
 
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.fit import Workloads
-from nodepools_cli.fit.doubts import Unchecked
-from nodepools_cli.fit.report import PoolUsage
+from nodepools_cli.fit.report import PoolUsage, Unchecked
 from nodepools_cli.main import main
 from nodepools_cli.render.markdown import render
 from nodepools_cli.render.rightsize import layout
 from nodepools_cli.render.terminal import show
-from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing
+from nodepools_cli.rightsize.report import PoolAdvice, RightsizeReport, Sizing
 
 MANUAL = (Path(__file__).parents[2] / "docs/rightsize.md").read_text()
 STACK, MANIFESTS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)

@@ -10,7 +10,7 @@ from nodepools.scheduling.nodes import HOSTNAME, ZONE, Node
 from nodepools.scheduling.pods import REQUIRED, Pod
 from nodepools.scheduling.resources import amounts
 from nodepools.scheduling.scheduler import Refusal, Scheduler
-from nodepools_cli.fit.fake_api_server import FakeApiServer, serving
+from nodepools_cli.fit.fake_api_server import FakeApiServer
 from nodepools_sandbox.control_plane.plane import temporary_control_plane
 from nodepools_sandbox.control_plane.programs import DryRun
 
@@ -143,7 +143,7 @@ def test_the_model_and_the_scheduler_agree_on_every_node_that_is_tried(seed):
     dice, outcomes = RandomObjects(seed), Counter()
     nodes = [dice.node(number) for number in range(10)]
     model, server = Scheduler(nodes), FakeApiServer()
-    with serving(server), temporary_control_plane(DryRun(server.url)) as api:
+    with server, temporary_control_plane(DryRun(server.url)) as api:
         namespaces = [{"metadata": {"name": name, "labels": labels}} for name, labels in NAMESPACES.items()]
         server.publish(nodes=[node.to_object() for node in nodes], namespaces=namespaces, **storage())
         for number in range(160):

@@ -107,8 +107,7 @@ def read_live_zones(state: ExportedState, cluster: Cluster) -> Mapping[str, Sequ
 
 def _read_kinds(state: ExportedState, cluster: Cluster, paths: Mapping[str, str]) -> dict[str, list[Object]]:
     """The cluster's objects by kind, with only what bears on scheduling, and within `fit`'s limits."""
-    from nodepools_cli.fit.limits import Budget
-    from nodepools_cli.fit.trimming import trimmed
+    from nodepools_cli.fit.limits import Budget, trimmed
 
     owner, budget = state.clusters()[cluster.key]["owner"], Budget("give the manifests of one part at a time")
 

@@ -57,10 +57,15 @@ def knative_minimum(template: Manifest) -> int:
     return _annotated_count(template, *_KNATIVE_MINIMUM)
 
 
-def maximum(autoscaler: Manifest) -> int:
-    if autoscaler.kind == "ScaledObject":
-        return autoscaler.get("spec.maxReplicaCount", _KEDA_MAXIMUM)
-    return autoscaler.get("spec.maxReplicas", 0)
+def maximums(context: Iterable[Manifest]) -> Counter[Key]:
+    """The most pods that the autoscalers among some objects give each workload."""
+    found = Counter[Key]()
+    for each in context:
+        if each.kind == "HorizontalPodAutoscaler":
+            found[target(each)] = max(found[target(each)], each.get("spec.maxReplicas", 0))
+        elif each.kind == "ScaledObject":
+            found[target(each)] = max(found[target(each)], each.get("spec.maxReplicaCount", _KEDA_MAXIMUM))
+    return found
 
 
 def own_maximum(document: Manifest) -> int:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from nodepools.problem import Problem
 from nodepools.scheduling.pods import REQUIRED
 from nodepools_cli.fit.documents import Key, Manifest, Object
-from nodepools_cli.fit.doubts import Doubt
+from nodepools_cli.fit.report import Doubt
 
-VolumeAffinity = dict[str, list[Object]]
-"""By claim, the node selector terms of which a node must meet one."""
+ClaimSets = list[tuple[dict[str, Manifest | None], int]]
+"""Each set of claims by name, with how many pods have it. None is a claim that the input lacks."""
 
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NO_PROVISIONER = ("", "kubernetes.io/no-provisioner")
@@ -63,13 +63,9 @@ class Claims:
             self._class_of(each) for each in claims if not each.get("spec.volumeName", "")
         )
 
-    def groups(self, owner: Manifest, spec: Manifest, count: int) -> list[tuple[VolumeAffinity, int]]:
-        """Split `count` pods by their volumes' node affinity, which differs once a StatefulSet has claims."""
-        return [(self._affinity(claims, pods), pods) for claims, pods in self._claims(owner, spec, count)]
-
-    def doubts(self, owner: Manifest, spec: Manifest, count: int) -> Iterator[Problem]:
+    def doubts(self, owner: Manifest, sets: ClaimSets) -> Iterator[Problem]:
         """Why a claim may get no volume, whatever drivers the cluster has."""
-        for claims, pods in self._claims(owner, spec, count):
+        for claims, pods in sets:
             for name, claim in claims.items():
                 subject = f"PersistentVolumeClaim/{owner.namespace}/{claim.name if claim else name}"
                 if claim and self._candidates(claim, pods):
@@ -133,11 +129,11 @@ class Claims:
         wanted = self._unbound[name] + (pods if is_template else 0)
         return self._free[name] if len(self._free[name]) >= wanted else []
 
-    def volumes(self, owner: Manifest, spec: Manifest, count: int) -> list[VolumeNeed]:
+    def volumes(self, spec: Manifest, sets: ClaimSets) -> list[VolumeNeed]:
         """What its pods need. A need is listed as often as any one pod has it."""
         own = [volume for each in spec.parts("volumes") for volume in _of_source(each)]
         most = Counter[VolumeNeed]()
-        for claims, pods in self._claims(owner, spec, count):
+        for claims, pods in sets:
             most |= Counter(
                 each for claim in claims.values() if claim for each in self._of_claim(claim, pods)
             )
@@ -157,10 +153,8 @@ class Claims:
         elif name or not bound:
             yield VolumeNeed(storage_class=name, shared=shared)
 
-    def _claims(
-        self, owner: Manifest, spec: Manifest, count: int
-    ) -> list[tuple[dict[str, Manifest | None], int]]:
-        """Each set of claims by name, with how many pods have it. None is a claim that the input lacks."""
+    def sets(self, owner: Manifest, spec: Manifest, count: int) -> ClaimSets:
+        """Split `count` pods by their claims, which differ once a StatefulSet has made some."""
         namespace = owner.namespace
         shared: dict[str, Manifest | None] = {}
         for volume in spec.parts("volumes"):
@@ -180,7 +174,8 @@ class Claims:
             groups.append(({**shared, **templates}, count - len(groups)))
         return groups
 
-    def _affinity(self, claims: Mapping[str, Manifest | None], pods: int) -> VolumeAffinity:
+    def affinity(self, claims: Mapping[str, Manifest | None], pods: int) -> dict[str, list[Object]]:
+        """By claim, the node selector terms of which a node must meet one."""
         return {
             claim.name or name: terms
             for name, claim in claims.items()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from nodepools.scheduling.resources import refuse_extreme
 from nodepools.spec import UserError
-from nodepools_cli.fit import limits
-from nodepools_cli.fit.parsing import FileParser
+from nodepools_cli.fit import limits, parsing
 from nodepools_cli.fit.sources import Sources
 
 Object = dict[str, Any]
@@ -68,6 +68,15 @@ class Manifest:
             return named[0]
         return None
 
+    def check_quantities(self, *keys: str) -> None:
+        """Refuse one in these maps on which the API server would compute for hours. It checks the syntax."""
+        for key in keys:
+            for resource, value in self.get(key, Object()).items():
+                try:
+                    refuse_extreme(value)
+                except UserError as error:
+                    raise self.error(f"{self.path}{key}.{resource}: {error}") from None
+
     def error(self, message: str) -> UserError:
         return UserError(f"{self.source}: {message}")
 
@@ -96,15 +105,15 @@ class Manifest:
 
 def read_documents(paths: Iterable[str | Path]) -> Iterator[Manifest]:
     """Every object, with lists unpacked. `-` is standard input."""
-    sources, parser, budget = Sources(), FileParser(), limits.Budget()
+    sources, budget = Sources(), limits.Budget()
     for path in paths:
         found = False
-        for name, content, is_template in sources.of(path):
-            if is_template or _is_for_ytt(content):
+        for name, content in sources.of(path):
+            if content is None or _is_for_ytt(content):
                 found = True
                 yield Manifest({"kind": TEMPLATE}, name, file=name)
                 continue
-            for value in parser.values(name, content):
+            for value in parsing.values(name, content, budget):
                 for source, data in _objects(budget, name, *value):
                     found = found or bool(data["kind"])
                     yield Manifest(data, source, given=str(path), file=name)

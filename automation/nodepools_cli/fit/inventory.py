@@ -1,16 +1,16 @@
 """Sorts Kubernetes objects into workloads, what bears on their pods, and what cannot be counted."""
 
+import re
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from nodepools.problem import Problem
-from nodepools_cli.fit import autoscalers, kinds, limits, operators, owners, quantities
-from nodepools_cli.fit.documents import TEMPLATE, Key, Manifest, read_documents
-from nodepools_cli.fit.doubts import Unchecked
+from nodepools_cli.fit import autoscalers, kinds, limits, operators
+from nodepools_cli.fit.documents import TEMPLATE, Key, Manifest, Object, read_documents
+from nodepools_cli.fit.report import Unchecked
 from nodepools_cli.fit.templates import SPEC_PATHS, WorkloadBuilder, spec_path
-from nodepools_cli.fit.trimming import trimmed
 from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 
 _CLUSTER_WIDE = (
@@ -23,6 +23,7 @@ _CLUSTER_WIDE = (
 )
 _CONTEXT = (*_CLUSTER_WIDE, "LimitRange", "ResourceQuota", "PersistentVolumeClaim", *autoscalers.KINDS)
 _SPELLINGS = {kind.lower(): kind for kind in (*SPEC_PATHS, *_CONTEXT, *operators.PROMETHEUS_KINDS)}
+_FLUX_LABELS = {"HelmRelease": "helm.toolkit.fluxcd.io", "Kustomization": "kustomize.toolkit.fluxcd.io"}
 
 
 def read_workloads(paths: Iterable[str | Path]) -> Workloads:
@@ -81,8 +82,8 @@ class _ObjectSorter:
         return Workloads(workloads, list(context.values()), dict(sorted(self._skipped.items())), unchecked)
 
     def _keep(self, document: Manifest, number: int) -> None:
-        document = replace(document, data=self._budget.keep(trimmed(document.data), document.source))
-        quantities.check_context(document)
+        document = replace(document, data=self._budget.keep(limits.trimmed(document.data), document.source))
+        _check_quantities(document)
         if not document.name:
             raise document.error(f"this {document.kind} has no name; add metadata.name")
         namespace = "" if document.kind in _CLUSTER_WIDE else document.namespace
@@ -130,11 +131,7 @@ class _ObjectSorter:
     def _workloads(self, builder: WorkloadBuilder, listed: Container[Key]) -> list[WorkloadSpec]:
         found: dict[Key, WorkloadSpec] = {}
         for key, document in self._index.items():
-            if (
-                document.kind in _CONTEXT
-                or owners.is_finished(document)
-                or owners.has_listed_owner(document, listed)
-            ):
+            if document.kind in _CONTEXT or is_finished(document) or _has_listed_owner(document, listed):
                 self._skipped[document.kind] += 1
                 continue
             if operators.refers_to_template(document):
@@ -142,8 +139,8 @@ class _ObjectSorter:
                     self._cannot_count(key, document.source, document.group)
                     continue
                 document = operators.with_template_of(document, referred)
-            kind, name = owners.controller(document)
-            self._makers.update(owners.makers(document))
+            kind, name = _controller(document)
+            self._makers.update(_makers(document))
             if kind == "DaemonSet":  # The DaemonSet is not in the input, so one of its pods stands for it.
                 key = (kind, document.namespace, name)
             else:
@@ -164,6 +161,16 @@ def _with_shared_claims(workloads: list[WorkloadSpec]) -> list[WorkloadSpec]:
     return [replace(each, doubts=doubts(each)) for each in workloads]
 
 
+def _check_quantities(document: Manifest) -> None:
+    if document.kind == "RuntimeClass":
+        document.part("overhead").check_quantities("podFixed")
+    elif document.kind == "ResourceQuota":
+        document.part("spec").check_quantities("hard")
+    elif document.kind == "LimitRange":
+        for limit in document.parts("spec.limits"):
+            limit.check_quantities("min", "max", "default", "defaultRequest", "maxLimitRequestRatio")
+
+
 def _is_context(document: Manifest) -> bool:
     """Whether it bears on pods. A custom kind that has the name of a built-in one does not."""
     built_in = "." not in document.group or document.group.endswith(".k8s.io")
@@ -176,3 +183,49 @@ def _is_workload(document: Manifest) -> bool:
         or operators.is_prometheus_kind(document)
         or operators.refers_to_template(document)
     )
+
+
+def _controller(document: Manifest) -> tuple[str, str]:
+    """The kind and name of its controller, which are empty if it has none."""
+    for owner in document.parts("metadata.ownerReferences"):
+        if owner.data.get("controller"):
+            return owner.get("kind", ""), owner.get("name", "")
+    return "", ""
+
+
+def _has_listed_owner(document: Manifest, index: Container[Key]) -> bool:
+    """Whether the object is made by a workload that is in the input too, whose pods count for it."""
+    kind, name = _controller(document)
+    owners = [(kind, name)]
+    if kind == "ReplicaSet":  # `kubectl get deployments,pods` leaves out the link between the two
+        owners += [(each, name.rpartition("-")[0]) for each in ("Deployment", "Rollout")]
+    elif kind == "StatefulSet":  # The Prometheus operator makes one for each shard.
+        owners.append((kind, re.sub(r"-shard-\d+$", "", name)))
+    elif kind == "Job" and name.rpartition("-")[2].isdigit():
+        owners.append(("CronJob", name.rpartition("-")[0]))
+    return kind == "Node" or any((kind, document.namespace, name) in index for kind, name in owners)
+
+
+def is_finished(document: Manifest) -> bool:
+    if document.kind == "Pod":
+        leaving = document.get("metadata.deletionTimestamp", "")
+        return bool(leaving) or document.get("status.phase", "") in ("Succeeded", "Failed")
+    return document.kind == "Job" and any(
+        each.get("type", "") in ("Complete", "Failed") and str(each.data.get("status")) == "True"
+        for each in document.parts("status.conditions")
+    )
+
+
+def _makers(document: Manifest) -> Iterator[Key]:
+    """Its owners, and the release that has applied it. The namespace is empty where it is not known."""
+    for owner in document.parts("metadata.ownerReferences"):
+        yield owner.get("kind", ""), document.namespace, owner.get("name", "")
+        if document.namespace != "default":  # An object that has no namespace is read as being in this one.
+            yield owner.get("kind", ""), "default", owner.get("name", "")
+    labels = document.get("metadata.labels", Object())
+    for kind, domain in _FLUX_LABELS.items():
+        if name := labels.get(f"{domain}/name"):
+            yield kind, str(labels.get(f"{domain}/namespace")), str(name)
+    if tracked := document.get("metadata.annotations", Object()).get("argocd.argoproj.io/tracking-id"):
+        namespace, _, name = str(tracked).partition(":")[0].rpartition("_")
+        yield "Application", namespace, name

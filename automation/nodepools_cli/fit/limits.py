@@ -1,8 +1,9 @@
-"""How much one run reads and places. Together these keep it within 2 GB of memory."""
+"""Keeps a run within 2 GB of memory: how much it reads and places, and what it drops of each object."""
 
 import sys
 from typing import Any
 
+from nodepools.scheduling import Object
 from nodepools.spec import UserError
 
 MIB = 2**20
@@ -25,6 +26,17 @@ NODES = 10_000
 LESS = "give only the workloads and what they need, or one namespace at a time"
 _TEXT_PER_VALUE = 64
 
+_OF_METADATA = ("managedFields", "resourceVersion", "creationTimestamp", "generation", "finalizers")
+_ANNOTATIONS = ("autoscaling.", "storageclass.", "argocd.argoproj.io/tracking-id")
+_OF_CONTAINER = (
+    "env", "envFrom", "args", "command", "volumeMounts", "securityContext", "lifecycle", "livenessProbe",
+    "readinessProbe", "startupProbe", "terminationMessagePath", "terminationMessagePolicy", "image",
+    "imagePullPolicy",
+)  # fmt: skip
+_LOCAL_VOLUMES = {"projected", "configMap", "secret", "downwardAPI", "emptyDir", "hostPath"}
+_NESTED = ("spec", "template", "jobTemplate")
+_MOST_NESTED = 6
+
 
 def weight(text: str) -> int:
     """How many values a text counts as."""
@@ -32,11 +44,11 @@ def weight(text: str) -> int:
 
 
 class Budget:
-    """Counts the objects that are read, and the values that stay in memory."""
+    """Counts the objects and YAML values that are read, and the values that stay in memory."""
 
     def __init__(self, fix: str = LESS) -> None:
         self._fix = fix
-        self._objects = self._values = 0
+        self._objects = self._values = self.yaml_values = 0
 
     def count(self, source: str) -> None:
         self._objects += 1
@@ -59,3 +71,41 @@ class Budget:
         if isinstance(value, list):
             return [self.keep(each, source, depth + 1) for each in value]
         return value
+
+
+def trimmed(item: Object) -> Object:
+    """A copy without the bulky parts that have no bearing on where pods run.
+
+    Whatever has the wrong type stays, for the reader to refuse.
+    """
+    found = dict(_trimmed(item, 0))
+    if isinstance(status := item.get("status"), dict):
+        found["status"] = {"phase": status.get("phase")}
+        if item.get("kind") == "Job":
+            found["status"]["conditions"] = status.get("conditions")
+        elif item.get("kind") == "Node":
+            found["status"]["allocatable"] = status.get("allocatable")
+    return found
+
+
+def _trimmed(part: Any, depth: int) -> Any:
+    if not isinstance(part, dict) or depth > _MOST_NESTED:
+        return part
+    part = {key: _trimmed(value, depth + 1) if key in _NESTED else value for key, value in part.items()}
+    if isinstance(part.get("metadata"), dict):
+        part["metadata"] = metadata = _without(part["metadata"], _OF_METADATA)
+        if isinstance(annotations := metadata.get("annotations"), dict):
+            metadata["annotations"] = {k: v for k, v in annotations.items() if k.startswith(_ANNOTATIONS)}
+    for key in ("containers", "initContainers"):
+        if isinstance(part.get(key), list):
+            part[key] = [_without(each, _OF_CONTAINER) for each in part[key]]
+    if isinstance(part.get("volumes"), list):
+        part["volumes"] = [
+            {} if isinstance(each, dict) and each.keys() & _LOCAL_VOLUMES else each
+            for each in part["volumes"]
+        ]
+    return part
+
+
+def _without(part: Any, keys: tuple[str, ...]) -> Any:
+    return {key: value for key, value in part.items() if key not in keys} if isinstance(part, dict) else part

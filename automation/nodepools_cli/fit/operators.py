@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from nodepools.spec.cluster import overlay
-from nodepools_cli.fit import quantities
 from nodepools_cli.fit.documents import Manifest, Object
 
 # By kind: the application, which also starts its StatefulSet's name; its container; its default requests.
@@ -80,7 +79,7 @@ def made_by_prometheus_operator(document: Manifest, min_scale: int) -> Manifest:
 
 
 def _resources(container: Manifest) -> Object:
-    quantities.check(container.part("resources"), "requests", "limits")
+    container.part("resources").check_quantities("requests", "limits")
     given = container.get("resources", Object())
     return {"resources": {key: value for key, value in given.items() if value is not None}}
 

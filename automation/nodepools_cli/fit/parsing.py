@@ -45,35 +45,27 @@ class _BadInput(Exception):
         self.line, self.problem, self.fix = line, problem, fix
 
 
-class FileParser:
-    """One run's parser, which counts the values of all its files."""
-
-    def __init__(self) -> None:
-        self._yaml_values = 0
-
-    def values(self, name: str, content: bytes) -> Iterator[Value]:
-        """Each document, or each item of one that is a list. Raises UserError."""
-        if _text(content).read(100).lstrip().startswith("//"):
-            raise UserError(f"{name}:1: neither JSON nor YAML has // comments; remove this one")
-        given = 0
+def values(name: str, content: bytes, budget: limits.Budget) -> Iterator[Value]:
+    """Each document, or each item of one that is a list. Raises UserError."""
+    if _text(content).read(100).lstrip().startswith("//"):
+        raise UserError(f"{name}:1: neither JSON nor YAML has // comments; remove this one")
+    given = 0
+    try:
         try:
-            try:
-                for value in _values(_Json(_text(content))):
-                    given += 1
-                    yield value
-            except (ValueError, RecursionError):  # YAML may start as JSON does.
-                reader = _Yaml(_text(content), self._yaml_values)
-                yield from islice(_values(reader), given, None)
-                self._yaml_values = reader.total
-        except _BadInput as error:
-            raise _explained(name, content, error.line, error.problem, error.fix) from None
-        except yaml.MarkedYAMLError as error:  # Its own text quotes the file, which may hold a Secret.
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise _explained(name, content, line, error.problem or "") from None
-        except yaml.reader.ReaderError as error:
-            raise _explained(
-                name, content, content.count(b"\n", 0, error.position) + 1, error.reason
-            ) from None
+            for value in _values(_Json(_text(content))):
+                given += 1
+                yield value
+        except (ValueError, RecursionError):  # YAML may start as JSON does.
+            reader = _Yaml(_text(content), budget.yaml_values)
+            yield from islice(_values(reader), given, None)
+            budget.yaml_values = reader.total
+    except _BadInput as error:
+        raise _explained(name, content, error.line, error.problem, error.fix) from None
+    except yaml.MarkedYAMLError as error:  # Its own text quotes the file, which may hold a Secret.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise _explained(name, content, line, error.problem or "") from None
+    except yaml.reader.ReaderError as error:
+        raise _explained(name, content, content.count(b"\n", 0, error.position) + 1, error.reason) from None
 
 
 def _text(content: bytes) -> io.TextIOWrapper:
@@ -292,8 +284,13 @@ class _Yaml:
             self.total += size
         else:
             value = self._collection(event, depth)
-        if self.total - self._start > limits.OBJECT_VALUES or self.total > limits.YAML_VALUES:
-            raise self._too_many(event)
+        if self.total - self._start > limits.OBJECT_VALUES:
+            what = f"more than the limit of {limits.OBJECT_VALUES:,} values, with any aliases expanded"
+            raise _BadInput(self._line, f"this object has {what}", "split it")
+        if self.total > limits.YAML_VALUES:
+            raise _at(
+                event, f"the YAML has more than the limit of {limits.YAML_VALUES:,} values", limits.LESS
+            )
         if event.anchor and kind is not yaml.AliasEvent:
             self._anchors[event.anchor] = ("<<" if value is _MERGE else value, self.total - before)
             self._anchored += self.total - before
@@ -322,16 +319,6 @@ class _Yaml:
             else:
                 found[key if type(key) is str else _key(key, event)] = value
         return found
-
-    def _too_many(self, event: Any) -> _BadInput:
-        if self.total - self._start > limits.OBJECT_VALUES:
-            return _BadInput(
-                self._line,
-                f"this object has more than the limit of {limits.OBJECT_VALUES:,} values, with any aliases "
-                "expanded",
-                "split it",
-            )
-        return _at(event, f"the YAML has more than the limit of {limits.YAML_VALUES:,} values", limits.LESS)
 
 
 def _at(event: Any, problem: str, fix: str = "") -> _BadInput:

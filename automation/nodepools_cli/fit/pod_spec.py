@@ -4,7 +4,6 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from nodepools.scheduling.pods import REQUIRED
-from nodepools_cli.fit import quantities
 from nodepools_cli.fit.documents import Manifest, Object
 
 _PLACEMENT = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
@@ -16,14 +15,14 @@ _READ = ("containers", "initContainers", "nodeName", "priorityClassName", "volum
 def scheduling_part(spec: Manifest) -> Object:
     """A valid pod spec that the scheduler treats as it would `spec`, volumes and priority aside."""
     _refuse_typos(spec, (*_KEPT, *_READ))
-    quantities.check(spec.part("resources"), "requests", "limits")
+    spec.part("resources").check_quantities("requests", "limits")
     kept = {key: spec.data[key] for key in _KEPT if spec.data.get(key) is not None}
     for group in ("containers", "initContainers"):
         kept[group] = []
         for number, container in enumerate(spec.parts(group)):
             _refuse_typos(container, _KEPT_OF_CONTAINER)
             refuse_misplaced(container, spec)
-            quantities.check(container.part("resources"), "requests", "limits")
+            container.part("resources").check_quantities("requests", "limits")
             own = {key: container.data[key] for key in _KEPT_OF_CONTAINER if key in container.data}
             kept[group].append({"name": f"{group.lower()}-{number}", "image": "unused", **own})
     if not kept["containers"]:
@@ -100,11 +99,3 @@ def off_its_node(spec: Manifest) -> Object:
 
 def on_node(name: str) -> list[Object]:
     return [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}]
-
-
-def waits_for_other_pods(spec: Object) -> bool:
-    """Whether placing another pod could let this one be scheduled."""
-    spreads = spec.get("topologySpreadConstraints", ())
-    return bool(spec.get("affinity", {}).get("podAffinity", {}).get(REQUIRED)) or any(
-        spread["whenUnsatisfiable"] == "DoNotSchedule" for spread in spreads
-    )

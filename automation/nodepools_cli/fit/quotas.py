@@ -1,37 +1,38 @@
 """The ResourceQuotas in the input that would keep pods from being made."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 from nodepools.problem import Problem
 from nodepools.scheduling import resources
 from nodepools.scheduling.pods import Pod
 from nodepools_cli.fit.documents import Manifest, Object
-from nodepools_cli.fit.doubts import Doubt
+from nodepools_cli.fit.report import Doubt
+from nodepools_cli.fit.scheduler import Outcomes, PodSet
 from nodepools_cli.fit.workloads import WorkloadSpec
 
 _COMPUTE = ("cpu", "memory")
 
 
-def doubts(
-    context: Iterable[Manifest], pods: Mapping[WorkloadSpec, Sequence[tuple[Pod, int]]]
-) -> Iterator[tuple[WorkloadSpec, Problem]]:
-    """`pods` has each workload's admitted pods, with their number."""
-    by_namespace: dict[str, list[tuple[WorkloadSpec, Pod, int]]] = defaultdict(list)
-    for workload, own in pods.items():
-        by_namespace[workload.namespace] += [(workload, pod, count) for pod, count in own if count]
+def doubts(context: Iterable[Manifest], outcomes: Outcomes) -> Iterator[tuple[WorkloadSpec, Problem]]:
+    by_namespace: dict[str, list[PodSet]] = defaultdict(list)
+    for workload, own in outcomes.items():
+        by_namespace[workload.namespace] += [each for each in own if each.count]
     for quota in context:
         if quota.kind != "ResourceQuota":
             continue
         subject = f"ResourceQuota/{quota.namespace}/{quota.name}"
-        tenants = [each for each in by_namespace[quota.namespace] if _covers(quota, *each[:2])]
+        tenants = [
+            each for each in by_namespace[quota.namespace] if _covers(quota, each.workload, each.template)
+        ]
         for key, value in quota.get("spec.hard", Object()).items():
             if not (measure := _measure(key)):
                 continue
             side, name = measure
-            amounts = [_amount(pod, side, name) * count for _, pod, count in tenants]
+            amounts = [_amount(each.template, side, name) * each.count for each in tenants]
             over = sum(amounts) > _quantity(quota, key, value)
-            for (workload, pod, _), amount in zip(tenants, amounts, strict=True):
+            for each, amount in zip(tenants, amounts, strict=True):
+                workload, pod = each.workload, each.template
                 if name in _COMPUTE and not _states(pod, side, name):
                     reason = f"The ResourceQuota {quota.name} refuses a container without {side}.{name}"
                     yield workload, Problem(Doubt.QUOTA, subject, reason, "set that, or add a LimitRange")

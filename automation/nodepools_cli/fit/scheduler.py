@@ -1,35 +1,67 @@
 """Hands pods to the real scheduler, and collects its decisions."""
 
 import itertools
-import queue
+import json
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from nodepools.spec import UserError
-from nodepools_cli.fit import pod_spec
+from nodepools.scheduling.pods import Pod
+from nodepools_cli.fit import limits, pod_spec
 from nodepools_cli.fit.documents import Object
-from nodepools_cli.fit.fake_api_server import FakeApiServer
-from nodepools_cli.fit.workloads import WorkloadSpec
+from nodepools_cli.fit.fake_api_server import FakeApiServer, pod_metadata
+from nodepools_cli.fit.nodes import NodeGroup
+from nodepools_cli.fit.workloads import Replicas, WorkloadSpec
 
-_TIMEOUT_SECONDS = 120
 _WAITING = 400
 """The most pods that await a decision. The scheduler opens a connection for each that it binds."""
 _numbers = itertools.count()
 
 
 @dataclass(eq=False)
+class PodSet:
+    """The pods of one workload that have the same spec, and what became of them."""
+
+    workload: WorkloadSpec
+    replicas: Replicas
+    template: Pod
+    allowed: list[NodeGroup]
+    unreserved: list[NodeGroup]
+    """`allowed`, less the groups whose nodes are published with this system DaemonSet's share taken."""
+    large_enough: Sequence[NodeGroup] = ()
+    placed: Counter[NodeGroup] = field(default_factory=Counter)
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why the scheduler left pods Pending: its first reason for each `TrialPod.tied_to`."""
+
+    @property
+    def count(self) -> int:
+        return sum(group.size for group in self.allowed) if self.workload.per_node else self.replicas.count
+
+    @cached_property
+    def weight(self) -> int:
+        """How many pods each of these counts as."""
+        return 1 + len(json.dumps([self.template.spec, self.workload.labels])) // limits.POD_BYTES
+
+
+Outcomes = dict[WorkloadSpec, list[PodSet]]
+
+
+@dataclass(eq=False)
 class TrialPod:
     """One pod to place. Afterwards it has a node, or the scheduler's reason why not."""
 
-    workload: WorkloadSpec
-    spec: Object
+    batch: PodSet
+    tied_to: str = ""
+    """For a DaemonSet's pod, the node that it is made for."""
     node: str = ""
     reason: str = ""
 
     def to_object(self, name: str) -> Object:
-        owner = self.workload
-        metadata = {"name": name, "uid": name, "namespace": owner.namespace, "labels": owner.labels}
-        return {"metadata": {**metadata, "resourceVersion": "1"}, "spec": self.spec}
+        owner, spec = self.batch.workload, self.batch.template.spec
+        if self.tied_to:
+            spec = pod_spec.restricted(spec, pod_spec.on_node(self.tied_to))
+        return {"metadata": pod_metadata(name, owner.namespace) | {"labels": owner.labels}, "spec": spec}
 
 
 def place(api_server: FakeApiServer, pods: Sequence[TrialPod]) -> None:
@@ -43,10 +75,7 @@ def place(api_server: FakeApiServer, pods: Sequence[TrialPod]) -> None:
                 api_server.send_event("ADDED", [submitted[name].to_object(name) for name in more])
             if not waiting:
                 break
-            try:
-                decision = api_server.decisions.get(timeout=_TIMEOUT_SECONDS)
-            except queue.Empty:
-                raise UserError(f"The scheduler made no decision on {len(waiting)} pods; try again") from None
+            decision = api_server.next_decision(f"The scheduler made no decision on {len(waiting)} pods")
             if pod := submitted.get(decision.pod):
                 waiting.discard(decision.pod)
                 pod.node, pod.reason = decision.node, decision.reason
@@ -54,4 +83,4 @@ def place(api_server: FakeApiServer, pods: Sequence[TrialPod]) -> None:
         api_server.send_event("DELETED", [pod.to_object(name) for name, pod in refused.items()])
         if len(refused) == len(submitted):
             return
-        pods = [pod for pod in refused.values() if pod_spec.waits_for_other_pods(pod.spec)]
+        pods = [pod for pod in refused.values() if pod.batch.template.affinity or pod.batch.template.spreads]

@@ -5,11 +5,10 @@ import sys
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO
 
 from nodepools.spec import UserError, files
-from nodepools_cli.fit import limits
-from nodepools_cli.fit.parsing import FileParser
+from nodepools_cli.fit import limits, parsing
 
 STDIN = "<stdin>"
 _MANIFESTS = (".yaml", ".yml", ".json")
@@ -22,27 +21,20 @@ _NO_BEARING_ON_PODS = {
 }  # fmt: skip
 
 
-class InputFile(NamedTuple):
-    name: str
-    content: bytes
-    is_template: bool = False
-    """Another tool makes manifests of it, so it is not read."""
-
-
 class Sources:
     """One run's input."""
 
     def __init__(self) -> None:
         self._bytes_left, self._entries = limits.BYTES, 0
 
-    def of(self, path: str | Path) -> Iterator[InputFile]:
-        """`path` is a file, a folder or `-`."""
+    def of(self, path: str | Path) -> Iterator[tuple[str, bytes | None]]:
+        """The name and content of each file at a path or `-`. A template for another tool is not read."""
         name = STDIN if str(path) == "-" else str(path)
         try:
             if name == STDIN:
                 if sys.stdin is None:
                     raise UserError("standard input is closed; pipe the manifests in, or give a file")
-                yield InputFile(STDIN, self._spend(files.read_bytes(sys.stdin.buffer, self._bytes_left)))
+                yield STDIN, self._read(sys.stdin.buffer)
                 return
             found = sorted(self._search(Path(path))) if Path(path).is_dir() else [Path(path)]
             templates = set(filter(_is_template, found))
@@ -52,10 +44,7 @@ class Sources:
             if sum(file.stat().st_size for file in set(found) - templates) > self._bytes_left:
                 raise files.TooLarge(limits.BYTES)
             for file in found:
-                if file in templates:
-                    yield InputFile(str(file), b"", is_template=True)
-                else:
-                    yield InputFile(str(file), self._spend(files.read_bytes(file, self._bytes_left)))
+                yield str(file), None if file in templates else self._read(file)
         except files.TooLarge:
             raise UserError(
                 f"{name}: the manifests are larger than {limits.BYTES // limits.MIB} MiB in all, which is "
@@ -65,7 +54,8 @@ class Sources:
             where = error.filename or name
             raise UserError(f"{where}: {error.strerror}; give a file, a directory, or -") from error
 
-    def _spend(self, content: bytes) -> bytes:
+    def _read(self, source: Path | BinaryIO) -> bytes:
+        content = files.read_bytes(source, self._bytes_left)
         self._bytes_left -= len(content)
         return content
 
@@ -113,7 +103,7 @@ def _only_lists(file: Path, listed: Container[Path]) -> bool:
     if file.stem.lower() != "kustomization":
         return False
     try:
-        (value,) = islice(FileParser().values(str(file), files.read_bytes(file, limits.MIB)), 2)
+        (value,) = islice(parsing.values(str(file), files.read_bytes(file, limits.MIB), limits.Budget()), 2)
     except (UserError, ValueError, files.TooLarge):
         return False
     if not (isinstance(recipe := value.content, dict) and recipe.keys() <= _NO_BEARING_ON_PODS):

@@ -13,8 +13,8 @@ from nodepools.spec.taints import SYSTEM_KEY
 from nodepools_cli.fit import pod_spec
 from nodepools_cli.fit.claims import VolumeNeed
 from nodepools_cli.fit.documents import Object
-from nodepools_cli.fit.doubts import ADDON, Doubt, Unchecked, is_accepted
 from nodepools_cli.fit.nodes import DISKS
+from nodepools_cli.fit.report import ADDON, Doubt, Unchecked
 from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, Workloads, WorkloadSpec
 
 # A Deployment's ReplicaSet adds one part to its name, and the pod another.
@@ -42,17 +42,15 @@ def with_system_pods(cluster: Cluster, workloads: Workloads) -> Workloads:
         if not _lists(workloads.items, name)
     ]
     unchecked = list(dict.fromkeys([*workloads.unchecked, *addons]))
-    items = [_with_disks(cluster, system.storage, each, workloads.accepted) for each in workloads.items]
+    items = [_with_disks(cluster, system.storage, each, workloads) for each in workloads.items]
     return replace(workloads, items=[*items, *added], unchecked=unchecked)
 
 
-def _with_disks(
-    cluster: Cluster, storage: Storage, workload: WorkloadSpec, accepted: Sequence[str]
-) -> WorkloadSpec:
+def _with_disks(cluster: Cluster, storage: Storage, workload: WorkloadSpec, among: Workloads) -> WorkloadSpec:
     """Has its pods request their disks of a node, as the scheduler is told nothing else about volumes."""
     disks = sum(_driver(storage, volume) == storage.disk_driver for volume in workload.volumes)
     serverless = cluster.cloud.node_model().serverless_target(cluster, workload.namespace, workload.labels)
-    if not disks or serverless or is_accepted(accepted, workload.id):
+    if not disks or serverless or among.accepts(workload.id):
         return workload
     replicas = [
         replace(each, spec=pod_spec.requesting(each.spec, DISKS, disks)) for each in workload.replicas
@@ -106,7 +104,6 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> WorkloadSpec:
         dict(system.labels),
         SYSTEM_PRIORITIES["system-node-critical" if per_node else "system-cluster-critical"],
         [Replicas(spec, system.replicas or 1)],
-        notes=(),
         system=True,
     )
 

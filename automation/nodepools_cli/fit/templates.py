@@ -8,9 +8,9 @@ from nodepools.problem import Problem
 from nodepools.scheduling import selectors
 from nodepools.scheduling.nodes import OS
 from nodepools_cli.fit import autoscalers, kinds, limits, operators, pod_spec
-from nodepools_cli.fit.claims import Claims
+from nodepools_cli.fit.claims import Claims, ClaimSets
 from nodepools_cli.fit.documents import Key, Manifest, Object
-from nodepools_cli.fit.doubts import Doubt
+from nodepools_cli.fit.report import Doubt
 from nodepools_cli.fit.workloads import SYSTEM_PRIORITIES, Replicas, WorkloadSpec
 
 SPEC_PATHS = {
@@ -71,7 +71,8 @@ class WorkloadBuilder:
         spec = self._spec(document, path, per_node=kind == "DaemonSet")
         priority = template.get("priority", self._priorities.get(template.get("priorityClassName", ""), 0))
         count = 1 if kind == "DaemonSet" else self._count(document, path)
-        doubts += [*self._missing(document, template), *self._claims.doubts(document, template, count)]
+        claims = self._claims.sets(document, template, count)
+        doubts += [*self._missing(document, template), *self._claims.doubts(document, claims)]
         exclusive = list(self._claims.exclusive(document, template)) if count else []
         if count > 1 or kind == "DaemonSet":
             doubts += exclusive
@@ -80,11 +81,11 @@ class WorkloadBuilder:
             document.namespace,
             name,
             document.source,
-            replicas=list(self._replicas(document, template, spec, count)),
+            replicas=list(self._replicas(document, template, spec, claims)),
             labels=_pod_labels(document, path),
             priority=priority,
             notes=notes,
-            volumes=self._claims.volumes(document, template, count),
+            volumes=self._claims.volumes(template, claims),
             doubts=list(dict.fromkeys(doubts)),
             scales_from_zero=scales_from_zero,
             most_pods=autoscalers.own_maximum(document),
@@ -113,10 +114,11 @@ class WorkloadBuilder:
         return spec
 
     def _replicas(
-        self, document: Manifest, template: Manifest, spec: Object, count: int
+        self, document: Manifest, template: Manifest, spec: Object, sets: ClaimSets
     ) -> Iterator[Replicas]:
         """Its pods, split by where their volumes let them run."""
-        for volumes, pods in self._claims.groups(document, template, count):
+        for claims, pods in sets:
+            volumes = self._claims.affinity(claims, pods)
             own_terms = max(len(pod_spec.node_terms(template)), 1)
             if own_terms * math.prod(map(len, volumes.values())) > limits.NODE_TERMS:
                 raise document.error(

@@ -1,15 +1,14 @@
 """What `fit` is asked to place: the workloads, what pods each wants, and how many."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 
 from nodepools.problem import Problem
 from nodepools.spec import Cluster
-from nodepools_cli.fit import autoscalers
 from nodepools_cli.fit.claims import VolumeNeed
 from nodepools_cli.fit.documents import Key, Manifest, Object
-from nodepools_cli.fit.doubts import Unchecked
+from nodepools_cli.fit.report import Unchecked
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -32,7 +31,7 @@ class WorkloadSpec:
     labels: Object
     priority: int
     replicas: Sequence[Replicas]
-    notes: Sequence[Problem]
+    notes: Sequence[Problem] = ()
     volumes: Sequence[VolumeNeed] = ()
     system: bool = False
     """The cloud or an add-on runs it, and it is not in the input."""
@@ -99,12 +98,11 @@ class Workloads:
         """The same, but what is unknown about these kinds or objects fails nothing. See `--accept`."""
         return replace(self, accepted=(*self.accepted, *patterns))
 
-    @property
-    def maximum_replicas(self) -> dict[str, int]:
-        """The most pods that an autoscaler gives each workload, by its `id`."""
-        found = Counter({each.id: each.most_pods for each in self.items if each.most_pods})
-        for each in self.context:
-            if each.kind in autoscalers.KINDS:
-                target = "/".join(autoscalers.target(each))
-                found[target] = max(found[target], autoscalers.maximum(each))
-        return found
+    def accepts(self, *names: str) -> bool:
+        """A pattern names a kind, or an object as `Kind/namespace/name` or `Kind/name`. It may have `*`."""
+        return any(
+            fnmatchcase(name.lower(), pattern.lower()) or name.lower().startswith(f"{pattern.lower()}/")
+            for pattern in self.accepted
+            for name in names
+            if name
+        )

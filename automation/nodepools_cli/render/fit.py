@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from nodepools.scheduling.prediction import GPU_RESOURCES
-from nodepools_cli.fit.doubts import in_lines
-from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
+from nodepools_cli.fit.report import FitReport, Placement, PoolUsage, in_lines
 from nodepools_cli.render import document as doc
 from nodepools_cli.render import terminal
 from nodepools_cli.render.bars import bar

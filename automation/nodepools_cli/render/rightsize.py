@@ -8,7 +8,7 @@ from nodepools.scheduling.prediction import GPU_RESOURCES
 from nodepools.scheduling.resources import MIB, UNIT
 from nodepools_cli.render import document as doc
 from nodepools_cli.render.bars import bar
-from nodepools_cli.rightsize import PoolAdvice, RightsizeReport, Sizing, WithoutRequests
+from nodepools_cli.rightsize.report import PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 
 _HEADINGS = ("Pool", "Now", "A month", "Advised", "A month", "Saving")
 _RESOURCES = {

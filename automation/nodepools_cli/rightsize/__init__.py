@@ -4,14 +4,6 @@ Call `rightsize(cluster, read_workloads(["manifests/"]))`.
 """
 
 from nodepools_cli.rightsize.advise import DEFAULT_HEADROOM, rightsize
-from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
+from nodepools_cli.rightsize.report import CannotAdvise, RightsizeReport
 
-__all__ = [
-    "DEFAULT_HEADROOM",
-    "CannotAdvise",
-    "PoolAdvice",
-    "RightsizeReport",
-    "Sizing",
-    "WithoutRequests",
-    "rightsize",
-]
+__all__ = ["DEFAULT_HEADROOM", "CannotAdvise", "RightsizeReport", "rightsize"]

@@ -10,22 +10,23 @@ from nodepools.spec import Cluster, PoolSpec, UserError
 from nodepools.spec.prices import REFRESH
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli.fit import verdict
-from nodepools_cli.fit.doubts import Doubt, in_words
+from nodepools_cli.fit.fake_api_server import ReusableApiServer
 from nodepools_cli.fit.limits import PODS
 from nodepools_cli.fit.nodes import allocatable, node_groups
-from nodepools_cli.fit.report import PoolUsage
+from nodepools_cli.fit.placement import simulator
+from nodepools_cli.fit.report import Doubt, PoolUsage, in_words
+from nodepools_cli.fit.scheduler import Outcomes
 from nodepools_cli.fit.system import with_system_pods
 from nodepools_cli.fit.workloads import Workloads
 from nodepools_cli.fit.zones import with_known_zones
-from nodepools_cli.rightsize import unsized
 from nodepools_cli.rightsize.candidates import Candidate, Catalog, PoolChoice, less_headroom, with_pools
 from nodepools_cli.rightsize.estimate import AdmittedPods, Daemons
+from nodepools_cli.rightsize.holds import Hold, hold, scale_up, unsized
 from nodepools_cli.rightsize.limits import Limits
 from nodepools_cli.rightsize.partition import partition
-from nodepools_cli.rightsize.proof import Outcomes, Prover, proving
 from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
-from nodepools_cli.rightsize.scale_up import scale_up
-from nodepools_cli.rightsize.search import Search, SearchContext
+from nodepools_cli.rightsize.search import Search
+from nodepools_cli.rightsize.trials import Prover, Trials
 
 DEFAULT_HEADROOM = 10
 MOST_HEADROOM = 90
@@ -55,8 +56,9 @@ def rightsize(
         raise CannotAdvise(reasons, unchecked)
     if not has_pods:
         raise UserError("there are no workloads to size the pools for; give manifests that make pods")
-    limits = Limits(cluster, stack)
-    with proving(cluster, workloads) as prover:
+    limits, api_server = Limits(cluster, stack), ReusableApiServer()
+    with simulator(cluster, workloads, api_server) as admission:
+        prover = Prover(cluster, admission, api_server)
         return _Advisor(cluster, workloads, headroom, limits, prover).report()
 
 
@@ -73,7 +75,7 @@ class _Advisor:
             for key, pool in cluster.pools.items()
         }
         self._choices = {key: PoolChoice(current, current.pool.max) for key, current in self._current.items()}
-        today = prover.sample(node_groups(cluster), workloads.items)
+        today = prover.run(node_groups(cluster), workloads.items, one_of_each=True).outcomes
         # An edit can give a pool a node in each zone, or a larger size. No other doubt depends on it.
         self._refuse_doubts(cluster, today, Doubt.ZONE_BY_CHANCE, Doubt.SCALE_UP)
         self._scale_up = scale_up(cluster, workloads, today, prover)
@@ -92,30 +94,29 @@ class _Advisor:
             trial = prover.run(node_groups(cluster), sorted(set(lost), key=lambda workload: workload.name))
             raise trial.error()
         self._daemons = Daemons([each for each in self._pods if each.workload.per_node])
-        self._unsized = unsized.unsized(cluster, workloads, self._pods)
-        self._holds = {key: unsized.hold(current, self._unsized) for key, current in self._current.items()}
+        self._unsized = unsized(cluster, workloads, self._pods)
+        self._holds = {key: hold(current, self._unsized) for key, current in self._current.items()}
+        candidates = {}
         for key, current in self._current.items():
             pods = sum(each.count for each in self._tenants(key))
             current.has_several_pods = current.pool.is_system or pods > 1
-        holds = self._holds | {
-            key: unsized.Hold.whole(self._current[key]) for key, names in self._scale_up.held.items() if names
-        }
-        candidates = {key: list(self._candidates(key, limits, holds[key])) for key in cluster.pools}
-        kept = {key: hold.nodes for key, hold in holds.items()}
-        context = SearchContext(candidates, builtin, self._daemons, limits, prover, kept)
-        self._searches = [Search(part, context, self._choices) for part in partition(self._pods, groups)]
+            kept = Hold.whole(current) if self._scale_up.held[key] else self._holds[key]
+            limits.kept_nodes[key] = kept.nodes
+            candidates[key] = list(self._candidates(key, limits, kept))
+        trials = [Trials(part, builtin, self._daemons, prover) for part in partition(self._pods, groups)]
+        self._searches = [Search(each, candidates, limits, self._choices) for each in trials]
 
     def _refuse_doubts(self, cluster: Cluster, outcomes: Outcomes, *mendable: Doubt) -> None:
+        doubts = verdict.doubts(cluster, self._workloads, outcomes)
         reasons = [
             f"{workload.full_name} ({workload.source}): {in_words(doubt)}"
-            for workload, own in verdict.doubts(cluster, self._workloads, outcomes).items()
-            for doubt in verdict.in_force(self._workloads, workload, own)
+            for workload, doubt in verdict.in_force(self._workloads, doubts)
             if doubt.code not in mendable
         ]
         if reasons:
             raise CannotAdvise(reasons)
 
-    def _candidates(self, key: str, limits: Limits, hold: unsized.Hold) -> Iterator[Candidate]:
+    def _candidates(self, key: str, limits: Limits, kept: Hold) -> Iterator[Candidate]:
         yield (current := self._current[key])
         pool, sizes = current.pool, self._catalogs[current.pool.is_windows]
         if why := sizes.why_fixed(pool):
@@ -124,7 +125,7 @@ class _Advisor:
             self._fixed[key] = "the pods that it scales up for are not among these"
         else:
             offers = sizes.others(pool, lambda size: limits.allows_sizes(pool, (size,)))
-            yield from (replace(current, offer=offer) for offer in filter(hold.allows, offers))
+            yield from (replace(current, offer=offer) for offer in filter(kept.allows, offers))
 
     def report(self) -> RightsizeReport:
         for search in self._searches:

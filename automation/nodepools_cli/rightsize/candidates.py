@@ -139,7 +139,7 @@ def dearer_at_maximum(old: Candidate, new: Candidate) -> bool:
 class Catalog:
     """The cloud's sizes at the prices of the cluster's region, for Linux or for Windows."""
 
-    def __init__(self, cluster: Cluster, *, windows: bool = False) -> None:
+    def __init__(self, cluster: Cluster, *, windows: bool) -> None:
         cloud, region = cluster.spec.cloud, cluster.spec.region
         self._true_prices = self._prices = RegionalPrices(cloud, region, cluster.catalog, windows=windows)
         sizes = [size for pool in cluster.pools.values() if pool.is_windows for size in pool.sizes]
@@ -169,8 +169,6 @@ class Catalog:
 
     def others(self, pool: Pool, allowed: Callable[[str], bool]) -> Iterator[Offer]:
         """A pool that lists several sizes gets as many again, all with the same vCPUs and memory."""
-        if self.why_fixed(pool):
-            return
         own = [machine for machine in pool.machines if machine]
         alike = defaultdict(list)
         for machine in self._machines:

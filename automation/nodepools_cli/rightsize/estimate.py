@@ -87,9 +87,7 @@ class Daemons:
         """What they leave of a node. It is negative where they do not fit."""
         if node not in self._rooms:
             taken = demand(self.on(node))
-            self._rooms[node] = {
-                name: node.allocatable.get(name, 0) - taken.get(name, 0) for name in node.allocatable | taken
-            }
+            self._rooms[node] = resources.total([node.allocatable, resources.times(taken, -1)])
         return self._rooms[node]
 
     def fewest_nodes(

@@ -29,18 +29,23 @@ class Limits:
         self._pools = dict(cluster.pools)
         self._allowed_sizes = {k: self._policy("allowed-sizes", p) for k, p in self._pools.items()}
         self._pool_problems: dict[object, str | None] = {}
+        self.kept_nodes: dict[str, int] = {}
+        """By pool, the nodes that it keeps for pods whose needs are not known."""
 
     def accept(self, key: str, spec: PoolSpec) -> None:
         """Judge other pools' edits with this one made, as some limits are on all pools together."""
         self._pools[key] = Pool(key, spec, self._cluster)
 
-    def minimum(self, pool: Pool, *, needed: bool, zonal: bool = False) -> Minimum:
+    def minimum(self, pool: Pool, *, needed: bool, zonal: bool) -> Minimum:
         """The fewest nodes, whatever their size. `needed` says that some pods can run nowhere else.
 
         `zonal` says that some need a certain zone, which the cloud must then have no way to leave empty.
         """
+        kept = Minimum(
+            self.kept_nodes[pool.key], "requests", "it keeps its nodes for pods whose needs are not known"
+        )
         if not (needed or pool.min):
-            return Minimum(0, "minimum", "no pod needs this pool")
+            return kept if kept.nodes else Minimum(0, "minimum", "no pod needs this pool")
         found = [Minimum(1, "minimum", "a pool keeps at least one node")]
         if pool.spec.autoscale:
             found.append(Minimum(pool.min, "autoscale", f"autoscale.min is {pool.min}"))
@@ -51,6 +56,9 @@ class Limits:
         spanned = self._cluster.cloud.node_model().likely_zones(pool) if zonal else pool.spec.zones
         if zones := min(len(spanned), pool.max):
             found.append(Minimum(zones, "zones", f"it keeps a node in each of {zones} zones"))
+        found.append(kept)
+        if zonal:  # New nodes could otherwise miss the zone that a pod needs.
+            found.append(Minimum(len(spanned), "zones", f"it needs a node in each of {len(spanned)} zones"))
         return max(found, key=lambda each: each.nodes)
 
     def allows_sizes(self, pool: Pool, sizes: tuple[str, ...]) -> bool:

@@ -12,10 +12,9 @@ from nodepools.scheduling.pods import Pod
 from nodepools.spec import Cluster
 from nodepools_cli.fit import pod_spec, zones
 from nodepools_cli.fit.documents import Key, Manifest, Object
-from nodepools_cli.fit.doubts import Unchecked
-from nodepools_cli.fit.inventory import workloads_in
+from nodepools_cli.fit.inventory import is_finished, workloads_in
 from nodepools_cli.fit.nodes import node_groups
-from nodepools_cli.fit.owners import is_finished
+from nodepools_cli.fit.report import Unchecked
 from nodepools_cli.fit.workloads import Workloads, WorkloadSpec
 from nodepools_cli.rightsize.candidates import with_pools
 
@@ -124,12 +123,11 @@ class _Places:
         many = {"count": 99, "autoscale": None}
         specs = {key: pool.spec.model_copy(update=many) for key, pool in cluster.pools.items()}
         self._samples: dict[str, list[Node]] = defaultdict(list)
-        for group in node_groups(with_pools(cluster, specs)):
+        groups = node_groups(with_pools(cluster, specs))
+        self._pools = {group.pool.key: group.pool for group in groups}
+        for group in groups:
             self._samples[group.pool.key].append(group.sample)
         self._all = [node for own in self._samples.values() for node in own]
-        self._pools = {
-            pool.key: pool for pool in cluster.cloud.node_model().builtin_pools(cluster)
-        } | cluster.pools
         self._keys = {node["metadata"]["name"]: pool_of(node) for node in nodes}
         self._live = {
             node["metadata"]["name"]: Node.from_object({"spec": {}, "status": {}, **node}) for node in nodes

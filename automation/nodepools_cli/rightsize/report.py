@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import Field, field_serializer
+from pydantic import Field, computed_field, field_serializer
 
 from nodepools.record import Record
 from nodepools.spec import UserError
 from nodepools.spec.prices import PriceSource
-from nodepools_cli.fit.doubts import Unchecked
-from nodepools_cli.fit.report import PoolUsage
+from nodepools_cli.fit.report import PoolUsage, Unchecked
 
 
 class Sizing(Record):
@@ -48,19 +47,10 @@ class PoolAdvice(Record):
 
     def to_json(self) -> dict[str, Any]:
         """One flat row: the advice, the same keys with `Before`, and the usage."""
-        usage = self.usage.to_json()
-        return {
-            "name": self.name,
-            **self.after.to_json(),
-            **{f"{key}Before": value for key, value in self.before.to_json().items()},
-            "limitedBy": self.limited_by,
-            "reason": self.reason,
-            "requested": usage["requested"],
-            "allocatable": usage["allocatable"],
-            "runnersUp": [each.to_json() for each in self.runners_up],
-            "edit": dict(self.edit),
-            "notes": list(self.notes),
-        }
+        row = super().to_json()
+        before, after, usage = row.pop("before"), row.pop("after"), row.pop("usage")
+        row |= after | {f"{key}Before": value for key, value in before.items()}
+        return row | {"requested": usage["requested"], "allocatable": usage["allocatable"]}
 
 
 class WithoutRequests(Record):
@@ -84,7 +74,7 @@ class CannotAdvise(UserError):
 
 class RightsizeReport(Record):
     cluster: str
-    headroom: int | float
+    headroom: int | float = Field(serialization_alias="headroomPercent")
     pods: int
     """How many were placed, without DaemonSets'."""
     pools: list[PoolAdvice]
@@ -98,14 +88,17 @@ class RightsizeReport(Record):
         """Those whose cost is known both with the edit and without. The totals are theirs."""
         return [pool for pool in self.pools if None not in (pool.before.monthly_usd, pool.after.monthly_usd)]
 
+    @computed_field
     @property
     def monthly_usd(self) -> float | None:
         return _total([pool.after for pool in self.priced_pools])
 
+    @computed_field
     @property
     def monthly_usd_before(self) -> float | None:
         return _total([pool.before for pool in self.priced_pools])
 
+    @computed_field
     @property
     def monthly_saving_usd(self) -> float | None:
         """Negative if the pools must grow. None if no pool has a price."""
@@ -113,18 +106,6 @@ class RightsizeReport(Record):
         return None if before is None or after is None else round(before - after, 2)
 
     def to_json(self) -> dict[str, Any]:
-        """The verdict and the totals come first, and each pool is a flat row."""
-        return {
-            "cluster": self.cluster,
-            "ok": True,
-            "refusal": None,
-            "headroomPercent": self.headroom,
-            "pods": self.pods,
-            "monthlyUsd": self.monthly_usd,
-            "monthlyUsdBefore": self.monthly_usd_before,
-            "monthlySavingUsd": self.monthly_saving_usd,
-            "pools": [pool.to_json() for pool in self.pools],
-            "unchecked": [each.to_json() for each in self.unchecked],
-            "withoutRequests": [each.to_json() for each in self.without_requests],
-            "notes": list(self.notes),
-        }
+        """The verdict comes first, and each pool is a flat row."""
+        pools = [pool.to_json() for pool in self.pools]
+        return {"ok": True, "refusal": None} | super().to_json() | {"pools": pools}

@@ -8,39 +8,21 @@ import heapq
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import ZONE
 from nodepools.scheduling.resources import Amounts
 from nodepools.spec import UserError
-from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.rightsize.candidates import Candidate, PoolChoice, dearer_at_maximum
-from nodepools_cli.rightsize.estimate import AdmittedPods, Daemons, demand
+from nodepools_cli.rightsize.estimate import AdmittedPods, demand
 from nodepools_cli.rightsize.limits import Limits, Minimum
-from nodepools_cli.rightsize.partition import Partition
-from nodepools_cli.rightsize.proof import Prover, Trial
-from nodepools_cli.rightsize.trials import Choices, Trials
+from nodepools_cli.rightsize.trials import Trial, Trials
 
 _MOST_NODES = 5000  # Kubernetes' own limit
 _RUNNERS_UP = 2
 _DEAREST_RUNNER_UP = 4  # times the answer's cost
 _PLENTY = 10**30
-
-
-@dataclass(frozen=True)
-class SearchContext:
-    """What the searches of one cluster share."""
-
-    candidates: Mapping[str, Sequence[Candidate]]
-    """By pool, with its current size first."""
-    builtin: Sequence[NodeGroup]
-    daemons: Daemons
-    limits: Limits
-    prover: Prover
-    kept_nodes: Mapping[str, int]
-    """By pool, the nodes that it keeps for pods whose needs are not known."""
 
 
 class _Need(NamedTuple):
@@ -55,19 +37,22 @@ class _Need(NamedTuple):
 
 
 class Search:
-    def __init__(self, part: Partition, context: SearchContext, choices: dict[str, PoolChoice]) -> None:
-        """Searches for the pools of `part`, and keeps their entries of `choices` up to date."""
-        self._part, self._context, self._daemons, self.choices = part, context, context.daemons, choices
-        self._current = {key: context.candidates[key][0] for key in part.pools if key in choices}
+    def __init__(
+        self,
+        trials: Trials,
+        candidates: Mapping[str, Sequence[Candidate]],
+        limits: Limits,
+        choices: dict[str, PoolChoice],
+    ) -> None:
+        """Keeps its pools' `choices` up to date. A pool's current size is its first candidate."""
+        self.trials, self._part, self._daemons = trials, trials.part, trials.daemons
+        self._candidates, self._limits, self.choices = candidates, limits, choices
+        self._current = {key: candidates[key][0] for key in self._part.pools if key in choices}
         self.keys = sorted(self._current, key=self._order)
-        self._builtin = [group for group in context.builtin if group.pool.key in part.pools | part.counted]
-        self._count = sum(each.count for each in part.pods)
-        pools = sorted((part.pools | part.counted) & choices.keys())
-        self.trials = Trials(part, pools, self._builtin, context.daemons, context.prover)
         self._proved: object = None
         self._capped: set[str] = set()
         """The autoscaled pools whose size will do, so that no other may cost much more at the maximum."""
-        self._zonal = {key for key, current in self._current.items() if _has_zonal_pods(current, part.pods)}
+        self._zonal = {key for key in self.keys if _has_zonal_pods(self._current[key], self._part.pods)}
 
     def _order(self, key: str) -> tuple[object, ...]:
         """Pools shrink in this order, so pods that could run on several end up paid for by the last."""
@@ -95,7 +80,7 @@ class Search:
         for key in self.keys:
             current = self._current[key]
             wanted = [each for each in self._part.pods if each.allows_any(current.groups)]
-            offers = [candidate.offer for candidate in self._context.candidates[key]]
+            offers = [candidate.offer for candidate in self._candidates[key]]
             most = {name: max(offer.capacity.get(name, 0) for offer in offers) for name in ("cpu", "memory")}
             room = current.groups[0].sample.allocatable
             most = {name: max(amount, room[name]) for name, amount in most.items()}
@@ -105,7 +90,7 @@ class Search:
             largest = {name: max((e.pod.requests.get(name, 0) for e in wanted), default=0) for name in most}
             holding = (
                 candidate
-                for candidate in self._context.candidates[key]
+                for candidate in self._candidates[key]
                 if all(candidate.offer.capacity.get(name, math.inf) >= n for name, n in largest.items())
                 and self._daemons.fewest_nodes(candidate.usable_groups, wanted, {}) is not None
             )
@@ -132,7 +117,7 @@ class Search:
 
     def _enough(self, candidate: Candidate) -> int:
         """More nodes than this, one for each pod in each zone, would only stand empty."""
-        return min(max(self._count, 1) * len(candidate.groups), _MOST_NODES)
+        return min(max(self.trials.count, 1) * len(candidate.groups), _MOST_NODES)
 
     def _descend(self, *, prove: bool) -> None:
         """Give each pool in turn its cheapest choice beside the others', until none changes."""
@@ -153,7 +138,7 @@ class Search:
             best = min(filter(None, (best, before if valid else None)), key=_rank, default=before)
             self.choices[key] = self._trimmed(key, best) if prove else best
             if best is not before or valid:
-                self._context.limits.accept(key, self.choices[key].spec(self._current[key]))
+                self._limits.accept(key, self.choices[key].spec(self._current[key]))
             settled = settled + 1 if self.choices[key] == before else 1
 
     def _trimmed(self, key: str, choice: PoolChoice) -> PoolChoice:
@@ -201,7 +186,7 @@ class Search:
         need = self._need(key)
         total = {name: max(need.total.get(name, 0), need.system.get(name, 0)) for name in ("cpu", "memory")}
         queue: list[tuple[tuple[object, ...], bool, PoolChoice]] = []
-        for candidate in self._context.candidates[key]:
+        for candidate in self._candidates[key]:
             capacity, usable = candidate.offer.capacity, 1 - candidate.headroom / 100
             least = [math.ceil(n / capacity[name] / usable) for name, n in total.items() if name in capacity]
             choice = PoolChoice(candidate, max(need.minimum.nodes, 0, *least))
@@ -216,7 +201,7 @@ class Search:
                 # Some rules, such as on the pods that a pool must have room for, yield to a few more nodes.
                 tried = (choice.plus(more) for more in (1, 2, 4))
                 following = next((each for each in tried if not self._objection(key, each, need)), None)
-            elif self._passes({**self.choices, key: choice}, prove=prove):
+            elif self.trials.passes({**self.choices, key: choice}, prove=prove):
                 yield choice
                 continue
             elif choice.nodes < self._enough(choice.candidate):
@@ -236,12 +221,9 @@ class Search:
         bound = self._daemons.fewest_nodes(candidate.usable_groups, need.pods, need.total)
         return None if bound is None or bound > _MOST_NODES else PoolChoice(candidate, max(nodes, bound))
 
-    def _passes(self, choices: Choices, *, prove: bool) -> bool:
-        return not self.trials.estimate(choices) and (not prove or self.trials.run(choices).passed)
-
     def _need(self, key: str) -> _Need:
         current, pods = self._current[key], self._part.pods
-        others = [*self._builtin, *(g for k in self.keys if k != key for g in self.choices[k].groups())]
+        others = [*self.trials.builtin, *(g for k in self.keys if k != key for g in self.choices[k].groups())]
         only_here = [
             each
             for each in pods
@@ -263,21 +245,13 @@ class Search:
                 if (each.workload.system or each.workload.namespace == "kube-system")
                 and self._daemons.leave_room(each, current.groups)
             ]
-        minimum = self._context.limits.minimum(
-            current.pool, needed=any(each.count for each in only_here), zonal=key in self._zonal
-        )
-        floors = [minimum]
-        if kept := self._context.kept_nodes[key]:
-            floors.append(Minimum(kept, "requests", "it keeps its nodes for pods whose needs are not known"))
-        if key in self._zonal and minimum.nodes:  # New nodes could otherwise miss the zone that a pod needs.
-            zones = len(current.pool.cloud.node_model().likely_zones(current.pool))
-            floors.append(Minimum(zones, "zones", f"it needs a node in each of {zones} zones"))
-        minimum = max(floors, key=lambda each: each.nodes)
+        needed = any(each.count for each in only_here)
+        minimum = self._limits.minimum(current.pool, needed=needed, zonal=key in self._zonal)
         return _Need(only_here, total, demand(system) if minimum.nodes else {}, minimum)
 
     def _objection(self, key: str, choice: PoolChoice, need: _Need) -> tuple[str, str] | None:
         """What speaks against the choice, whatever the scheduler says."""
-        current, limits = self._current[key], self._context.limits
+        current, limits = self._current[key], self._limits
         if choice.nodes < need.minimum.nodes:
             return need.minimum.kind, need.minimum.reason
         if not limits.allows_sizes(current.pool, choice.candidate.offer.sizes):
