@@ -139,13 +139,16 @@ def test_a_cancelled_write_has_landed_before_the_caller_goes_on(server):
     assert asyncio.run(write_and_cancel()) == ["application/merge-patch+json"]
 
 
-@pytest.mark.parametrize("killed", [False, True])
-def test_a_clients_key_is_gone_from_disk_however_the_program_ends(tmp_path, killed):
-    user = {"client-certificate-data": "Y2VydA==", "client-key-data": base64.b64encode(b"the key").decode()}
+KEY = {"client-certificate-data": "Y2VydA==", "client-key-data": base64.b64encode(b"the key").decode()}
+
+
+@pytest.mark.parametrize(("user", "killed"), [(KEY, False), (KEY, True), ({"token": "dummy"}, True)])
+def test_no_key_or_certificate_stays_on_disk_however_the_program_ends(tmp_path, user, killed):
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority-data": "Q0E="}
     kubeconfig = {
         "current-context": "one",
         "contexts": [{"name": "one", "context": {"cluster": "one", "user": "one"}}],
-        "clusters": [{"name": "one", "cluster": {"server": "https://127.0.0.1:1"}}],
+        "clusters": [{"name": "one", "cluster": cluster}],
         "users": [{"name": "one", "user": user}],
     }
     script = (
@@ -160,7 +163,8 @@ def test_a_clients_key_is_gone_from_disk_however_the_program_ends(tmp_path, kill
         stderr=subprocess.PIPE,
     ) as program:
         assert program.stdout.readline() == b"ready\n"
-        assert b"the key" in [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+        written = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
+        assert b"the key" in written if user is KEY else not written
         if killed:
             program.kill()
         assert program.communicate() == (b"", b"")

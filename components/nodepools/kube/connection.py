@@ -1,6 +1,7 @@
 """HTTP requests and watch streams to one API server, through the official Kubernetes client."""
 
 import asyncio
+import base64
 import json
 import threading
 from collections.abc import AsyncGenerator, Callable
@@ -59,12 +60,15 @@ class ClientConnection:
 
         settings = client.Configuration()
         try:
-            config.load_kube_config_from_dict(
-                yaml.safe_load(kubeconfig),
-                client_configuration=settings,
-                persist_config=False,
-                temp_file_path=_key_folder() if "client-key-data" in kubeconfig else None,
-            )
+            parsed = yaml.safe_load(kubeconfig) or {}
+            key_folder = _key_folder() if "client-key-data" in kubeconfig else None
+            loader = config.kube_config.KubeConfigLoader(parsed, temp_file_path=key_folder)
+            # The loader would write the CA's certificate to a file, which a kill leaves behind.
+            name = loader.current_context["context"]["cluster"]
+            cluster = next(entry["cluster"] for entry in parsed["clusters"] if entry["name"] == name)
+            if certificate := cluster.pop("certificate-authority-data", None):
+                settings.ca_cert_data = base64.b64decode(certificate).decode("ascii", errors="ignore")
+            loader.load_and_set(settings)
         except (yaml.YAMLError, config.ConfigException) as error:
             # Their messages quote the kubeconfig, which holds a credential.
             raise UserError(
