@@ -12,7 +12,6 @@ from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.preflight.edits import rolled_pools
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
-from nodepools.kube.connection import Connection
 from nodepools.kube.deadline import Deadline
 from nodepools.kube.workloads import Workloads
 from nodepools.run.progress import Notice
@@ -26,7 +25,7 @@ def is_followed(changes: Changes) -> bool:
     return changes.cluster.spec.drain.enabled and bool(rolled_pools(changes))
 
 
-async def begin(changes: Changes, kubeconfig: str | Connection, abandoned: Collection[str]) -> "Roll":
+async def begin(changes: Changes, kubeconfig: str, abandoned: Collection[str]) -> "Roll":
     deadline = Deadline(changes.cluster.spec.drain.timeout_minutes, lambda _: None)
     roll = Roll(changes, await Kube.open(kubeconfig, deadline), abandoned)
     await roll.record_health()

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from typing import Self
 
-from nodepools.kube.connection import WATCH_SECONDS, ClientConnection, Connection, Response
+from nodepools.kube.connection import WATCH_SECONDS, ClientConnection, Response
 from nodepools.kube.connection import Object as Object
 from nodepools.kube.deadline import Busy, Deadline
 from nodepools.spec import UserError
@@ -27,21 +27,21 @@ class Kube:
     pass is retried for two minutes, or for `deadline.minutes` if that is less.
     """
 
-    def __init__(self, kubeconfig: str | Connection, deadline: Deadline, request_seconds: float = 30) -> None:
+    def __init__(
+        self, kubeconfig: str | ClientConnection, deadline: Deadline, request_seconds: float = 30
+    ) -> None:
         self._connection = (
             ClientConnection(kubeconfig, request_seconds) if isinstance(kubeconfig, str) else kubeconfig
         )
         self._deadline = deadline
 
     @classmethod
-    async def open(
-        cls, kubeconfig: str | Connection, deadline: Deadline, request_seconds: float = 30
-    ) -> Self:
+    async def open(cls, kubeconfig: str, deadline: Deadline, request_seconds: float = 30) -> Self:
         """Connects from async code. Loading the client and its credential blocks, so a thread does it."""
         return await asyncio.to_thread(cls, kubeconfig, deadline, request_seconds)
 
     @classmethod
-    async def quick(cls, kubeconfig: str | Connection, request_seconds: float) -> Self:
+    async def quick(cls, kubeconfig: str, request_seconds: float) -> Self:
         """Connects to fail fast: a server that takes no connection gets one try, and a busy one gets four."""
         return await cls.open(kubeconfig, Deadline(0, lambda _: None), request_seconds)
 
@@ -59,7 +59,7 @@ class Kube:
         return None if response.status == 404 else response.body
 
     async def snapshot(
-        self, path: str, trim: Callable[[Object], Object] = lambda item: item, **query: str
+        self, path: str, trim: Callable[[Object], Object] = lambda item: item
     ) -> tuple[list[Object], str]:
         """The items, each passed through `trim`, and the resource version to watch them from."""
         items: list[Object] = []
@@ -67,7 +67,7 @@ class Kube:
         while True:
             # 410 means that the server no longer has the moment of the first page.
             response = await self._call(
-                "GET", path, {"limit": _PAGE, **query, **position}, expected=(410,) if position else ()
+                "GET", path, {"limit": _PAGE, **position}, expected=(410,) if position else ()
             )
             if response.status == 410:
                 items, position = [], {}
@@ -174,8 +174,8 @@ class Kube:
         return Denied(problem) if status in (400, 422) else UserError(problem)
 
     # Last, because below this line the name would hide the built-in `list` in annotations.
-    async def list(self, path: str, **query: str) -> list[Object]:
-        return (await self.snapshot(path, lambda item: item, **query))[0]
+    async def list(self, path: str) -> list[Object]:
+        return (await self.snapshot(path))[0]
 
 
 def _absolute(path: str) -> str:

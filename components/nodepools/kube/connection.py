@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, suppress
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -29,20 +29,6 @@ class Response(NamedTuple):
     retry_after: float = 0
 
 
-class Connection(Protocol):
-    """Both methods raise Transient when the server cannot be reached."""
-
-    host: str
-
-    async def request(self, method: str, path: str, query: Object, body: Object | None) -> Response:
-        """One try. A PATCH is a JSON merge patch."""
-
-    def watch(self, path: str, query: Object) -> AsyncGenerator[Object, None]:
-        """The stream's events until it ends. A refusal comes as an `ERROR` event."""
-
-    def close(self) -> None: ...
-
-
 @cache
 def _key_folder() -> str:
     """The client writes a kubeconfig's private key to a file, which its connections share until exit."""
@@ -51,7 +37,10 @@ def _key_folder() -> str:
 
 
 class ClientConnection:
-    """The client blocks, so each call runs in a daemon thread, which never delays an exit."""
+    """Each call raises Transient when the server cannot be reached.
+
+    The client blocks, so each runs in a daemon thread, which never delays an exit.
+    """
 
     def __init__(self, kubeconfig: str, request_seconds: float) -> None:
         # Slow to import, and most runs drain nothing.
@@ -88,6 +77,8 @@ class ClientConnection:
         self._client.client.close()
 
     async def request(self, method: str, path: str, query: Object, body: Object | None) -> Response:
+        """One try. A PATCH is a JSON merge patch."""
+
         def send(emit: Callable[[Response], None]) -> None:
             answer = self._open(method, path, query, body, self._request_seconds)
             emit(answer if isinstance(answer, Response) else Response(answer.status, _parse(answer.data)))
@@ -118,6 +109,7 @@ class ClientConnection:
         return str(_unwrap(await self._in_thread(read).get()))
 
     async def watch(self, path: str, query: Object) -> AsyncGenerator[Object, None]:
+        """The stream's events until it ends. A refusal comes as an `ERROR` event."""
         stopped, streams = threading.Event(), []
 
         def read(emit: Callable[[Object], None]) -> None:

@@ -76,7 +76,10 @@ class StackLock:
     @classmethod
     def find(cls, folder: Path, project: str, stack: str, environment: Mapping[str, str]) -> Self:
         """As an engine in this folder, with this environment, would."""
-        url = environment.get("PULUMI_BACKEND_URL") or _project_backend(folder) or _login(environment)
+        from nodepools.spec.config_file import project_setting  # Slow to load, and no guardian needs it.
+
+        url = environment.get("PULUMI_BACKEND_URL") or project_setting(folder, "backend", "url")
+        url = url or _login(environment)
         if url.startswith("file://"):
             path = os.path.expanduser(url.removeprefix("file://").partition("?")[0])  # noqa: PTH111
             url = f"file://{(folder / path).resolve()}"
@@ -141,12 +144,6 @@ class StackLock:
     def _mark_prefix(self) -> str:
         digest = hashlib.sha256(f"{self.backend} {self.project} {self.stack}".encode()).hexdigest()
         return f".nodepools-clean-up-{digest[:16]}-"
-
-
-def _project_backend(folder: Path) -> str:
-    from nodepools.spec.config_file import project_setting
-
-    return project_setting(folder, "backend", "url")
 
 
 def _login(environment: Mapping[str, str]) -> str:
