@@ -337,7 +337,7 @@ class Change:
             except UserError as error:
                 await marks.release(kube, OWNER)
                 return "failed", error
-            await marks.release(kube, OWNER, keep=leaves, forget=lambda node: True)
+            await marks.release(kube, OWNER, keep=leaves, forget=True)
             return "succeeded", None
 
         run, killed = asyncio.create_task(hand_over()), asyncio.create_task(connection.killed.wait())

@@ -352,7 +352,7 @@ def test_release_undoes_our_marks_and_no_one_elses(scene):
     assert [objects.name(node) for node in scene.all("nodes") if marks.marked(node, "us")] == [scene.old[1]]
     assert record.read(scene.all("nodes"), "us") == {"Deployment/default/web": (2, 2)}
     assert record.read(scene.all("nodes"), "them") == {}
-    scene.run(marks.release(scene.kube, "us", forget=lambda node: True))
+    scene.run(marks.release(scene.kube, "us", forget=True))
     assert found() == before
 
 

@@ -109,7 +109,7 @@ def test_no_sequence_of_fail_revert_and_retry_takes_the_last_ready_pod(scene):
     for _ in range(2):
         scene.fails(timeout_minutes=0.5)
         scene.drain("new", timeout_minutes=0.5)
-        scene.run(marks.release(scene.kube, "us", forget=lambda node: True))
+        scene.run(marks.release(scene.kube, "us", forget=True))
     assert scene.observer.fewest == {"api": 1} and scene.observer.ready("api") == 1
 
 

@@ -93,7 +93,7 @@ def test_the_record_outlives_emptied_nodes_that_are_deleted_between_runs(scene, 
     scene.fails(timeout_minutes=0.2)
     scene.delete_nodes(scene.old[:deleted])
     assert "default/api was healthy" in scene.fails(timeout_minutes=0.2)
-    scene.run(marks.release(scene.kube, "us", forget=lambda node: True))
+    scene.run(marks.release(scene.kube, "us", forget=True))
     assert not any(objects.annotation(node, record.ANNOTATION) for node in scene.all("nodes"))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from nodepools.discovery import names
-from nodepools.handover import cordons, marks
+from nodepools.handover import marks
 from nodepools.run.report import ClusterReport
 from nodepools.spec import UserError
 from nodepools_cli.api.state import ExportedState
@@ -29,7 +29,7 @@ def release(
     say(f"lifting our cordons in {cluster}")
     try:
         kubeconfig = state().provider_kubeconfig(report.owner)
-        closed = cordons.lift(kubeconfig, report.owner, report.removing_nodes, say)
+        closed = marks.lift(kubeconfig, report.owner, report.removing_nodes, say)
     except Exception as error:
         # Another library's message could quote the credentials.
         reason = str(error) if isinstance(error, UserError) else type(error).__name__

@@ -28,24 +28,12 @@ def begin() -> None:
 
 
 def guard_marks(report: ClusterReport, kubeconfig: str) -> None:
-    """Call it before the first mark on a node."""
-    if guardian := _guardian():
-        guardian.lift_marks(report.owner, kubeconfig)
-    nodes_removed(report)
-
-
-def nodes_removed(report: ClusterReport) -> None:
-    """Call it whenever the report's `removing_nodes` grow, before the cloud is asked."""
-    if guardian := _guardian():
-        guardian.keep_cordoned(report.owner, report.removing_nodes)
+    """Call it before the first mark on a node, and before the cloud is asked for the `removing_nodes`."""
+    root = pulumi.runtime.get_root_resource()
+    if root and root in _guardians:
+        _guardians[root].guard_marks(report.owner, kubeconfig, keep=report.removing_nodes)
 
 
 def marks_settled(report: ClusterReport) -> None:
     """The program has lifted its marks itself, and those that it left are meant to stay."""
-    if guardian := _guardian():
-        guardian.leave_marks(report.owner)
-
-
-def _guardian() -> Guardian | None:
-    root = pulumi.runtime.get_root_resource()
-    return _guardians.get(root) if root else None
+    guard_marks(report, kubeconfig="")

@@ -13,10 +13,10 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -61,16 +61,9 @@ class Guardian:
         self._channel = ours
         self._send(engine=engine, lock=astuple(lock))
 
-    def lift_marks(self, owner: str, kubeconfig: str) -> None:
-        """If we die, lift this owner's marks from the nodes of its cluster."""
-        self._send(owner=owner, kubeconfig=kubeconfig)
-
-    def keep_cordoned(self, owner: str, nodes: Iterable[str]) -> None:
-        """But not from these, which the cloud is removing."""
-        self._send(owner=owner, keep=list(nodes))
-
-    def leave_marks(self, owner: str) -> None:
-        self._send(owner=owner, kubeconfig=None)
+    def guard_marks(self, owner: str, kubeconfig: str, keep: list[str]) -> None:
+        """If we die, lift the owner's marks from all nodes but those to `keep`. With no kubeconfig, none."""
+        self._send(owner=owner, kubeconfig=kubeconfig, keep=keep)
 
     def cancel_engine(self, event_log: str) -> None:
         """If we die, cancel the engine, which writes this log."""
@@ -101,7 +94,8 @@ class _Orders:
         self._channel, self._unread = socket.socket(fileno=descriptor), b""
         self._channel.set_inheritable(False)
         self.given: dict[str, Any] = {}
-        self._by_owner: dict[str, dict[str, Any]] = {}
+        self.marks: dict[str, dict[str, Any]] = {}
+        """By their owner, the latest order for each cluster that may have marks."""
         self.starter_gone = False
 
     def read(self, seconds: float | None) -> None:
@@ -111,16 +105,12 @@ class _Orders:
             self.starter_gone = not data
             *lines, self._unread = (self._unread + data).split(b"\n")
             for order in map(json.loads, lines):
-                about = self._by_owner.setdefault(order["owner"], {}) if "owner" in order else self.given
-                about.update(order)
-
-    @property
-    def marks(self) -> list[tuple[str, str, list[str]]]:
-        """For each cluster that may have marks: its kubeconfig, their owner, and the nodes that keep them."""
-        clusters = self._by_owner.items()
-        return [
-            (of["kubeconfig"], owner, of.get("keep", [])) for owner, of in clusters if of.get("kubeconfig")
-        ]
+                if "owner" not in order:
+                    self.given.update(order)
+                elif order["kubeconfig"]:
+                    self.marks[order["owner"]] = order
+                else:
+                    self.marks.pop(order["owner"], None)
 
 
 class _Engine:
@@ -165,53 +155,35 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-class _Lifter(threading.Thread):
-    """Loads the Kubernetes client while the run is alive, so that the cordons go at once when it dies."""
+def _lift(orders: list[dict[str, Any]]) -> None:
+    """Lifts the marks. A call with no orders loads the client, so that a later one acts at once."""
+    import kubernetes.client
+    import kubernetes.config
+    import kubernetes.dynamic  # noqa: F401
 
-    def __init__(self, orders: _Orders) -> None:
-        super().__init__()
-        self._orders, self._due = orders, threading.Event()
+    from nodepools.handover import marks
 
-    def prepare(self) -> None:
-        if self._orders.marks and self.ident is None:
-            self.start()
-
-    @contextmanager
-    def lifting(self) -> Iterator[None]:
-        self.prepare()
-        self._due.set()
-        try:
-            yield
-        finally:
-            if self.ident is not None:
-                self.join()
-
-    def run(self) -> None:
-        import kubernetes.client
-        import kubernetes.config
-        import kubernetes.dynamic  # noqa: F401
-
-        from nodepools.handover import cordons
-
-        self._due.wait()
-        for marks in self._orders.marks:
-            with suppress(Exception):  # There is nobody to tell, and the next run lifts what is left.
-                cordons.lift(*marks)
+    for order in orders:
+        with suppress(Exception):  # There is nobody to tell, and the next run lifts what is left.
+            marks.lift(**order)
 
 
 def main(descriptor: int) -> None:
     orders = _Orders(descriptor)
     orders.read(None)
     engine, lock = _Engine(orders.given["engine"]), StackLock(*orders.given["lock"])
-    lifter = _Lifter(orders)
+    lifter, loading = ThreadPoolExecutor(1), None
     while engine.is_alive() and not orders.starter_gone:
         orders.read(_POLL_SECONDS)
-        lifter.prepare()
+        if orders.marks and not loading:
+            loading = lifter.submit(_lift, [])
     if not engine.is_alive():
         engine.end_children()  # The program must set no mark while they are being lifted.
         orders.read(0)
     event_log, cancelled = orders.given.get("event_log"), orders.given.get("cancelled")
-    with lock.cleaning_up() if orders.marks or event_log else nullcontext(), lifter.lifting():
+    with lock.cleaning_up() if orders.marks or event_log else nullcontext(), lifter:
+        if orders.marks:
+            lifter.submit(_lift, list(orders.marks.values()))
         while engine.is_alive():
             if event_log and not cancelled:
                 cancelled = engine.cancel(event_log)

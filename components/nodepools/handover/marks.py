@@ -3,12 +3,13 @@
 Each comes with an annotation that names the owner, so that any later run can undo ours and no one else's.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from nodepools.handover.drain import fences, record
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Denied, Kube, Object
+from nodepools.kube.deadline import Deadline
 from nodepools.kube.objects import NodeFilter
 from nodepools.spec import UserError
 
@@ -21,6 +22,8 @@ NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 _SPARE_COPIES = 3
 """How many nodes that have no part in a change get a copy of its health record too."""
+_LIFT_MINUTES = 0.25
+_LIFT_REQUEST_SECONDS = 10
 
 
 class Patch:
@@ -148,23 +151,32 @@ async def patch_all(kube: Kube, owner: str, on: NodeFilter, change: Callable[[Pa
 
 
 async def release(
-    kube: Kube, owner: str, keep: NodeFilter = lambda _: False, forget: NodeFilter = lambda _: False
+    kube: Kube, owner: str, keep: NodeFilter = lambda _: False, forget: bool = False
 ) -> list[Object]:
     """Undoes the owner's marks on every node but those to `keep`. Returns those that a rollback has closed.
 
-    The health record stays for the next run, except on the nodes to `forget`. Forget only after a handover
-    that went well.
+    The health record stays for the next run. `forget` removes it, which is only for a handover that went
+    well.
     """
     found = await kube.list("nodes")
     patches = [Patch(node, owner).undo() for node in found if not keep(node)]
-    if any(patch and record.present(patch.node, owner) and not forget(patch.node) for patch in patches):
-        with suppress(UserError):  # Lifting the cordons matters more.
-            await _spread_record(kube, owner, found, forget)
-    for patch in patches:
-        if forget(patch.node):
+    if forget:
+        for patch in patches:
             patch.remember(None)
+    elif any(patch and record.present(patch.node, owner) for patch in patches):
+        with suppress(UserError):  # Lifting the cordons matters more.
+            await _spread_record(kube, owner, found)
     await send_all(kube, patches)
     return [patch.node for patch in patches if rolled_back(patch.node, owner)]
+
+
+def lift(
+    kubeconfig: str, owner: str, keep: Collection[str], say: Callable[[str], None] = lambda _: None
+) -> list[str]:
+    """`release`, on behalf of a program that ended before it could do that itself. Nodes go by name."""
+    with Kube(kubeconfig, Deadline(_LIFT_MINUTES, say), _LIFT_REQUEST_SECONDS) as kube:
+        closed = tasks.run(release(kube, owner, lambda node: objects.name(node) in keep))
+    return [objects.name(node) for node in closed]
 
 
 async def copy_record(kube: Kube, owner: str, found: list[Object], entries: dict[str, record.Health]) -> None:
@@ -173,9 +185,8 @@ async def copy_record(kube: Kube, owner: str, found: list[Object], entries: dict
     await send_all(kube, (Patch(node, owner).keep_copy(entries) for node in newest if entries))
 
 
-async def _spread_record(kube: Kube, owner: str, found: list[Object], forget: NodeFilter) -> None:
+async def _spread_record(kube: Kube, owner: str, found: list[Object]) -> None:
     """Copies the record to more nodes: without our holds, an autoscaler may delete the emptied ones."""
-    found = [node for node in found if not forget(node)]
     entries = record.read_with_copies(found, owner)
     others = [node for node in found if not marked(node, owner)]
     others.sort(key=lambda node: node["metadata"]["creationTimestamp"])

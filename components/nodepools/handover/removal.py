@@ -148,7 +148,7 @@ class NodeRemoval:
         self.log.say(f"removing {', '.join(names)} from {pool.name}")
         self.tracker.stage([self.tracker.key(pool)], "removing nodes", ", ".join(names))
         self._report.removing_nodes += names
-        clean_stop.nodes_removed(self._report)
+        clean_stop.guard_marks(self._report, self.kubeconfig)
         self.report_marks(True)
         self.removed.update(names)
         await self.deadline.retry(partial(self._client.remove_nodes, pool, drained))
@@ -185,7 +185,7 @@ class NodeRemoval:
 
     async def unmark(self, keep: NodeFilter, forget: bool = False) -> list[Object]:
         """Lifts our marks from all nodes but those to `keep`, as `marks.release` describes."""
-        return await marks.release(self.kube, self.owner, keep, lambda _: forget)
+        return await marks.release(self.kube, self.owner, keep, forget)
 
     def is_removed(self, node: Object) -> bool:
         return objects.name(node) in self.removed
