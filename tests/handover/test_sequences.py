@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from nodepools.handover import marks
-from nodepools.handover.drain import drainer, health, planner, protection, record, recovery, volumes
+from nodepools.handover.drain import drainer, health, occupants, planner, protection, record, recovery
 from nodepools.kube import objects
 from nodepools.kube.workloads import Workload
 from tests.handover.memory_cluster import CUSTOM, MemoryCluster
@@ -53,7 +53,7 @@ def _stub(owner, name, result):
         pytest.param(_stub(health.Monitor, "why_keep_pods", None), "lost too much", id="no pacing"),
         pytest.param(_stub(recovery.Recovery, "tracked", ()), "not healthy", id="no wait for recovery"),
         pytest.param(_stub(health.Monitor, "why_last_pod", None), "lost too much", id="no last pod"),
-        pytest.param(_stub(volumes, "still_attached", ()), "left a volume", id="no wait for disks"),
+        pytest.param(_stub(occupants, "still_attached", ()), "left a volume", id="no wait for disks"),
         pytest.param(
             _stub(protection, "job_risk", None),
             "spent a Job's retries",

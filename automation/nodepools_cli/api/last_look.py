@@ -1,5 +1,6 @@
 """One more look at the workloads that an update moved, now that their old nodes are gone."""
 
+import functools
 from collections.abc import Callable
 
 from nodepools.handover.drain import last_look
@@ -28,15 +29,13 @@ def check(
 
 async def _problem(report: ClusterReport, state: ExportedState, say: Callable[[str], None]) -> str | None:
     assert report.last_look
-    settings, said = report.last_look.drain, set[str]()
+    settings, say_once = report.last_look.drain, functools.cache(say)
     expected = {key: Health(*pods) for key, pods in report.last_look.expected.items()}
 
     def status(message: str) -> None:
         if signals.stopping():
             raise UserError("interrupted")
-        if message not in said:
-            said.add(message)
-            say(f"{report.key}: {message}")
+        say_once(f"{report.key}: {message}")
 
     deployed = f"cluster {report.key}: the edit is deployed"
     try:

@@ -16,17 +16,12 @@ class NodeBatch:
 
     def __init__(self, settings: Drain, leave_load_balancers: bool = True) -> None:
         self._settings, self._leave_load_balancers = settings, leave_load_balancers
-        self._joined: dict[str, float] = {}
+        self.nodes: dict[str, float] = {}
+        """By name, when each joined."""
         self._size = 0
         self._leaving: Mapping[str, Object] = {}
         self._pods: Mapping[str, list[Object]] = {}
         self._local_services: list[Object] = []
-
-    def __len__(self) -> int:
-        return len(self._joined)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._joined
 
     def update(
         self, leaving: Mapping[str, Object], pods: Mapping[str, list[Object]], services: Iterable[Object]
@@ -39,32 +34,32 @@ class NodeBatch:
             service for service in balanced if service["spec"].get("externalTrafficPolicy") == "Local"
         ]
         recent = deadline.monotonic() - (_DEREGISTER_SECONDS if balanced else 0)
-        self._joined = {
+        self.nodes = {
             name: since
-            for name, since in self._joined.items()
+            for name, since in self.nodes.items()
             if name in leaving and (pods[name] or since > recent or self._serves(leaving[name]))
         }
         # Nodes that a killed run had begun on go on first. Nodes that were empty all along go last.
         for name, node in leaving.items():
             if pods[name] and objects.annotation(node, marks.EXCLUDED_BY):
                 self.admit(name)
-        if all(name in self or not pods[name] for name in leaving):
+        if all(name in self.nodes or not pods[name] for name in leaving):
             for name, node in leaving.items():
                 if self._serves(node):
                     self.admit(name)
 
     def has_room(self) -> bool:
-        return len(self) < self._size
+        return len(self.nodes) < self._size
 
     def admit(self, name: str) -> None:
         if self.has_room():
-            self._joined.setdefault(name, deadline.monotonic())
+            self.nodes.setdefault(name, deadline.monotonic())
 
     def to_exclude(self) -> list[Object]:
         """The nodes to take out of the load balancers before their pods are evicted."""
         return [
             self._leaving[name]
-            for name in self._joined
+            for name in self.nodes
             if self._serves(self._leaving[name]) and not any(map(self._serves_locally, self._pods[name]))
         ]
 

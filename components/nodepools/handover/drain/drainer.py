@@ -5,18 +5,18 @@ covers the lag of the watches and the timeouts, so a second run is as careful as
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Iterator
+import functools
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
 
 from nodepools.handover import marks
-from nodepools.handover.drain import daemon_sets, record, volumes
+from nodepools.handover.drain import record
 from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions
 from nodepools.handover.drain.fences import Fences
-from nodepools.handover.drain.health import Wait
-from nodepools.handover.drain.occupants import Occupants, held_by_operators
+from nodepools.handover.drain.health import Wait, daemon_sets_not_ready
+from nodepools.handover.drain.occupants import DrainView, Occupants
 from nodepools.handover.drain.planner import EvictionPlanner
 from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.drain.settling import Settling
@@ -40,30 +40,6 @@ class _Phase(Enum):
     """They stay available for `drain.settleSeconds`."""
     DISRUPT = auto()
     """The pods that may be lost go. That comes last, so that a drain which fails has cost them nothing."""
-
-
-@dataclass
-class _View:
-    """The cluster as one round sees it. Nodes go by their names."""
-
-    workloads: Workloads
-    claims: dict[str, Object]
-    leaving: dict[str, Object]
-    arriving: dict[str, Object]
-    occupants: dict[str, list[Object]]
-    """For each leaving node, the pods that have yet to go."""
-    pods: dict[str, list[Object]]
-    """For each node that is to be emptied now, those of them that this drain moves."""
-    reverting: bool
-    """The pods are going back to nodes that an earlier run was emptying."""
-
-    @property
-    def emptying(self) -> dict[str, Object]:
-        return {name: self.leaving[name] for name in self.pods}
-
-    @property
-    def pods_left(self) -> int:
-        return sum(map(len, self.pods.values()))
 
 
 class Drainer:
@@ -99,13 +75,13 @@ class Drainer:
         self._kube, self._owner, self._settings, self._tracker = kube, owner, settings, tracker
         self._is_leaving, self._is_arriving, self._going_back = leaving, arriving, going_back
         self._only_nodes, self._only_pods = only_nodes, only_pods
-        self._log, self._logged = log, set[str]()
+        self._log_once = functools.cache(log)
         self._phase, self._has_pods_to_lose = _Phase.MOVE, False
         self._changed = asyncio.Event()
         self._cache = Cache(kube, self._changed.set)
-        deadline = Deadline(settings.timeout_minutes, status)
-        self._timeout = DrainTimeout(deadline, may_grow, tracker)
-        self._evictions = Evictions(kube, deadline, log, self._changed.set)
+        self._deadline = Deadline(settings.timeout_minutes, status)
+        self._timeout = DrainTimeout(self._deadline, may_grow, tracker)
+        self._evictions = Evictions(kube, self._deadline, log, self._changed.set)
         self.recovery = Recovery(kube, settings, abandoned, self._evictions.going, self._log_once)
         self._settling = Settling(settings, self.recovery)
         self._batch = NodeBatch(settings, leave_load_balancers=not going_back)
@@ -140,7 +116,7 @@ class Drainer:
     async def _run_phase(self, phase: _Phase) -> None:
         self._phase = phase
         await self._cache.load()
-        self._timeout.restart()
+        self._deadline.renew()
         try:
             while not await self._round():
                 async with self._cache.watching():
@@ -182,7 +158,7 @@ class Drainer:
             self._timeout.check(waits, view.pods_left)
         return not waits
 
-    def _look(self) -> _View:
+    def _look(self) -> DrainView:
         """Sorts the cached nodes and pods, and reads the health that the nodes have on record."""
         cache = self._cache
         self._evictions.update(cache["Pod"])
@@ -208,7 +184,7 @@ class Drainer:
         owed = record.read(leaving.values(), self._owner) if reverting else on_any_node
         self.recovery.expect(owed, on_any_node)
         claims = {objects.name(claim): claim for claim in cache["PersistentVolumeClaim"]}
-        return _View(workloads, claims, leaving, arriving, occupants, pods, reverting or self._going_back)
+        return DrainView(workloads, claims, leaving, arriving, occupants, pods, reverting or self._going_back)
 
     def _due_now(self, pods: list[Object], workloads: Workloads) -> list[Object]:
         """Leaves out the pods that may be lost, until their phase has come."""
@@ -218,12 +194,12 @@ class Drainer:
         self._has_pods_to_lose |= len(kept) < len(pods)
         return kept
 
-    def _stop_if_moved_pods_fail(self, view: _View) -> None:
+    def _stop_if_moved_pods_fail(self, view: DrainView) -> None:
         """Raises PodsFailed if a moved pod has failed, or has pushed another workload's pod out."""
         if not self._going_back:
             self._settling.judge(self._cache, view.workloads, view.leaving, view.arriving)
 
-    async def _close_nodes(self, view: _View) -> list[Wait]:
+    async def _close_nodes(self, view: DrainView) -> list[Wait]:
         """Cordons the leaving nodes, and records their workloads' health. Empty once all that is in place.
 
         Old and new nodes are held against the autoscaler, which would drain or delete them at its own pace.
@@ -251,26 +227,17 @@ class Drainer:
             await self._fences.put_up(view.leaving.values(), self._cache["Pod"])
         return []
 
-    def _daemon_sets_not_ready(self, view: _View) -> list[Wait]:
+    def _daemon_sets_not_ready(self, view: DrainView) -> list[Wait]:
         if view.reverting:
             return []
-        return list(daemon_sets.not_ready(self._cache["Pod"], view.leaving, view.arriving))
+        return list(daemon_sets_not_ready(self._cache["Pod"], view.leaving, view.arriving))
 
-    async def _evict(self, view: _View) -> dict[str, Wait]:
+    async def _evict(self, view: DrainView) -> dict[str, Wait]:
         """Starts every move that is safe now. Returns why each other workload waits, by its key."""
         # A budget refuses even unready pods once too few are ready, and that is when they must go back.
         self._evictions.delete_unready = view.reverting
         self._batch.update(view.emptying, view.pods, self._cache["Service"])
-        planner = EvictionPlanner(
-            view.emptying,
-            view.pods,
-            view.workloads,
-            view.claims,
-            self._settings,
-            self.recovery,
-            self._batch,
-            self._evictions,
-        )
+        planner = EvictionPlanner(view, self._settings, self.recovery, self._batch, self._evictions)
         moves = planner.choose()
         # A node leaves the load balancers first, and its pods go in the next round.
         in_service = {objects.name(node): node for node in self._batch.to_exclude()}
@@ -285,35 +252,25 @@ class Drainer:
                 self._log_once(f"draining node {name}")
         return planner.waits
 
-    async def _what_is_left(self, view: _View, held_back: dict[str, Wait]) -> list[Wait]:
+    async def _what_is_left(self, view: DrainView, held_back: dict[str, Wait]) -> list[Wait]:
         """What the phase still waits for, with the most telling cause first. Empty when it is over."""
         emptied = not view.pods_left
         # Once a workload is short of pods, that is the cause to report, rather than the pod that waits.
         waits = list((held_back | await self.recovery.waits(view.workloads, emptied=emptied)).values())
-        attached = list(self._still_on_nodes(view)) if emptied else []
+        attached = list(self._occupants.still_on_nodes(view, self._cache)) if emptied else []
         in_service = self._batch.in_service()
         steps_left = self.recovery.missing(view.workloads) + len(attached) + in_service
         self._timeout.note_progress(view.pods_left, steps_left)
         if waits or attached:
             return [*waits, *attached]
-        if not emptied or in_service or self._batch:
+        if not emptied or in_service or self._batch.nodes:
             return [Wait("the nodes are leaving the load balancers")]
         if self._phase is _Phase.SETTLE:
             return list(self._settling.waits(view.workloads))
         return []
-
-    def _still_on_nodes(self, view: _View) -> Iterator[Wait]:
-        """What keeps an emptied node from going: a volume, or an operator's agent."""
-        yield from volumes.still_attached(self._cache, view.emptying, view.claims)
-        yield from held_by_operators(self._cache["Pod"], view.pods, view.workloads, self.recovery.may_lose)
 
     async def _send(self, patches: Iterable[marks.Patch]) -> None:
         """Marks the nodes. One that has changed waits for a later round, lest another's mark become ours."""
         for node in await tasks.gather(patch.send(self._kube, only_if_unchanged=True) for patch in patches):
             if node:
                 self._cache.update("Node", node)
-
-    def _log_once(self, message: str) -> None:
-        if message not in self._logged:
-            self._logged.add(message)
-            self._log(message)

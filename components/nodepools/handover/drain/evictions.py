@@ -1,10 +1,9 @@
 """Sends evictions and restarts side by side, and remembers them until the watches show their effect."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from nodepools.handover.drain import protection, restart
@@ -38,8 +37,7 @@ class Move(NamedTuple):
         return self.budget["metadata"]["resourceVersion"] if self.budget else None
 
 
-@dataclass
-class _RefusedMove:
+class _RefusedMove(NamedTuple):
     reason: str
     retry_at: float
     budget_version: str | None
@@ -67,7 +65,7 @@ class Evictions:
         self._restarts: Counter[str] = Counter()
         self._refusals: dict[str, _RefusedMove] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._last_turn: dict[str, asyncio.Event] = defaultdict(_already_set)
+        self._last_turn: dict[str, asyncio.Event] = {}
 
     def update(self, pods: Iterable[Object]) -> None:
         """Forgets the requests whose effect shows in `pods`. Raises the error of one that failed for good."""
@@ -174,9 +172,11 @@ class Evictions:
         """
         turn = asyncio.Event()
         if budget:
-            previous, self._last_turn[objects.uid(budget)] = self._last_turn[objects.uid(budget)], turn
+            previous = self._last_turn.get(objects.uid(budget))
+            self._last_turn[objects.uid(budget)] = turn
             try:
-                await previous.wait()
+                if previous:
+                    await previous.wait()
             finally:
                 asyncio.get_running_loop().call_later(_STAGGER_SECONDS, turn.set)
         return turn
@@ -221,9 +221,3 @@ class Evictions:
 
 def _path(group: str, plural: str, item: Object) -> str:
     return f"/apis/{group}/v1/namespaces/{item['metadata']['namespace']}/{plural}/{item['metadata']['name']}"
-
-
-def _already_set() -> asyncio.Event:
-    event = asyncio.Event()
-    event.set()
-    return event

@@ -1,12 +1,14 @@
 """Whether a workload is well enough to lose a pod, and whether it has recovered from losing one."""
 
-from collections.abc import Container, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from nodepools.handover.drain.record import Health
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
+from nodepools.spec.resolved import POOL_LABEL
 
 START_SECONDS = 120
 """A pod that has not been ready for this long is taken to be stuck rather than starting."""
@@ -229,3 +231,30 @@ def why_not_ready(pod: Object) -> Wait:
     reasons = set(filter(None, map(objects.waiting_reason, objects.container_statuses(pod))))
     why = f" ({', '.join(sorted(reasons))})" if reasons else ""
     return Wait(f"pod {name} is not ready on {objects.node_name(pod)}{why}; see why with kubectl describe")
+
+
+def daemon_sets_not_ready(
+    pods: Iterable[Object], leaving: Container[str], arriving: Mapping[str, Object]
+) -> Iterator[Wait]:
+    """Each DaemonSet that has a ready pod on a leaving node, and only unready ones in an arriving pool.
+
+    One ready pod in a pool is enough. Others may lag for reasons of their own, as on a node that an
+    autoscaler has just added, and must not stop the drain.
+    """
+    working: set[str] = set()
+    by_pool: dict[tuple[str, str], list[Object]] = defaultdict(list)
+    for pod in filter(objects.of_daemon_set, pods):
+        if objects.terminating(pod) or not objects.expects_replacement(pod):
+            continue
+        name = f"{pod['metadata']['namespace']}/{(objects.controller(pod) or {})['name']}"
+        node = objects.node_name(pod) or objects.required_node(pod)
+        if node in leaving and objects.ready(pod):
+            working.add(name)
+        elif node in arriving and objects.ready(arriving[node]):
+            by_pool[name, objects.labels(arriving[node]).get(POOL_LABEL, "")].append(pod)
+    for (name, _), new_pods in sorted(by_pool.items()):
+        if name in working and not any(map(objects.ready, new_pods)):
+            yield Wait(
+                f"DaemonSet {name} is ready on the old nodes and not on the new ones: "
+                f"{why_not_ready(new_pods[0]).text}. To go on without it, {objects.EXPECT_NO_REPLACEMENT}"
+            )

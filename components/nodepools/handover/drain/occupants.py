@@ -1,11 +1,13 @@
-"""The pods that have yet to leave the leaving nodes."""
+"""What has yet to leave the leaving nodes: pods first, then volumes and operators' agents."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 from nodepools.handover.drain.health import Wait, in_grace, start_seconds
 from nodepools.kube import objects
+from nodepools.kube.cache import Cache
 from nodepools.kube.client import Object
 from nodepools.kube.deadline import monotonic
 from nodepools.kube.workloads import Workload, Workloads
@@ -18,21 +20,28 @@ _SCHEDULER_LAG_SECONDS = 5
 """For this long after a cordon, any pod may still turn up on the node."""
 
 
-def held_by_operators(
-    pods: Iterable[Object],
-    emptied: Container[str],
-    workloads: Workloads,
-    may_lose: Callable[[Workload], bool],
-) -> Iterator[Wait]:
-    """The pods that go with an emptied node, but whose operator keeps a budget on them until that is safe."""
-    for pod in pods:
-        if objects.node_name(pod) in emptied and objects.ready(pod) and objects.pinned_by_operator(pod):
-            held = (each for each in workloads.budgets(pod) if not each["status"].get("disruptionsAllowed"))
-            if (budget := next(held, None)) and not may_lose(workloads.of(pod)):
-                yield Wait(
-                    f"pod {objects.name(pod)} goes with its node, which the disruption budget "
-                    f"{objects.name(budget)} does not allow yet; see to its operator"
-                )
+@dataclass
+class DrainView:
+    """The cluster as one round sees it. Nodes go by their names."""
+
+    workloads: Workloads
+    claims: dict[str, Object]
+    leaving: dict[str, Object]
+    arriving: dict[str, Object]
+    occupants: dict[str, list[Object]]
+    """For each leaving node, the pods that have yet to go."""
+    pods: dict[str, list[Object]]
+    """For each node that is to be emptied now, those of them that this drain moves."""
+    reverting: bool
+    """The pods are going back to nodes that an earlier run was emptying."""
+
+    @property
+    def emptying(self) -> dict[str, Object]:
+        return {name: self.leaving[name] for name in self.pods}
+
+    @property
+    def pods_left(self) -> int:
+        return sum(map(len, self.pods.values()))
 
 
 class Occupants:
@@ -74,6 +83,19 @@ class Occupants:
                 found[name].append(pod)
         return found
 
+    def still_on_nodes(self, view: DrainView, cache: Cache) -> Iterator[Wait]:
+        """What keeps an emptied node: a volume, or an agent whose operator holds it until that is safe."""
+        yield from still_attached(view, cache)
+        for pod in cache["Pod"]:
+            if objects.node_name(pod) in view.pods and objects.ready(pod) and objects.pinned_by_operator(pod):
+                budgets = view.workloads.budgets(pod)
+                held = [budget for budget in budgets if not budget["status"].get("disruptionsAllowed")]
+                if held and not self._may_lose(view.workloads.of(pod)):
+                    yield Wait(
+                        f"pod {objects.name(pod)} goes with its node, which the disruption budget "
+                        f"{objects.name(held[0])} does not allow yet; see to its operator"
+                    )
+
     def _goes_with_node(self, pod: Object, node: Object, workloads: Workloads) -> bool:
         """Whether to wait no longer for the pod."""
         workload = workloads.of(pod)
@@ -104,3 +126,26 @@ class Occupants:
                 "`drain.allowDisruption`"
             )
         self._log(Notice(f"{problem}; its pods go with their nodes"))
+
+
+def still_attached(view: DrainView, cache: Cache) -> Iterator[Wait]:
+    """The disks to wait for: one whose node is deleted before it detaches can be out of use for minutes.
+
+    A dead node cannot unmount its volumes, and a pod that stays, such as a DaemonSet's, keeps its own.
+    """
+    alive = {name for name, node in view.emptying.items() if objects.ready(node)}
+    in_use = {
+        (objects.node_name(pod), view.claims[claim]["spec"].get("volumeName"))
+        for pod in cache["Pod"]
+        if objects.node_name(pod) in alive and not objects.finished(pod)
+        for claim in objects.claims(pod)
+        if claim in view.claims
+    }
+    for item in cache["VolumeAttachment"]:
+        node, volume = item["spec"]["nodeName"], item["spec"]["source"].get("persistentVolumeName")
+        if node in alive and volume and (node, volume) not in in_use:
+            error = item.get("status", {}).get("detachError", {}).get("message")
+            yield Wait(
+                f"volume {volume} is still attached to {node}{f' ({error})' if error else ''}; see its CSI "
+                f"driver, and `kubectl describe volumeattachment {objects.name(item)}`"
+            )

@@ -1,7 +1,7 @@
 """Chooses the pods that may leave their nodes at this moment."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,10 +9,11 @@ from nodepools.handover.drain import protection, restart
 from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions, Move
 from nodepools.handover.drain.health import Monitor, Wait, in_grace, replica_failure
+from nodepools.handover.drain.occupants import DrainView
 from nodepools.handover.drain.recovery import Recovery
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Object
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload
 from nodepools.spec import Drain, UserError
 
 _GRANT_SECONDS = 120
@@ -23,11 +24,7 @@ _GRANT_SECONDS = 120
 class EvictionPlanner:
     """One look at the cluster. `choose` returns the moves, and fills `waits` with why the rest must stay."""
 
-    leaving: Mapping[str, Object]
-    pods: Mapping[str, list[Object]]
-    """For each leaving node, the pods that have yet to move."""
-    workloads: Workloads
-    claims: Mapping[str, Object]
+    view: DrainView
     settings: Drain
     recovery: Recovery
     batch: NodeBatch
@@ -52,13 +49,13 @@ class EvictionPlanner:
     @cached_property
     def _left(self) -> Counter[str]:
         """How many running pods each workload, by key, has yet to move."""
-        pods = (pod for found in self.pods.values() for pod in found)
+        pods = (pod for found in self.view.pods.values() for pod in found)
         staying = (pod for pod in pods if not objects.terminating(pod))
-        return Counter(self.workloads.of(pod).key for pod in staying)
+        return Counter(self.view.workloads.of(pod).key for pod in staying)
 
     def choose(self) -> list[Move]:
         self._wait_for_starting_pods()
-        candidates = {node: self._candidates(pods) for node, pods in self.pods.items() if pods}
+        candidates = {node: self._candidates(pods) for node, pods in self.view.pods.items() if pods}
         everything = [move for found in candidates.values() for move in found]
         self._held = {move.workload.key for move in everything if _operator_holds(move)}
         # An eviction whose response was lost may have succeeded, so that pod is retried before another goes.
@@ -69,12 +66,13 @@ class EvictionPlanner:
             node: [move for move in found if not self._is_urgent(move)] for node, found in candidates.items()
         }
         # The emptiest nodes go first, to free their places in the batch.
-        for node in sorted((node for node in ready if node in self.batch), key=lambda node: len(ready[node])):
+        in_batch = [node for node in ready if node in self.batch.nodes]
+        for node in sorted(in_batch, key=lambda node: len(ready[node])):
             self._take(ready.pop(node))
         while ready and self.batch.has_room():
             for node in sorted(ready, key=lambda node: self._cost(node, ready[node])):
                 self._take(ready.pop(node))
-                if node in self.batch:
+                if node in self.batch.nodes:
                     break
         return self._longest_first(self._moves)
 
@@ -91,13 +89,13 @@ class EvictionPlanner:
 
         Otherwise it would count as already broken, and nothing would have to come back in their place.
         """
-        for node, pods in self.pods.items():
-            if not objects.ready(self.leaving[node]):
+        for node, pods in self.view.pods.items():
+            if not objects.ready(self.view.leaving[node]):
                 continue
             for pod in pods:
                 if objects.terminating(pod) or not self.monitor.is_starting(pod):
                     continue
-                workload = self.workloads.of(pod)
+                workload = self.view.workloads.of(pod)
                 if (before := self.recovery.on_record.get(workload.key)) and not before.healthy:
                     self._starting.add(workload.key)
                     self._wait(workload, pod, "may still be starting")
@@ -108,7 +106,9 @@ class EvictionPlanner:
         # An operator holds a primary until a replica runs on a node that stays, so no batch may keep those.
         if move.workload.key in self._held and not _operator_holds(move):
             return True
-        return objects.uid(move.pod) in self.evictions.tried and objects.node_name(move.pod) in self.batch
+        return (
+            objects.uid(move.pod) in self.evictions.tried and objects.node_name(move.pod) in self.batch.nodes
+        )
 
     def _is_over_budget(self, move: Move) -> bool:
         return move.budget is not None and objects.ready(move.pod) and self._allowance_of(move.budget) <= 0
@@ -116,7 +116,7 @@ class EvictionPlanner:
     def _cost(self, node: str, moves: list[Move]) -> tuple[bool, int]:
         """The best node to join the batch has no pod to wait for, and the most pods that can go at once."""
         stuck = sum(move.workload.key in self._spent or self._is_over_budget(move) for move in moves)
-        return len(moves) < len(self.pods[node]), 2 * stuck - len(moves)
+        return len(moves) < len(self.view.pods[node]), 2 * stuck - len(moves)
 
     def _take(self, moves: Iterable[Move]) -> None:
         for move in moves:
@@ -137,7 +137,7 @@ class EvictionPlanner:
     def _unprotected(self, pods: list[Object]) -> Iterator[Move]:
         now = deadline.now()
         for pod in pods:
-            workload = self.workloads.of(pod)
+            workload = self.view.workloads.of(pod)
             if objects.terminating(pod):
                 self._wait(workload, pod, f"is still terminating; {_why_terminating(pod)}")
             elif objects.uid(pod) in self.evictions.going:
@@ -158,13 +158,13 @@ class EvictionPlanner:
         return (
             self.settings.single_replicas == "restart"
             and objects.ready(pod)
-            and restart.possible(pod, workload, self.claims)
+            and restart.possible(pod, workload, self.view.claims)
             and workload.key not in self.evictions.not_restartable
             and "exceeded quota" not in (replica_failure(workload) or "")
         )
 
     def _budget(self, pod: Object, workload: Workload) -> Object | None:
-        budgets = self.workloads.budgets(pod)
+        budgets = self.view.workloads.budgets(pod)
         if len(budgets) > 1 and objects.ready(pod):
             raise UserError(
                 f"pod {objects.name(pod)}{_of(workload)} is selected by the disruption budgets "

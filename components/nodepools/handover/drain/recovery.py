@@ -1,17 +1,22 @@
 """The health that each workload must return to, and which have yet to."""
 
+import asyncio
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from nodepools.handover.drain import record
-from nodepools.handover.drain.custom_controllers import CustomControllers
 from nodepools.handover.drain.evictions import Move
 from nodepools.handover.drain.health import Monitor, Wait
 from nodepools.handover.drain.jobs import JobPace
 from nodepools.handover.drain.record import Health
+from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.workloads import Workload, Workloads
 from nodepools.run.progress import Notice
-from nodepools.spec import Drain
+from nodepools.spec import Drain, UserError
+
+_POLL_SECONDS = 5
+_ANSWER_SECONDS = 2
 
 
 class Recovery:
@@ -30,7 +35,7 @@ class Recovery:
         warn: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._settings, self._abandoned, self._going, self._warn = settings, abandoned, going, warn
-        self._custom = CustomControllers(kube)
+        self._custom = _CustomControllers(kube)
         self.monitor = Monitor(going, settings.timeout_minutes, self._custom.replicas)
         self.jobs = JobPace(self.monitor)
         self.owed: dict[str, Health] = {}
@@ -131,3 +136,48 @@ class Recovery:
             return False
         now = self.monitor.health(workload, before)
         return now.ready > before.ready or now.healthy
+
+
+class _CustomControllers:
+    """Asks them how many pods they want, to tell one that has scaled down from one that is down."""
+
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self.replicas: dict[str, int] = {}
+        """By `Workload.key`, what the `scale` subresource says, or 0 if the resource has been deleted."""
+        self._next_poll: dict[str, float] = {}
+        self._plurals: dict[tuple[str, str], str] = {}
+
+    async def refresh(self, workloads: Iterable[Workload]) -> None:
+        now = deadline.monotonic()
+        due = [each for each in workloads if now >= self._next_poll.get(each.key, now)]
+        self._next_poll |= {each.key: now + _POLL_SECONDS for each in due}
+        if due:
+            await tasks.gather(map(self._ask, due))
+
+    async def _ask(self, workload: Workload) -> None:
+        """Without an answer, as when we may not read the resource, the workload is held to its record."""
+        self.replicas.pop(workload.key, None)
+        with suppress(UserError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                if (replicas := await self._read(workload)) is not None:
+                    self.replicas[workload.key] = replicas
+
+    async def _read(self, workload: Workload) -> int | None:
+        qualified_kind, namespace, name = workload.key.split("/")
+        if "." not in qualified_kind:
+            return None
+        kind, version, group = qualified_kind.split(".", 2)
+        api = f"/apis/{group}/{version}"
+        if (api, kind) not in self._plurals:
+            for resource in (await self._kube.get(api) or {}).get("resources", ()):
+                if resource["namespaced"] and "/" not in resource["name"]:
+                    self._plurals[api, resource["kind"]] = resource["name"]
+        if not (plural := self._plurals.get((api, kind))):
+            return None
+        path = f"{api}/namespaces/{namespace}/{plural}/{name}"
+        resource = await self._kube.get(path)
+        if resource is None or objects.terminating(resource):
+            return 0
+        scale = await self._kube.get(f"{path}/scale")
+        return int(scale["spec"].get("replicas", 0)) if scale else None

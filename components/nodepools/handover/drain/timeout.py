@@ -42,9 +42,6 @@ class DrainTimeout:
         """How often the time may still start anew for a wait that does not count toward it."""
         self._excused = False
 
-    def restart(self) -> None:
-        self._deadline.renew()
-
     @property
     def pause(self) -> float:
         """The longest time between two rounds. It grows while nothing happens."""
