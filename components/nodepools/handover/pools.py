@@ -25,6 +25,9 @@ class Pools:
 
     def __init__(self, changes: Changes, client: CloudClient, deadline: Deadline) -> None:
         self._changes, self._client, self._deadline = changes, client, deadline
+        wanted = (change.live for change in changes.pools.values() if change.live)
+        self.tagged = {pool.name: pool for pool in wanted if HANDOVER_TAG in pool.tags}
+        """The pools in config whose nodes may have marks of ours, from this run or an earlier one."""
 
     async def live(self) -> LiveCluster:
         if (live := await self._deadline.retry(self._client.get_cluster)) is None:
@@ -43,10 +46,17 @@ class Pools:
     async def tag(self, pool: LivePool, tags: dict[str, str | None]) -> None:
         await self._deadline.retry(partial(self._client.tag, pool, tags))
 
+    async def tag_progress(self, wanted: LivePool, value: str | None) -> None:
+        """Sets or removes the tag by which a pool in config tells later runs where this one stands."""
+        await self.tag(wanted, {HANDOVER_TAG: value})
+        self.tagged[wanted.name] = wanted
+
     async def tag_as_started(self, pool: LivePool) -> None:
         """Tells later runs to look for our marks on the pool and its nodes."""
         if HANDOVER_TAG not in pool.tags and not pool.failed:  # A failed pool may take no edit.
             await self.tag(pool, {HANDOVER_TAG: "started"})
+        if any(change.pool.cloud_name == pool.name for change in self._changes.pools.values()):
+            self.tagged[pool.name] = pool
 
     async def set_bounds(self, pool: LivePool, minimum: int, maximum: int) -> bool:
         """Sets the bounds, and grows the pool to the minimum. False if it has more than the maximum."""
@@ -77,24 +87,17 @@ class Pools:
         if pool.nodes < change.nodes:
             bounds = (change.nodes, wanted.max)
             await self.set_bounds(pool, *bounds)
-            await self._wait_for_size(pool, change.nodes)
+            # An autoscaler would not make up the higher minimum if that fell first.
+            self._deadline.renew()
+            while (await self.live()).pools.get(pool.name, pool).nodes < change.nodes:
+                problem = f"{pool.name} had not grown back to {change.nodes} nodes"
+                await self._deadline.keep_waiting(problem, "check its quota")
         if wanted.spec.autoscale and bounds != (wanted.min, wanted.max):
             await self.set_bounds(pool, wanted.min, wanted.max)
 
     async def finish(self) -> None:
         """The cloud's own last step, once every pool is as config has it."""
         await self._client.finish(self._changes.live, self._deadline)
-
-    async def _wait_for_size(self, pool: LivePool, size: int) -> None:
-        """Waits for an autoscaler to make up a higher minimum, which it would not if that fell first."""
-        self._deadline.renew()
-        while (await self.live()).pools.get(pool.name, pool).nodes < size:
-            if self._deadline.over:
-                raise UserError(
-                    f"{pool.name} had not grown back to {size} nodes after {self._deadline.minutes:g} "
-                    "minutes; check its quota"
-                )
-            await self._deadline.pause(1)
 
     async def _unclose(self, pool: LivePool, kube: Kube) -> None:
         """Lifts the taint of `close` from the pool, and from its nodes, where a cloud may be slow to."""

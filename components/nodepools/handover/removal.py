@@ -4,7 +4,7 @@ A script puts them in order: `stages.py` for an edit, with `rollout/runner.py` w
 `node_replace/stages.py` for `nodes replace`. Each step can be repeated, so a second run resumes the first.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,20 +13,26 @@ from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover import checks, clean_stop, marks
+from nodepools.handover.drain import record
 from nodepools.handover.drain.drainer import Drainer
+from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.pools import Pools, in_pools
 from nodepools.handover.tracker import Tracker
-from nodepools.kube import objects
+from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
 from nodepools.kube.objects import NodeFilter
+from nodepools.kube.workloads import Workload, Workloads
 from nodepools.run.progress import Tracked
 from nodepools.run.report import ClusterReport
+from nodepools.scheduling.nodes import INSTANCE_TYPE
 from nodepools.spec import UserError
-from nodepools.spec.resolved import HANDOVER_TAG
+from nodepools.spec.resolved import GENERATION_LABEL, POOL_LABEL
 
 SHRINK_ROUNDS = 5
 """How often a script removes the nodes that an autoscaler has added beyond a pool's maximum."""
+_FIX = "check its quota, image, network and scripts"
+"""For a pool whose new nodes do not become Ready."""
 
 
 class NodeRemoval:
@@ -43,9 +49,6 @@ class NodeRemoval:
         """Empty until `connect`."""
         self.to_delete = changes.to_delete if self.settings.enabled else []
         """The pools that are to be drained whole."""
-        wanted = (change.live for change in changes.pools.values() if change.live)
-        self.tagged = {pool.name: pool for pool in wanted if HANDOVER_TAG in pool.tags}
-        """The pools in config whose nodes may have marks of ours, from this run or an earlier one."""
         self.abandoned: set[str] = set()
         """The names of the workloads that `--allow-disruption` has given up so far."""
         self.removed: set[str] = set()
@@ -70,7 +73,7 @@ class NodeRemoval:
         # The tag comes before the wait, so that a revert knows the pool to be empty however this run ends.
         for pool in arriving:
             if everything and pool.nodes and not any(map(in_pools([pool]), everything)):
-                await self.tag(pool, checks.NEVER_JOINED)
+                await self.pools.tag_progress(pool, checks.NEVER_JOINED)
         self.deadline.renew()
         for pool in arriving:
             self.log.say(f"waiting until the nodes of {pool.name} are Ready")
@@ -80,9 +83,9 @@ class NodeRemoval:
                 self.tracker.nodes(self.tracker.key(pool), ready, pool.nodes)
                 if ready >= pool.nodes:
                     break
-                self._give_up_if_late(f"only {ready} of the {pool.nodes} nodes of {pool.name} were Ready")
-                self.log.status(Tracked(f"{ready} of {pool.nodes} nodes of {pool.name} are Ready"))
-                await self.deadline.pause(1)
+                count = f"{pool.nodes} nodes of {pool.name}"
+                status = Tracked(f"{ready} of {count} are Ready")
+                await self.deadline.keep_waiting(f"only {ready} of the {count} were Ready", _FIX, status)
                 pool = await self.pools.read_again(pool)
 
     async def wait_for_added_nodes(
@@ -96,11 +99,10 @@ class NodeRemoval:
             uncounted = size - (await self.pools.read_again(pool)).nodes
             if (missing := max(uncounted, awaited(await self.kube.list("nodes")))) <= 0:
                 break
-            self._give_up_if_late(f"{pool.name} still lacked {missing} Ready nodes")
-            self.log.status(Tracked(f"nodes that {pool.name} still lacks: {missing}"))
             wanted = max(added, missing)
             self.tracker.nodes(self.tracker.key(pool), wanted - missing, wanted)
-            await self.deadline.pause(1)
+            status = Tracked(f"nodes that {pool.name} still lacks: {missing}")
+            await self.deadline.keep_waiting(f"{pool.name} still lacked {missing} Ready nodes", _FIX, status)
         self.tracker.nodes(self.tracker.key(pool), added, added)
 
     async def hold(self, pools: Iterable[LivePool]) -> list[Object]:
@@ -126,21 +128,88 @@ class NodeRemoval:
             **narrowed,
         )
 
-    async def drain(self, drainer: Drainer, pool_keys: Sequence[str]) -> None:
-        """Cordons the leaving nodes, and moves the pods that must be kept until they are available again."""
-        self.tracker.stage(pool_keys, "draining")
+    async def drain(self, drainer: Drainer, pool_keys: Sequence[str], staged: Collection[str]) -> None:
+        """`Drainer.run`, with each phase shown for these pools. The `staged` ones have settled already."""
+        unstaged = [key for key in pool_keys if key not in staged]
+        self.tracker.stage(unstaged, "draining")
         await drainer.move()
-
-    async def settle(self, drainer: Drainer, pool_keys: Sequence[str] = ()) -> None:
-        """Watches the moved pods while they can still go back. Progress shows it for the pools given."""
-        if not drainer.must_settle:
-            return
-        waiting = f"the moved pods must stay available for {self.settings.settle_seconds:g} s"
-        if pool_keys:
+        self.tracker.stage(pool_keys, "drained")
+        if unstaged and drainer.must_settle:
+            waiting = f"the moved pods must stay available for {self.settings.settle_seconds:g} s"
             self.log.status(Tracked(waiting))
-        self.tracker.stage(pool_keys, "settling", waiting)
-        await drainer.settle()
-        self.tracker.stage(pool_keys, "settled")
+            self.tracker.stage(unstaged, "settling", waiting)
+            await drainer.settle()
+            self.tracker.stage(unstaged, "settled")
+        await drainer.disrupt()
+
+    async def move_back(
+        self, *, origin: NodeFilter, away: NodeFilter, failed: NodeFilter, has_moved: Callable[[Object], bool]
+    ) -> None:
+        """Opens the `origin` nodes again, and evicts the moved pods from those that `away` picks.
+
+        The `failed` nodes are among those, and stay cordoned afterwards.
+        """
+        await marks.patch_all(self.kube, self.owner, failed, marks.Patch.close)
+        await self.unmark(keep=away)
+        recorded = record.read(filter(origin, await self.kube.list("nodes")), self.owner)
+
+        def goes_back(pod: Object, workload: Workload) -> bool:
+            """A pod that never ran on the old nodes may not suit them, so it stays while it works."""
+            belongs_there = workload.key in recorded or not objects.ready(pod)
+            return workload.long_running and has_moved(pod) and belongs_there
+
+        await self.drainer(away, origin, only_pods=goes_back, going_back=True).move()
+
+    async def move_back_after(
+        self,
+        failure: PodsFailed,
+        origin: NodeFilter,
+        *,
+        new: NodeFilter = lambda node: False,
+        going: NodeFilter = lambda node: False,
+    ) -> UserError:
+        """Moves the pods back after a drain with no stages. Returns the error to end the run with.
+
+        They leave the `new` nodes, which stay cordoned, and the nodes that are like those where pods failed.
+        The `going` nodes are drained and about to be deleted.
+        """
+        found = await self.kube.list("nodes")
+        if not any(origin(node) and objects.ready(node) for node in found):
+            return failure
+        kinds = {_kind(node) for node in found if objects.name(node) in failure.nodes}
+
+        def failed(node: Object) -> bool:
+            return new(node) and not origin(node)
+
+        def away(node: Object) -> bool:
+            return failed(node) or going(node) or (_kind(node) in kinds and not origin(node))
+
+        try:
+            await self.move_back(origin=origin, away=away, failed=failed, has_moved=failure.has_moved)
+        except UserError as error:
+            return UserError(f"{failure}\nMoving the pods back stopped: {error}")
+        return UserError(f"{failure}\nThe pods were moved back.")
+
+    async def move_back_after_revert(self, *, going: NodeFilter) -> None:
+        """Brings back the pods that a run which was stopped left failing on nodes that stay.
+
+        They return to the nodes that it was emptying, which are those with a record that are not `going`.
+        """
+
+        def origin(node: Object) -> bool:
+            return record.present(node, self.owner) and not going(node)
+
+        found, pods = await tasks.gather(map(self.kube.list, ("nodes", "pods")))
+        recorded = record.read(filter(origin, found), self.owner)
+        workloads = await Workloads.read(self.kube, pods)
+        failing = {
+            objects.uid(pod): objects.node_name(pod)
+            for pod in pods
+            if workloads.of(pod).key in recorded and not objects.ready(pod)
+        }
+        if elsewhere := {objects.name(node) for node in found if not origin(node)} & set(failing.values()):
+            failure = PodsFailed("", elsewhere, lambda pod: objects.uid(pod) in failing)
+            await self.move_back_after(failure, origin, going=going)
 
     async def remove(self, pool: LivePool, drained: Sequence[Object]) -> None:
         """Has the cloud delete these nodes. They are reported first, so that no clean-up uncordons them."""
@@ -158,22 +227,11 @@ class NodeRemoval:
         uids = set(map(objects.uid, removed))
         self.deadline.renew()
         while listed := [objects.name(n) for n in await self.kube.list("nodes") if objects.uid(n) in uids]:
-            self._give_up_if_late(
+            await self.deadline.keep_waiting(
                 f"Kubernetes still listed {', '.join(listed)}",
                 "once the cloud has deleted the machine, remove it with `kubectl delete node`",
+                status=f"waiting until {', '.join(listed)} has left the cluster",
             )
-            self.log.status(f"waiting until {', '.join(listed)} has left the cluster")
-            await self.deadline.pause(1)
-
-    async def tag(self, wanted: LivePool, value: str | None) -> None:
-        """Sets or removes the tag by which a pool in config tells later runs where this one stands."""
-        await self.pools.tag(wanted, {HANDOVER_TAG: value})
-        self.tagged[wanted.name] = wanted
-
-    async def tag_until_finished(self, wanted: LivePool) -> None:
-        """Tells later runs to look for our marks on a pool in config, unless it has the tag already."""
-        await self.pools.tag_as_started(wanted)
-        self.tagged[wanted.name] = wanted
 
     async def reopen_old_pools(self) -> None:
         """Lets the pools to delete take pods and grow again, unless pods have failed on them."""
@@ -195,6 +253,6 @@ class NodeRemoval:
         self._report.nodes_marked = marked
         self.log.save(self._report)
 
-    def _give_up_if_late(self, what: str, fix: str = "check its quota, image, network and scripts") -> None:
-        if self.deadline.over:
-            raise UserError(f"{what} after {self.deadline.minutes:g} minutes; {fix}")
+
+def _kind(node: Object) -> tuple[str | None, ...]:
+    return tuple(map(objects.labels(node).get, (POOL_LABEL, GENERATION_LABEL, INSTANCE_TYPE)))

@@ -10,7 +10,7 @@ from functools import partial
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks, marks, move_back, verdict
+from nodepools.handover import checks, marks, verdict
 from nodepools.handover.drain import last_look, record
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.record import Health
@@ -36,8 +36,8 @@ class Stages:
     def __init__(self, removal: NodeRemoval, kubeconfig: Callable[[], Awaitable[str]]) -> None:
         self._removal, self._kubeconfig, self._changes = removal, kubeconfig, removal.changes
         self._pools, self._tracker, self._log = removal.pools, removal.tracker, removal.log
-        self._to_reopen = list(removal.tagged)
-        self._follows_a_stop = bool(removal.tagged)
+        self._to_reopen = list(self._pools.tagged)
+        self._follows_a_stop = bool(self._pools.tagged)
         self._old: list[LivePool] = []
         """The pools to delete whose drain has begun."""
         self._new: list[LivePool] = []
@@ -64,8 +64,8 @@ class Stages:
 
     async def uncordon_wanted_pools(self) -> None:
         """Lifts the cordons that an earlier run, which stopped, may have left on pools in config."""
-        if self._removal.tagged:
-            self._log.say(f"uncordoning {', '.join(self._removal.tagged)}, wanted again")
+        if self._pools.tagged:
+            self._log.say(f"uncordoning {', '.join(self._pools.tagged)}, wanted again")
             await self._connect()
             await self._removal.unmark(keep=in_pools(self._changes.to_delete))
 
@@ -85,42 +85,23 @@ class Stages:
 
     async def drain(self) -> None:
         """Waits for the new nodes, checks once more, and empties all the nodes that leave."""
-        removal = self._removal
         await self._reopen_wanted_pools()
         if not self.may_drain:
             return
         now = await self._present_changes()
-        planned = {pool.name for pool in removal.to_delete}
-        to_delete = [pool for pool in now.to_delete if pool.name in planned and not pool.deleting]
-        if not (to_delete or _too_big(now)):
+        planned = {pool.name for pool in self._removal.to_delete}
+        old = [pool for pool in now.to_delete if pool.name in planned and not pool.deleting]
+        if not (old or _too_big(now)):
             return
-        # The tags come first, so that a run which finds such a pool wanted again looks for our marks.
-        for pool in to_delete:
-            await self._pools.tag_as_started(pool)
-        await self._connect()
-        rollout = Runner(removal, now.live.pools if now.live else {})
-        await rollout.finish_rollback()
-
-        arriving = await self._arriving()
-        await removal.unmark(keep=self._is_going)
-        await removal.wait_for_pools(arriving)
+        rollout = await self._begin(old, now)
+        arriving = await self._wait_for_new_nodes()
         # The cluster may have changed since the plan, and the new nodes can now be seen as they are.
         now = await self._present_changes()
         await self._check_and_choose(now)
-        if not (what := ", ".join([*(pool.name for pool in to_delete), *sorted(self._drained)])):
-            return
-        self._old = to_delete
-        for pool in to_delete:
-            await self._pools.cap(pool)
-
-        self._log.say(f"cordoning {what}")
-        await self._empty([*to_delete, *_too_big(now)], in_pools(arriving), rollout)
-        self._log.say(f"drained {what}")
-
-        for pool in to_delete:
-            await self._pools.close(pool)
-        if to_delete:
-            await self.drain_again()
+        if old or self._drained:
+            await self._empty(old, _too_big(now), arriving, rollout)
+        if old:
+            await self._close(old)
 
     async def drain_again(self) -> None:
         """Drains any node that has joined an old pool since."""
@@ -136,7 +117,7 @@ class Stages:
             if attempt:
                 await self.drain()
             for name, chosen in self._chosen.items():
-                await self._removal.remove(self._removal.tagged[name], chosen)
+                await self._removal.remove(self._pools.tagged[name], chosen)
             self._chosen = {}
             now = await self._present_changes()
             if all(pool.name in self._left_to_the_cloud for pool in _too_big(now)):
@@ -159,8 +140,8 @@ class Stages:
             await state.clear(kube, removal.owner, keep=self._is_going)
             await removal.unmark(keep=self._is_going, forget=recovered)
         if recovered:
-            for pool in list(removal.tagged.values()):
-                await removal.tag(pool, None)
+            for pool in list(self._pools.tagged.values()):
+                await self._pools.tag_progress(pool, None)
 
     async def empty_old_pools(self) -> list[str]:
         """Removes the nodes of drained pools that the engine will not delete. Returns those pools' names."""
@@ -180,7 +161,7 @@ class Stages:
             return
         with removal.kube:
             closed = await removal.unmark(keep=self._is_going if deleting else removal.is_removed)
-            pools = {pool.name: pool for pool in (*removal.to_delete, *removal.tagged.values())}
+            pools = {pool.name: pool for pool in (*removal.to_delete, *self._pools.tagged.values())}
             self.rolled_back = [name for name, pool in pools.items() if any(map(in_pools([pool]), closed))]
             if deleting:
                 return
@@ -222,6 +203,22 @@ class Stages:
             # A `nodes replace` that stopped has given its pool other bounds on purpose.
             if pool and pool.name in names and not ReplaceProgress.of(pool):
                 await self._pools.reopen_wanted(change, pool, await self._connect())
+
+    async def _begin(self, old: list[LivePool], now: Changes) -> Runner:
+        """Tags the old pools, so that a run which wants one again looks for our marks. Ends any rollback."""
+        for pool in old:
+            await self._pools.tag_as_started(pool)
+        await self._connect()
+        rollout = Runner(self._removal, now.live.pools if now.live else {})
+        await rollout.finish_rollback()
+        return rollout
+
+    async def _wait_for_new_nodes(self) -> NodeFilter:
+        """Opens all nodes that stay, and waits until the new ones take pods. Returns what picks those."""
+        arriving = await self._arriving()
+        await self._removal.unmark(keep=self._is_going)
+        await self._removal.wait_for_pools(arriving)
+        return in_pools(arriving)
 
     async def _arriving(self, strict: bool = True) -> list[LivePool]:
         """The pools that are new, take over from another, grow, or have yet to finish starting."""
@@ -266,21 +263,30 @@ class Stages:
             if names and change.live:
                 self._chosen[name] = [by_name[node] for node in names]
                 self._drained.update(names)
-                await self._removal.tag_until_finished(change.live)
+                await self._pools.tag_as_started(change.live)
 
-    async def _empty(self, pools: list[LivePool], arriving: NodeFilter, rollout: Runner) -> None:
+    async def _empty(
+        self, old: list[LivePool], too_big: list[LivePool], arriving: NodeFilter, rollout: Runner
+    ) -> None:
         """Empties the leaving nodes of these pools: the staged ones by stages, then all others at once."""
+        self._old = old
+        for pool in old:
+            await self._pools.cap(pool)
+        what = ", ".join([*(pool.name for pool in old), *sorted(self._drained)])
+        self._log.say(f"cordoning {what}")
         await rollout.run(self._is_leaving, arriving)
         self._new = rollout.new_pools
-        self._drainer = drainer = self._removal.drainer(self._is_leaving, arriving)
-        keys = [self._tracker.key(pool) for pool in pools]
-        unstaged = [key for key in keys if key not in rollout.emptied]
+        self._drainer = self._removal.drainer(self._is_leaving, arriving)
+        keys = [self._tracker.key(pool) for pool in (*old, *too_big)]
         async with self._moving_back_on_failure():
-            await self._removal.drain(drainer, unstaged)
-            self._tracker.stage(keys, "drained")
-            if unstaged:  # The pods of the staged pools have settled already.
-                await self._removal.settle(drainer, unstaged)
-            await drainer.disrupt()
+            await self._removal.drain(self._drainer, keys, staged=rollout.emptied)
+        self._log.say(f"drained {what}")
+
+    async def _close(self, old: list[LivePool]) -> None:
+        """Keeps pods off any node that joins an old pool from now on, and drains those that just have."""
+        for pool in old:
+            await self._pools.close(pool)
+        await self.drain_again()
 
     @asynccontextmanager
     async def _moving_back_on_failure(self) -> AsyncIterator[None]:
@@ -290,14 +296,14 @@ class Stages:
             yield
         except PodsFailed as failure:
             self._log.say(Notice(failure.headline))
-            old = [*self._old, *(removal.tagged[name] for name in self._chosen)]
+            old = [*self._old, *(self._pools.tagged[name] for name in self._chosen)]
             keys = [self._tracker.key(pool) for pool in old]
             self._log.say(f"moving the pods back to {', '.join(pool.name for pool in old)}")
             self._tracker.stage(keys, "rolling back")
             for pool in self._new:
-                await removal.tag_until_finished(pool)
+                await self._pools.tag_as_started(pool)
             await removal.reopen_old_pools()
-            error = await move_back.after_failure(removal, failure, self._is_leaving, new=in_pools(self._new))
+            error = await removal.move_back_after(failure, self._is_leaving, new=in_pools(self._new))
             self._tracker.stage(keys, "rolled back")
             raise error from None
 
@@ -312,15 +318,15 @@ class Stages:
             last_look.unwell, kube, removal.settings, status=self._log.status, abandoned=removal.abandoned
         )
         if self._follows_a_stop and await unwell(self.expected):
-            await move_back.after_revert(removal, going=self._is_going)
+            await removal.move_back_after_revert(going=self._is_going)
         if waits := await unwell(owed, after_roll=bool(before_roll)):
             await marks.copy_record(kube, removal.owner, await kube.list("nodes"), self.expected)
             # With the tag, the next run looks at the record although it has nothing to do.
             live = (await self._pools.live()).pools
             wanted = [live.get(change.pool.cloud_name) for change in self._changes.pools.values()]
             taggable = [pool for pool in wanted if pool and not pool.failed]
-            if taggable and not removal.tagged:
-                await removal.tag_until_finished(taggable[0])
+            if taggable and not self._pools.tagged:
+                await self._pools.tag_as_started(taggable[0])
             raise UserError(f"workloads are worse off than before the change:{listed(waits)}")
         return owed == self.expected or not await unwell(self.expected)
 

@@ -57,6 +57,14 @@ class Deadline:
     async def pause(self, at_least: float = 0) -> None:
         await asyncio.sleep(max(at_least, min(0.2 + self.waited / 10, 10)))
 
+    async def keep_waiting(self, problem: str, fix: str, status: str = "") -> None:
+        """One turn of a wait. Once the time is over, it raises UserError with the `problem` and its `fix`."""
+        if self.over:
+            raise UserError(f"{problem} after {self.minutes:g} minutes; {fix}")
+        if status:
+            self.say(status)
+        await self.pause(1)
+
     async def retry(self, call: Callable[[], Awaitable[T]], minutes: float | None = None) -> T:
         """Repeat `call` while it fails in a way that may pass, on a deadline of its own."""
         own = Deadline(min(self.minutes, minutes or self.minutes), self.say)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks, move_back
+from nodepools.handover import checks
 from nodepools.handover.drain.health import Monitor
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.settling import PodsFailed
@@ -43,7 +43,7 @@ class ReplaceStages:
             raise
         await self._removal.unmark(keep=lambda _: False, forget=True)
         for target in self._targets:
-            await self._removal.tag(target.live, None)
+            await self._pools.tag_progress(target.live, None)
 
     async def _run(self) -> None:
         adding = [target for target in self._targets if not target.progress.draining]
@@ -89,7 +89,7 @@ class ReplaceStages:
         """Untags the pool if the cloud refused outright, as for a quota, which leaves nothing to finish."""
         live, pool = (await self._pools.changes_now()).pools[target.pool.key].live, target.pool
         if live and not live.failed and (live.settings["min"], live.settings["max"]) == (pool.min, pool.max):
-            await self._removal.tag(target.live, None)
+            await self._pools.tag_progress(target.live, None)
 
     async def _wait_for_new_nodes(self, target: Target) -> None:
         size, added = target.progress.size + target.progress.added, target.progress.added
@@ -142,13 +142,12 @@ class ReplaceStages:
             return objects.name(node) in names
 
         drainer = removal.drainer(is_leaving, lambda node: objects.name(node) in new)
+        removal.tracker.stage(keys, "draining")
         try:
-            await removal.drain(drainer, keys)
-            await removal.settle(drainer)
-            await drainer.disrupt()
+            await drainer.run()
         except PodsFailed as failure:
             removal.tracker.stage(keys, "rolling back")
-            raise await move_back.after_failure(removal, failure, is_leaving) from None
+            raise await removal.move_back_after(failure, is_leaving) from None
 
     async def _wait_until_gone(self, leaving: Sequence[Object], drained: Mapping[str, Health]) -> None:
         """Waits for the removed nodes to go, and for the pods that a dead node gives back only then."""
@@ -191,5 +190,5 @@ class ReplaceStages:
     async def _record(self, target: Target, progress: ReplaceProgress) -> None:
         # A pool that an earlier run left failed may take no edit but the one that mends it.
         if not (target.resumed and progress == target.progress):
-            await self._removal.tag(target.live, progress.tag)
+            await self._pools.tag_progress(target.live, progress.tag)
         target.progress = progress

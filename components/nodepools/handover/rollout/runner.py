@@ -5,20 +5,20 @@ Each stage is written to the nodes before it begins, so a later run goes on from
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 from nodepools.discovery.live import LivePool
 from nodepools.handover import marks
+from nodepools.handover.drain import protection
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.settling import PodsFailed
-from nodepools.handover.move_back import move_back
 from nodepools.handover.removal import NodeRemoval
-from nodepools.handover.rollout import canary, command, staged_pool, state
+from nodepools.handover.rollout import command, staged_pool, state
 from nodepools.handover.rollout.moved_pods import MovedPods, has_arrived
 from nodepools.handover.rollout.staged_pool import StagedPool
 from nodepools.handover.rollout.state import RolloutState, Stage
-from nodepools.kube import objects, tasks
+from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Object
 from nodepools.kube.objects import NodeFilter
 from nodepools.kube.workloads import Workloads
@@ -73,7 +73,7 @@ class Runner:
         if not (due := [item for item in due if any(map(item.is_old, self._nodes))]):
             return
         # With the tag, a run that drains nothing still looks for the cordon of a rollback.
-        await tasks.gather(self._removal.tag_until_finished(item.new) for item in due if item.new)
+        await tasks.gather(self._removal.pools.tag_as_started(item.new) for item in due if item.new)
         await self._begin([item for item in due if item.stage not in state.UNFINISHED])
         if any(item.stage == "canary" for item in due):
             await self._run_stage("canary", due, leaving, arriving)
@@ -120,7 +120,7 @@ class Runner:
                 stage="canary",
                 serial=item.serial,
                 since=max(map(objects.created, pods), default=0),
-                canary=canary.choose(item.settings.canary_nodes, old, pods, workloads),
+                canary=_canary(item.settings.canary_nodes, old, pods, workloads),
             )
             await self._record([item], "canary" if item.latest.canary else "rest")
 
@@ -204,7 +204,7 @@ class Runner:
             return any(has_arrived(pod, by_name.get(objects.node_name(pod)), item) for item in items)
 
         await self._removal.reopen_old_pools()
-        await move_back(self._removal, origin=wanted_again, away=leaving, failed=failed, has_moved=has_moved)
+        await self._removal.move_back(origin=wanted_again, away=leaving, failed=failed, has_moved=has_moved)
         self._tracker.stage(_keys(items), "rolled back")
 
     async def _look(self) -> None:
@@ -218,3 +218,28 @@ class Runner:
             item.serial += 1
             item.latest = item.latest.model_copy(update={"stage": stage, "serial": item.serial, **more})
             await state.write(self._kube, filter(item.has, self._nodes), item.latest)
+
+
+def _canary(count: int, old: Iterable[Object], pods: Iterable[Object], workloads: Workloads) -> list[str]:
+    """The nodes that try the most workloads on the new pool, since an empty node would prove nothing.
+
+    A node with a pod that must be waited for comes after the others that have pods.
+    """
+    hosted: dict[str, set[str]] = {objects.name(node): set() for node in old}
+    slow, now = set(), deadline.now()
+    for pod in pods:
+        if (name := objects.node_name(pod)) in hosted and objects.must_move(pod):
+            workload = workloads.of(pod)
+            if protection.why_wait(pod, workload, now):
+                slow.add(name)
+            elif workload.long_running and objects.ready(pod):
+                hosted[name].add(workload.key)
+    chosen: list[str] = []
+    tried: set[str] = set()
+    while hosted and len(chosen) < count:
+        name = min(
+            hosted, key=lambda name: (not hosted[name], name in slow, -len(hosted[name] - tried), name)
+        )
+        tried |= hosted.pop(name)
+        chosen.append(name)
+    return sorted(chosen)
