@@ -21,7 +21,7 @@ from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.secrets import Secrets
 from nodepools.handover import mending, roll, verdict
 from nodepools.handover.node_replace.step import NodeReplace
-from nodepools.handover.rollout.ahead import check_findings
+from nodepools.handover.rollout.staged_pool import check_findings
 from nodepools.run import engine
 from nodepools.run.kind import HOW_TO_OVERRIDE
 from nodepools.run.report import Preflight, WorkloadProblem

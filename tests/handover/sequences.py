@@ -343,5 +343,5 @@ class Change:
         run, killed = asyncio.create_task(hand_over()), asyncio.create_task(connection.killed.wait())
         await asyncio.wait([run, killed], return_when=asyncio.FIRST_COMPLETED)
         await tasks.cancel([run, killed])
-        kube.close()
+        connection.close()
         return ("were killed", None) if run.cancelled() else run.result()

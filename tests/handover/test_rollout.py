@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nodepools.handover.rollout import ahead, command
+from nodepools.handover.rollout import command, staged_pool
 from nodepools.handover.stages import Stages
 from nodepools.handover.verdict import check_ahead
 from nodepools.kube import objects
@@ -301,7 +301,7 @@ def test_a_check_that_cannot_start_stops_only_an_edit_that_would_run_it(cloud):
     def severities(revision):
         changes = cloud.changes(revision, rollout={"check": ["./absent"]})
         found = cloud.kube.run(check_ahead(changes, cloud.connect()))
-        return [item.severity for item in ahead.check_findings(changes, found)]
+        return [item.severity for item in staged_pool.check_findings(changes, found)]
 
     assert severities("2") == ["error"]
     cloud.fails("2", bad=True)

@@ -22,7 +22,7 @@ from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli import signals
-from nodepools_cli.api import basis, cordons, last_look, plan_builder, recovery, survey
+from nodepools_cli.api import aftercare, basis, plan_builder, recovery, survey
 from nodepools_cli.api.cancellation import Pulumi
 from nodepools_cli.api.driver import CLEAN_UP_SECONDS, Driver, LockedError, RunResult
 from nodepools_cli.api.events import Events, plain_text
@@ -119,7 +119,7 @@ class Stack:
             request = Request(allow_disruption=allow_disruption, approved_config=plan._config_digest)
             events = self._following(plan, state.retained())
             run = self._update(events, request, refresh=plan.refresh or None, **policies)
-            last_look.check(run.reports, self._driver.export, self._say)
+            aftercare.check_workloads(run.reports, self._driver.export, self._say)
         return plan.model_copy(update={"allow_disruption": allow_disruption})
 
     def plan_destroy(self) -> Plan:
@@ -319,7 +319,7 @@ class Stack:
         deleting = run.events.deleting if signals.stopping() else set()
         state = cache(self._driver.export)
         marked = [report for report in run.reports if report.nodes_marked]
-        released = [cordons.release(report, state, deleting, self._say) for report in marked]
+        released = [aftercare.lift_marks(report, state, deleting, self._say) for report in marked]
         raise UserError("\n".join([run.error, *released]))
 
     def _check(self, *, policies: bool = False) -> None:

@@ -23,7 +23,6 @@ from typing import Any
 
 import psutil
 
-from nodepools.run import checkpoint
 from nodepools.run.stack_lock import StackLock
 
 _MAIN = """
@@ -168,6 +167,44 @@ def _lift(orders: list[dict[str, Any]]) -> None:
             marks.lift(**order)
 
 
+def _forget_pending_deletions(lock: StackLock) -> None:
+    """Drop each pool that was being deleted, where its provider would fail on a pool that has gone.
+
+    If the cloud still has it, the next run takes it over again, or drains and deletes it. State that is not
+    in a local file of plain JSON is left as it is. The dead run's lock must still stand: `pulumi stack
+    import` would need it gone first, and the next run could start in between.
+    """
+    holders = lock.holders()
+    if not (holders and all(holder.is_dead for holder in holders)):
+        return
+    stacks = Path(lock.backend.removeprefix("file://"), ".pulumi", "stacks")
+    for path in (stacks / lock.project / f"{lock.stack}.json", stacks / f"{lock.stack}.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads(path.read_bytes())
+            if _forget(stored["checkpoint"]["latest"]):
+                partial = path.with_suffix(f".{os.getpid()}.partial")
+                partial.touch(path.stat().st_mode)
+                partial.write_text(json.dumps(stored, indent=4), encoding="utf-8")
+                if lock.holders() == holders:  # A run has two guardians, and the other may have finished.
+                    partial.replace(path)
+                partial.unlink(missing_ok=True)
+
+
+def _forget(deployment: dict[str, Any]) -> bool:
+    """Nothing in state depends on these pools: the engine deletes a resource only after its dependents."""
+    pending = deployment.get("pending_operations") or ()
+    if not (deleting := {item["resource"]["urn"] for item in pending if item["type"] == "deleting"}):
+        return False
+    from nodepools import clouds  # A guardian seldom needs it, and must start quickly.
+
+    types = {kind.resource_type for kind in clouds.all_kinds() if not kind.deletes_twice}
+    before = deployment["resources"]
+    deployment["resources"] = [
+        item for item in before if not (item["urn"] in deleting and item["type"] in types)
+    ]
+    return len(deployment["resources"]) < len(before)
+
+
 def main(descriptor: int) -> None:
     orders = _Orders(descriptor)
     orders.read(None)
@@ -189,5 +226,5 @@ def main(descriptor: int) -> None:
                 cancelled = engine.cancel(event_log)
             time.sleep(_POLL_SECONDS)
         engine.end_children()
-        checkpoint.forget_pending_deletions(lock)
+        _forget_pending_deletions(lock)
         lock.remove_dead()

@@ -11,13 +11,29 @@ from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
-from nodepools.spec import UserError
+from nodepools.spec import Cluster, UserError
 from nodepools.spec.resolved import CLOSED_TAINT, HANDOVER_TAG
+
+NEVER_JOINED = "never-joined"
+"""The handover tag of a new pool whose nodes we waited for in vain, on an API server that showed others."""
 
 
 def in_pools(pools: Iterable[LivePool]) -> objects.NodeFilter:
     selectors = [pool.node_labels for pool in pools]
     return lambda node: bool(objects.labelled([node], selectors))
+
+
+def takes_pods(node: Object, cluster: Cluster, pool: LivePool) -> bool:
+    """Whether the node is Ready, rid of its start-up taints, and advertising any GPUs that it has."""
+    gpus = [
+        f"{wanted.gpu_vendor}.com/gpu"
+        for wanted in cluster.gpu_plugin_pools
+        if wanted.cloud_name == pool.name
+        and wanted.gpu_vendor == "nvidia"
+        and cluster.cloud.has_gpu_driver(wanted)
+    ]
+    advertised = all(node["status"].get("allocatable", {}).get(name, "0") != "0" for name in gpus)
+    return objects.ready(node) and advertised and not objects.has_startup_taint(node)
 
 
 class Pools:

@@ -12,11 +12,11 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.log import ClusterLog
-from nodepools.handover import checks, clean_stop, marks
+from nodepools.handover import clean_stop, marks
 from nodepools.handover.drain import record
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.settling import PodsFailed
-from nodepools.handover.pools import Pools, in_pools
+from nodepools.handover.pools import NEVER_JOINED, Pools, in_pools, takes_pods
 from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
@@ -33,6 +33,11 @@ SHRINK_ROUNDS = 5
 """How often a script removes the nodes that an autoscaler has added beyond a pool's maximum."""
 _FIX = "check its quota, image, network and scripts"
 """For a pool whose new nodes do not become Ready."""
+
+
+def stop_on(blockers: Sequence[object]) -> None:
+    if blockers:
+        raise UserError("pods cannot move:" + "".join(f"\n  - {item}" for item in blockers))
 
 
 class NodeRemoval:
@@ -73,13 +78,13 @@ class NodeRemoval:
         # The tag comes before the wait, so that a revert knows the pool to be empty however this run ends.
         for pool in arriving:
             if everything and pool.nodes and not any(map(in_pools([pool]), everything)):
-                await self.pools.tag_progress(pool, checks.NEVER_JOINED)
+                await self.pools.tag_progress(pool, NEVER_JOINED)
         self.deadline.renew()
         for pool in arriving:
             self.log.say(f"waiting until the nodes of {pool.name} are Ready")
             while True:
                 found = await self.hold([pool])
-                ready = sum(checks.takes_pods(node, self.changes.cluster, pool) for node in found)
+                ready = sum(takes_pods(node, self.changes.cluster, pool) for node in found)
                 self.tracker.nodes(self.tracker.key(pool), ready, pool.nodes)
                 if ready >= pool.nodes:
                     break

@@ -65,7 +65,7 @@ class Roll:
 
     async def follow(self, log: Callable[[str], None]) -> None:
         """Runs beside the roll until it is cancelled. An upgrade can keep the API server away for a while."""
-        try:
+        with self._kube:
             while self.before or self._has_pods_to_lose:
                 await asyncio.sleep(_LOOK_SECONDS if self._has_pods_to_lose else 5 * _LOOK_SECONDS)
                 with suppress(UserError):
@@ -73,8 +73,6 @@ class Roll:
                     await marks.copy_record(self._kube, self._owner, found, self.before)
                     if self._has_pods_to_lose:
                         await self._clear_the_way(found, log)
-        finally:
-            self._kube.close()
 
     async def _clear_the_way(self, found: list[Object], log: Callable[[str], None]) -> None:
         """Deletes the budgeted pods that may be lost from the nodes that the cloud is draining."""

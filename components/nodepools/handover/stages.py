@@ -10,14 +10,14 @@ from functools import partial
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks, marks, verdict
+from nodepools.handover import marks, verdict
 from nodepools.handover.drain import last_look, record
 from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.drain.timeout import listed
 from nodepools.handover.pools import in_pools
-from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval
+from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
 from nodepools.handover.rollout import state
 from nodepools.handover.rollout.runner import Runner
 from nodepools.kube import objects
@@ -227,7 +227,7 @@ class Stages:
         for change in self._changes.pools.values():
             if change.live and not change.predecessor and change.nodes <= change.live.nodes:
                 own = list(filter(in_pools([change.live]), everything))
-                if not (own and all(objects.ready(node) and checks.is_starting(node) for node in own)):
+                if not (own and all(objects.ready(node) and objects.has_startup_taint(node) for node in own)):
                     continue
             pool = live.get(change.pool.cloud_name)
             if pool and not pool.failed:
@@ -243,7 +243,7 @@ class Stages:
         """Stops at a blocker. Otherwise chooses the nodes of a shrink, and tags their pools."""
         kube = self._removal.kube
         found = await verdict.check(kube, now)
-        checks.stop_on(found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption))
+        stop_on(found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption))
         if abandoned := verdict.abandoned(found, self._changes.run):
             self._log.say(Notice(f"{', '.join(sorted(abandoned))} may be lost, as disruption is allowed"))
             self._removal.abandoned |= abandoned

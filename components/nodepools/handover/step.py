@@ -103,7 +103,7 @@ class Handover:
             await self._hand_over()
             await self._wait_for_other_clusters()
         except UserError as error:
-            problem, self._succeeded = f"cluster {self._key}: {error}", False
+            problem, self._succeeded = error, False
         except BaseException as error:
             self._succeeded = False
             await self._clean_up()
@@ -119,7 +119,7 @@ class Handover:
                 for peer in self._peers
                 if peer._emptied
             ]
-            failure = pulumi.RunError(self._log.secrets.redact("\n".join([problem, outcome, *others])))
+            failure = self._log.failure("\n".join([str(problem), outcome, *others]))
             self._fail_shrinking(failure)
             raise failure
 

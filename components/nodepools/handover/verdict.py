@@ -12,7 +12,7 @@ from nodepools.handover.preflight.evaluation import evaluate, starting_pods
 from nodepools.handover.preflight.rights import Right
 from nodepools.handover.preflight.risks import given_up
 from nodepools.handover.preflight.snapshot import Snapshot
-from nodepools.handover.rollout import ahead
+from nodepools.handover.rollout import staged_pool
 from nodepools.kube import cache
 from nodepools.kube.client import Kube
 from nodepools.kube.workloads import Workloads
@@ -38,13 +38,13 @@ async def check_ahead(changes: Changes, kubeconfig: Awaitable[str]) -> Preflight
     try:
         with await Kube.quick(await kubeconfig, _CHECK_SECONDS) as kube:
             found = await check(kube, changes)
-            found = await ahead.annotate(found, changes, kube)
+            found = await staged_pool.annotate(found, changes, kube)
             found.blockers += await lacking_rights(kube, changes, found)
             if _is_unfinished(changes):
                 found.warnings += await _not_recovered(kube, changes)
             return found
     except UserError as error:
-        found = await ahead.annotate(Preflight(unchecked=str(error)), changes, None)
+        found = await staged_pool.annotate(Preflight(unchecked=str(error)), changes, None)
         found.blockers = [_unchecked(changes, str(error))]
         return found
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import AbstractContextManager, aclosing
 from functools import partial
 from typing import Self
 
@@ -20,7 +20,7 @@ class Denied(UserError):
     """The API server will not carry out a request, for lack of a right or by an admission policy."""
 
 
-class Kube:
+class Kube(AbstractContextManager["Kube"]):
     """The way to one cluster's API server. A path with no leading slash is under `/api/v1/`.
 
     A failed call always raises UserError, so that silence never looks like an empty node. A failure that may
@@ -45,14 +45,8 @@ class Kube:
         """Connects to fail fast: a server that takes no connection gets one try, and a busy one gets four."""
         return await cls.open(kubeconfig, Deadline(0, lambda _: None), request_seconds)
 
-    def close(self) -> None:
-        self._connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self._connection.close()
 
     async def get(self, path: str) -> Object | None:
         response = await self._call("GET", path, expected=(404,))

@@ -44,6 +44,15 @@ def cordoned(node: Object) -> bool:
     return bool(node["spec"].get("unschedulable"))
 
 
+def is_startup_taint(taint: Object) -> bool:
+    """Whether a network plugin, a storage driver or the cloud removes this taint once the node is set up."""
+    return bool(taint["key"].endswith(("not-ready", "uninitialized")))
+
+
+def has_startup_taint(node: Object) -> bool:
+    return any(map(is_startup_taint, node["spec"].get("taints") or ()))
+
+
 def labelled(nodes: Iterable[Object], selectors: Iterable[dict[str, str]]) -> list[Object]:
     """The nodes that match any of `selectors`."""
     wanted = [selector.items() for selector in selectors]

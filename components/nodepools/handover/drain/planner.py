@@ -10,6 +10,7 @@ from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions, Move
 from nodepools.handover.drain.health import Monitor, Wait, in_grace, replica_failure
 from nodepools.handover.drain.occupants import DrainView
+from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.recovery import Recovery
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Object
@@ -187,7 +188,7 @@ class EvictionPlanner:
             self._wait_for_budget(move, move.budget)
             return False  # That takes no turn from its pods under another budget.
         if workload.job:  # Its pods share one backoffLimit, so an unready one waits its turn too.
-            if not self._one_at_a_time(workload):
+            if not self._one_at_a_time(workload, before=None):
                 return False
         elif objects.ready(pod) and not self._workload_can_spare(move):
             return False
@@ -209,7 +210,7 @@ class EvictionPlanner:
             self.waits.setdefault(workload.key, wait)
             return False
         if move.budget is None or before is None or workload.ordered:
-            return self._one_at_a_time(workload)
+            return self._one_at_a_time(workload, before)
         down = self.monitor.missing(workload, before) + len(self._taken[workload.key])
         if down < _share(move.budget, self.monitor.health(workload, before).wanted):
             return True
@@ -227,14 +228,13 @@ class EvictionPlanner:
                 return Wait(f"{workload} is losing one pod at a time")
         return None
 
-    def _one_at_a_time(self, workload: Workload) -> bool:
+    def _one_at_a_time(self, workload: Workload, before: Health | None) -> bool:
         if workload.key in self._spent or self._taken[workload.key]:
             return False
         self._spent.add(workload.key)
         if workload.job:
             wait = self.recovery.jobs.why_keep_pods(workload)
         else:
-            before = self.recovery.on_record.get(workload.key) if workload.long_running else None
             wait = self.monitor.why_keep_pods(workload, before)
         if wait:
             self.waits.setdefault(workload.key, wait)

@@ -152,8 +152,7 @@ class _CustomControllers:
         now = deadline.monotonic()
         due = [each for each in workloads if now >= self._next_poll.get(each.key, now)]
         self._next_poll |= {each.key: now + _POLL_SECONDS for each in due}
-        if due:
-            await tasks.gather(map(self._ask, due))
+        await tasks.gather(map(self._ask, due))
 
     async def _ask(self, workload: Workload) -> None:
         """Without an answer, as when we may not read the resource, the workload is held to its record."""

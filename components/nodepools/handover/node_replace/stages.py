@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.handover import checks
 from nodepools.handover.drain.health import Monitor
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.node_replace.targets import Target, check
 from nodepools.handover.preflight.evaluation import evaluate
 from nodepools.handover.preflight.snapshot import Snapshot
-from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval
+from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workloads
@@ -53,7 +52,7 @@ class ReplaceStages:
             await self._wait_for_new_nodes(target)
             await self._cover_zones(target)
         snapshot = await Snapshot.read(self._kube)
-        checks.stop_on(check(snapshot, await self._pools.changes_now(), self._targets).blockers)
+        stop_on(check(snapshot, await self._pools.changes_now(), self._targets).blockers)
         for target in adding:
             await self._record(target, target.progress._replace(draining=True))
 
@@ -183,7 +182,7 @@ class ReplaceStages:
         """The nodes that a shrink would choose, in pools that have ended up beyond their `max`."""
         snapshot = await Snapshot.read(self._kube)
         found = evaluate(snapshot, await self._pools.changes_now())
-        checks.stop_on(found.blockers)
+        stop_on(found.blockers)
         names = {name for target in self._targets for name in found.nodes_to_remove.get(target.pool.key, ())}
         return [node for node in snapshot.all("Node") if objects.name(node) in names]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import MAX_NODES, ReplaceProgress, digest
-from nodepools.handover import checks
+from nodepools.handover.pools import takes_pods
 from nodepools.handover.preflight.evaluation import evaluate_removal
 from nodepools.handover.preflight.snapshot import Snapshot, lasting_claims, volume_zones
 from nodepools.kube import objects
@@ -40,7 +40,7 @@ class Target:
         return [
             node
             for node in objects.labelled(nodes, [self.live.node_labels])
-            if objects.name(node) not in self.names and checks.takes_pods(node, self.pool.cluster, self.live)
+            if objects.name(node) not in self.names and takes_pods(node, self.pool.cluster, self.live)
         ]
 
     def newest(self, nodes: Sequence[Object]) -> list[Object]:

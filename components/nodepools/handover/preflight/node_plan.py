@@ -7,8 +7,8 @@ from itertools import chain, islice, product
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
-from nodepools.handover import checks
 from nodepools.handover.marks import CORDONED_BY
+from nodepools.handover.pools import takes_pods
 from nodepools.handover.preflight import autoscalers
 from nodepools.handover.preflight.autoscalers import Growth
 from nodepools.handover.preflight.edits import (
@@ -143,7 +143,7 @@ class NodePlan:
         taints = [
             taint
             for taint in found.taints
-            if not (taint["key"].startswith(transient) or checks.is_startup_taint(taint))
+            if not (taint["key"].startswith(transient) or objects.is_startup_taint(taint))
             and not (taint["key"] == CLOSED_TAINT and found.name in self._ours)
         ]
         return self.new_nodes.with_zone_keys(replace(found, taints=taints))
@@ -209,7 +209,7 @@ class NodePlan:
         """Forget the nodes that are still starting, which then count among those that have yet to arrive."""
         for node in nodes:
             name = objects.name(node)
-            if unschedulable.get(name) != CORDON and not checks.takes_pods(node, self.cluster, live):
+            if unschedulable.get(name) != CORDON and not takes_pods(node, self.cluster, live):
                 del self.after[name]
                 unschedulable.pop(name, None)
                 self.edited.pop(name, None)

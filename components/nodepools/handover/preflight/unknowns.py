@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
-from nodepools.handover import checks
+from nodepools.handover.pools import NEVER_JOINED
 from nodepools.handover.preflight.edits import pool_key
 from nodepools.handover.preflight.snapshot import OPTIONAL, Snapshot
 from nodepools.kube import objects
@@ -63,7 +63,7 @@ def _short_of_nodes(keys: Collection[str], snapshot: Snapshot, changes: Changes)
 
 def _is_empty(pool: LivePool, snapshot: Snapshot, changes: Changes) -> bool:
     """Whether the pool's nodes never joined, rather than joined without the labels that we know them by."""
-    if pool.tags.get(HANDOVER_TAG) == checks.NEVER_JOINED:
+    if pool.tags.get(HANDOVER_TAG) == NEVER_JOINED:
         return True
     pools = changes.live.pools.values() if changes.live else ()
     in_a_pool = {objects.name(node) for each in pools for node in snapshot.nodes_of(each)}
