@@ -157,6 +157,16 @@ def test_a_failed_command_gets_the_automation_apis_exception():
     assert isinstance(engine.command_error(locked), automation.ConcurrentUpdateError)
 
 
+def test_a_clis_version_is_checked_as_the_automation_api_does(tmp_path):
+    (cli := tmp_path / "pulumi").write_text('#!/bin/sh\necho "$PRINTS"\n')
+    cli.chmod(0o755)
+    assert engine.cli_version(str(cli), {"PRINTS": "v3.277.0"}).minor == 277
+    with pytest.raises(automation.InvalidVersionError, match="Minimum version"):
+        engine.cli_version(str(cli), {"PRINTS": "v3.0.0"})
+    unchecked = {"PRINTS": "dev", "PULUMI_AUTOMATION_API_SKIP_VERSION_CHECK": "true"}
+    assert engine.cli_version(str(cli), unchecked) is None
+
+
 def test_under_mocks_a_run_is_a_whole_update():
     seen = []
 

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from nodepools.handover.drain import protection, record, restart
 from nodepools.handover.drain.record import Health
-from nodepools.kube.workloads import Workloads
+from nodepools.kube.workloads import WorkloadIndex
 from nodepools.spec import Drain
 
 IGNORE_DISRUPTIONS = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
@@ -58,7 +58,7 @@ def test_a_pod_is_named_by_its_top_controller_and_counted_by_the_one_with_replic
         ("Job", "nightly-1"),
     ]
     pods = [thing(f"p{n}", owner) for n, owner in enumerate([*owners, ("Database", "pg"), None])]
-    index = Workloads(pods, controllers, [])
+    index = WorkloadIndex(pods, controllers, [])
     assert [
         (str(each), each.replicas, len(each.pods), each.long_running) for each in map(index.of, pods)
     ] == [
@@ -81,7 +81,7 @@ def test_budgets_select_within_their_namespace():
     }
     budgets = [thing(name, spec={"selector": selector}) for name, selector in selectors.items()]
     budgets.append(thing("elsewhere", spec={"selector": {}}, namespace="other"))
-    found = Workloads([], {}, budgets).budgets(thing("pod", labels={"tier": "a", "app": "web"}))
+    found = WorkloadIndex([], {}, budgets).budgets(thing("pod", labels={"tier": "a", "app": "web"}))
     assert sorted(each["metadata"]["name"] for each in found) == ["empty", "expression", "labels"]
 
 
@@ -109,7 +109,7 @@ def test_budgets_select_within_their_namespace():
 def test_a_pod_whose_eviction_could_fail_its_job_is_waited_for(spec, status, risk):
     failed_once = {"batch.kubernetes.io/job-index-failure-count": "1"}
     pod = thing("pod", ("Job", "job"), {"restartPolicy": "Never"}, annotations=failed_once)
-    workload = Workloads([pod], {"Job": [thing("job", None, spec, status)]}, []).of(pod)
+    workload = WorkloadIndex([pod], {"Job": [thing("job", None, spec, status)]}, []).of(pod)
     wait = protection.why_wait(pod, workload, 0)
     assert risk in wait.reason if risk else wait is None
     pod["metadata"]["annotations"] = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "true"}
@@ -163,7 +163,7 @@ def test_a_restart_is_used_only_where_it_leaves_no_gap(spec, claim, possible):
         "ReplicaSet": [thing("set", ("Deployment", "one"))],
     }
     claims = {"ns/data": thing("data", spec={"accessModes": [claim]})}
-    assert restart.possible(pod, Workloads([pod], controllers, []).of(pod), claims) == possible
+    assert restart.possible(pod, WorkloadIndex([pod], controllers, []).of(pod), claims) == possible
 
 
 def test_the_record_fits_in_a_nodes_annotations_whatever_it_holds():

@@ -22,7 +22,7 @@ from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
 from nodepools.kube.objects import NodeFilter
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload, WorkloadIndex
 from nodepools.run.progress import Tracked
 from nodepools.run.report import ClusterReport
 from nodepools.scheduling.nodes import INSTANCE_TYPE
@@ -206,7 +206,7 @@ class NodeRemoval:
 
         found, pods = await tasks.gather(map(self.kube.list, ("nodes", "pods")))
         recorded = record.read(filter(origin, found), self.owner)
-        workloads = await Workloads.read(self.kube, pods)
+        workloads = await WorkloadIndex.read(self.kube, pods)
         failing = {
             objects.uid(pod): objects.node_name(pod)
             for pod in pods

@@ -13,7 +13,7 @@ from nodepools.handover.preflight.edits import rolled_pools
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
-from nodepools.kube.workloads import Workloads
+from nodepools.kube.workloads import WorkloadIndex
 from nodepools.run.progress import Notice
 from nodepools.spec import UserError
 
@@ -49,7 +49,7 @@ class Roll:
     async def record_health(self) -> None:
         """Call it before the roll. The record goes on nodes too, for a run that takes over after a kill."""
         found, pods = await tasks.gather(map(self._kube.list, ("nodes", "pods")))
-        workloads = await Workloads.read(self._kube, pods)
+        workloads = await WorkloadIndex.read(self._kube, pods)
         rolled = set(map(objects.name, objects.labelled(found, self._selectors)))
         hosted = {
             workloads.of(pod) for pod in pods if objects.node_name(pod) in rolled and objects.must_move(pod)
@@ -81,7 +81,7 @@ class Roll:
         }
         if not draining:
             return
-        workloads = await Workloads.read(self._kube)
+        workloads = await WorkloadIndex.read(self._kube)
         for workload in filter(self._recovery.may_lose, workloads):
             held = [
                 pod

@@ -15,7 +15,7 @@ from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.rollout import staged_pool
 from nodepools.kube import cache
 from nodepools.kube.client import Kube
-from nodepools.kube.workloads import Workloads
+from nodepools.kube.workloads import WorkloadIndex
 from nodepools.problem import Problem
 from nodepools.run.kind import Run
 from nodepools.run.report import Preflight, WorkloadProblem
@@ -134,7 +134,7 @@ async def _not_recovered(kube: Kube, changes: Changes) -> list[WorkloadProblem]:
     recovery.expect(record.read_with_copies(await kube.list("nodes"), cluster.owner))
     if not recovery.owed:
         return []
-    workloads = await Workloads.read(kube)
+    workloads = await WorkloadIndex.read(kube)
     found = []
     for workload, before in recovery.tracked(workloads):
         if recovery.monitor.missing(workload, before):

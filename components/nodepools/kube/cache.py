@@ -8,7 +8,7 @@ from functools import partial
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Transient, monotonic
-from nodepools.kube.workloads import BUDGETS, CONTROLLERS, Workloads
+from nodepools.kube.workloads import BUDGETS, CONTROLLERS, WorkloadIndex
 
 PATHS = {
     "Node": "nodes",
@@ -37,8 +37,10 @@ class Cache:
     def __getitem__(self, kind: str) -> Collection[Object]:
         return self._items[kind].values()
 
-    def workloads(self) -> Workloads:
-        return Workloads(self["Pod"], {kind: self[kind] for kind in CONTROLLERS}, self["PodDisruptionBudget"])
+    def workloads(self) -> WorkloadIndex:
+        return WorkloadIndex(
+            self["Pod"], {kind: self[kind] for kind in CONTROLLERS}, self["PodDisruptionBudget"]
+        )
 
     def is_current(self) -> bool:
         """False while a broken watch is being mended. Raises the error of one that cannot be."""

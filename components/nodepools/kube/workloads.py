@@ -84,7 +84,7 @@ class Workload:
         )
 
 
-class Workloads:
+class WorkloadIndex:
     """An index of one moment's objects. `controllers` has the objects of each kind in `CONTROLLERS`."""
 
     def __init__(

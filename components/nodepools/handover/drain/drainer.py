@@ -27,7 +27,7 @@ from nodepools.kube.cache import Cache
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
 from nodepools.kube.objects import NodeFilter
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload, WorkloadIndex
 from nodepools.spec import Drain
 
 _ROUND_SECONDS = 0.01
@@ -186,7 +186,7 @@ class Drainer:
         claims = {objects.name(claim): claim for claim in cache["PersistentVolumeClaim"]}
         return DrainView(workloads, claims, leaving, arriving, occupants, pods, reverting or self._going_back)
 
-    def _due_now(self, pods: list[Object], workloads: Workloads) -> list[Object]:
+    def _due_now(self, pods: list[Object], workloads: WorkloadIndex) -> list[Object]:
         """Leaves out the pods that may be lost, until their phase has come."""
         if self._phase is _Phase.DISRUPT:
             return pods

@@ -3,7 +3,7 @@
 from nodepools.handover.drain.health import Monitor, Wait, why_not_ready
 from nodepools.kube import objects
 from nodepools.kube.client import Object
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload, WorkloadIndex
 
 _LONGEST_BACK_OFF_SECONDS = 360
 """A Job's controller counts an eviction as a failure, and waits up to this long before it makes a new pod."""
@@ -28,7 +28,7 @@ class JobPace:
             return why_not_ready(starting)
         return self._why_not_replaced(job)
 
-    def awaited(self, workloads: Workloads) -> dict[str, Wait]:
+    def awaited(self, workloads: WorkloadIndex) -> dict[str, Wait]:
         """The Jobs, by key, that have yet to get back the pods that were evicted."""
         jobs = filter(None, map(workloads.get, self._ready_before))
         return {job.key: wait for job in jobs if job.job and (wait := self._why_not_replaced(job))}

@@ -10,7 +10,7 @@ from nodepools.kube import objects
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Object
 from nodepools.kube.deadline import monotonic
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload, WorkloadIndex
 from nodepools.run.progress import Notice
 from nodepools.spec import Drain, UserError
 
@@ -24,7 +24,7 @@ _SCHEDULER_LAG_SECONDS = 5
 class DrainView:
     """The cluster as one round sees it. Nodes go by their names."""
 
-    workloads: Workloads
+    workloads: WorkloadIndex
     claims: dict[str, Object]
     leaving: dict[str, Object]
     arriving: dict[str, Object]
@@ -62,7 +62,7 @@ class Occupants:
         self._returns.setdefault(workload.key, 0)
 
     def to_move(
-        self, leaving: Mapping[str, Object], pods: Iterable[Object], workloads: Workloads
+        self, leaving: Mapping[str, Object], pods: Iterable[Object], workloads: WorkloadIndex
     ) -> dict[str, list[Object]]:
         """The pods for each leaving node, by its name. `pods` is every pod of the cluster."""
         self._cordoned_at = {
@@ -96,7 +96,7 @@ class Occupants:
                         f"{objects.name(held[0])} does not allow yet; see to its operator"
                     )
 
-    def _goes_with_node(self, pod: Object, node: Object, workloads: Workloads) -> bool:
+    def _goes_with_node(self, pod: Object, node: Object, workloads: WorkloadIndex) -> bool:
         """Whether to wait no longer for the pod."""
         workload = workloads.of(pod)
         if self._returns[workload.key] >= _RETURNS:
@@ -109,7 +109,7 @@ class Occupants:
         # No kubelet will ever confirm the end of a pod on a dead node.
         return not in_grace(pod) and not objects.ready(node)
 
-    def _count_return(self, pod: Object, workload: Workload, workloads: Workloads) -> None:
+    def _count_return(self, pod: Object, workload: Workload, workloads: WorkloadIndex) -> None:
         cordoned_for = monotonic() - self._cordoned_at.get(objects.node_name(pod), math.inf)
         ignores_cordon = objects.tolerates_cordon(pod) or cordoned_for > _SCHEDULER_LAG_SECONDS
         if workload.key not in self._returns or not (ignores_cordon or self._may_lose(workload)):

@@ -11,7 +11,7 @@ from nodepools.handover.drain.jobs import JobPace
 from nodepools.handover.drain.record import Health
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload, WorkloadIndex
 from nodepools.run.progress import Notice
 from nodepools.spec import Drain, UserError
 
@@ -56,7 +56,7 @@ class Recovery:
         if workload.job and not self.may_lose(workload):
             self.jobs.note_eviction(workload)
 
-    def tracked(self, workloads: Workloads) -> Iterator[tuple[Workload, Health]]:
+    def tracked(self, workloads: WorkloadIndex) -> Iterator[tuple[Workload, Health]]:
         """The recorded workloads that must be kept. One with no pod and no listed controller counts too."""
         for key, before in self.on_record.items():
             kind, _, name = key.partition("/")
@@ -64,11 +64,11 @@ class Recovery:
             if not self.may_lose(workload):
                 yield workload, before
 
-    def missing(self, workloads: Workloads) -> int:
+    def missing(self, workloads: WorkloadIndex) -> int:
         """How many more available pods would make all workloads as well as they were."""
         return sum(self.monitor.missing(*entry) for entry in self.tracked(workloads))
 
-    async def ask_operators(self, workloads: Workloads) -> None:
+    async def ask_operators(self, workloads: WorkloadIndex) -> None:
         """Finds out whether the custom controllers that are short of pods have been scaled down."""
         await self._custom.refresh(
             workload
@@ -76,7 +76,7 @@ class Recovery:
             if workload.custom and self.monitor.health(workload).wanted < before.wanted
         )
 
-    async def waits(self, workloads: Workloads, *, emptied: bool) -> dict[str, Wait]:
+    async def waits(self, workloads: WorkloadIndex, *, emptied: bool) -> dict[str, Wait]:
         """Why workloads are not yet as well as they were. `emptied` means that no pod is left to move."""
         # A workload whose eviction is under way still has that pod on its node, and is reported as such.
         asked = {move.workload.key for move in self._going.values()}

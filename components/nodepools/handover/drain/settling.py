@@ -9,7 +9,7 @@ from nodepools.handover.drain.timeout import DrainError, Stalled
 from nodepools.kube import deadline, objects
 from nodepools.kube.cache import Cache
 from nodepools.kube.client import Object
-from nodepools.kube.workloads import Workload, Workloads
+from nodepools.kube.workloads import Workload, WorkloadIndex
 from nodepools.spec import Drain
 
 _RECENT_SECONDS = 600
@@ -65,7 +65,7 @@ class Settling:
     def judge(
         self,
         cache: Cache,
-        workloads: Workloads,
+        workloads: WorkloadIndex,
         leaving: Mapping[str, Object],
         arriving: Mapping[str, Object],
     ) -> None:
@@ -88,7 +88,7 @@ class Settling:
         for uid in cache.preempted.keys() - self._preempted_earlier:
             self._check_victim(cache.preempted[uid], cache, workloads)
 
-    def waits(self, workloads: Workloads) -> Iterator[Wait]:
+    def waits(self, workloads: WorkloadIndex) -> Iterator[Wait]:
         """The workloads that have too few pods which have been available for the settle time."""
         for workload, _ in self._recovery.tracked(workloads):
             if not (owed := self._recovery.owed.get(workload.key)):
@@ -113,7 +113,7 @@ class Settling:
                     pod, workload, f"was not ready when the drain stopped: {error.headline}", error.details
                 )
 
-    def _first_look(self, cache: Cache, workloads: Workloads, leaving: Mapping[str, Object]) -> None:
+    def _first_look(self, cache: Cache, workloads: WorkloadIndex, leaving: Mapping[str, Object]) -> None:
         """Notes what was there before us. An unready pod of a workload on record is an earlier run's."""
         owed = self._recovery.owed
         self._at_first = {
@@ -181,7 +181,7 @@ class Settling:
         if lapse and workload.key not in self._flaky and not self._may_lack_another(workload):
             self._fail(pod, workload, lapse)
 
-    def _check_victim(self, victim: Object, cache: Cache, workloads: Workloads) -> None:
+    def _check_victim(self, victim: Object, cache: Cache, workloads: WorkloadIndex) -> None:
         """A pod of negative priority only holds room for others, and a fence is ours."""
         workload = workloads.of(victim)
         if objects.priority(victim) < 0 or not objects.must_move(victim) or self._recovery.may_lose(workload):

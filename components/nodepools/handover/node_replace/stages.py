@@ -16,7 +16,7 @@ from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
 from nodepools.kube import objects
 from nodepools.kube.client import Object
-from nodepools.kube.workloads import Workloads
+from nodepools.kube.workloads import WorkloadIndex
 from nodepools.scheduling.nodes import ZONE
 from nodepools.spec import UserError
 
@@ -114,7 +114,7 @@ class ReplaceStages:
             return {}
         keys = {
             workload.key
-            for workload in await Workloads.read(self._kube)
+            for workload in await WorkloadIndex.read(self._kube)
             if workload.long_running
             and not self._cluster.spec.drain.allows_disruption(workload.name)
             and any(objects.node_name(pod) in names and objects.must_move(pod) for pod in workload.pods)
@@ -122,7 +122,9 @@ class ReplaceStages:
         await self._drain(leaving)
         monitor = Monitor((), self._deadline.minutes)
         workloads = {
-            item.key: monitor.health(item) for item in await Workloads.read(self._kube) if item.key in keys
+            item.key: monitor.health(item)
+            for item in await WorkloadIndex.read(self._kube)
+            if item.key in keys
         }
         for target in self._targets:
             if chosen := objects.labelled(leaving, [target.live.node_labels]):
@@ -157,7 +159,7 @@ class ReplaceStages:
         monitor = Monitor((), self._deadline.minutes)
         self._deadline.renew()
         while True:
-            ours = [workload for workload in await Workloads.read(self._kube) if workload.key in drained]
+            ours = [workload for workload in await WorkloadIndex.read(self._kube) if workload.key in drained]
             short = [workload for workload in ours if not monitor.health(workload).healthy]
             starting = [
                 workload

@@ -12,7 +12,7 @@ from nodepools.handover.drain.health import START_SECONDS, is_starting
 from nodepools.handover.preflight import rights
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Kube, Object
-from nodepools.kube.workloads import BUDGETS, CONTROLLERS, Workload, Workloads
+from nodepools.kube.workloads import BUDGETS, CONTROLLERS, Workload, WorkloadIndex
 from nodepools.scheduling.nodes import selector_terms
 from nodepools.scheduling.pods import Pod
 from nodepools.spec import UserError
@@ -76,9 +76,9 @@ class Snapshot:
         return sorted(found, key=objects.name)
 
     @cached_property
-    def workloads(self) -> Workloads:
+    def workloads(self) -> WorkloadIndex:
         controllers = {kind: self.all(kind) for kind in CONTROLLERS}
-        return Workloads(self.all("Pod"), controllers, self.all("PodDisruptionBudget"))
+        return WorkloadIndex(self.all("Pod"), controllers, self.all("PodDisruptionBudget"))
 
     @cached_property
     def pods(self) -> list[Object]:

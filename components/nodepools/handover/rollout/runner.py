@@ -21,7 +21,7 @@ from nodepools.handover.rollout.state import RolloutState, Stage
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Object
 from nodepools.kube.objects import NodeFilter
-from nodepools.kube.workloads import Workloads
+from nodepools.kube.workloads import WorkloadIndex
 from nodepools.run.progress import Notice
 from nodepools.spec import UserError
 
@@ -110,7 +110,7 @@ class Runner:
         if not items:
             return
         pods = await self._kube.list("pods")
-        workloads = await Workloads.read(self._kube, pods)
+        workloads = await WorkloadIndex.read(self._kube, pods)
         for item in items:
             old = filter(item.is_old, self._nodes)
             item.latest = RolloutState(
@@ -220,7 +220,7 @@ class Runner:
             await state.write(self._kube, filter(item.has, self._nodes), item.latest)
 
 
-def _canary(count: int, old: Iterable[Object], pods: Iterable[Object], workloads: Workloads) -> list[str]:
+def _canary(count: int, old: Iterable[Object], pods: Iterable[Object], workloads: WorkloadIndex) -> list[str]:
     """The nodes that try the most workloads on the new pool, since an empty node would prove nothing.
 
     A node with a pod that must be waited for comes after the others that have pods.
