@@ -13,7 +13,7 @@ from nodepools_sandbox.faults import Target
 from nodepools_sandbox.pools import Cluster, Pool, remove_nodes
 from nodepools_sandbox.props import PropPath, Props
 from nodepools_sandbox.store import Record
-from nodepools_sandbox.world import Call, LateFailure
+from nodepools_sandbox.world import Call, LateFailure, fault_error
 
 Problems = Iterator[tuple[str, str]]  # property, reason
 
@@ -142,26 +142,29 @@ class Kind:
 
     def fetch(self, call: Call, id_: str) -> Record:
         """A read over a cloud's REST API, of something whose id ends in its name."""
-        return call.run("read", self.target(id_.split(":", 1)[-1]), lambda: self.need(call, id_))
+        with call.operation("read", self.target(id_.split(":", 1)[-1])):
+            return self.need(call, id_)
+
+    def writing(self, call: Call, operation: str, name: str, inputs: Props) -> AbstractContextManager[None]:
+        return call.operation(operation, self.target(name), self.guard(call, operation, inputs))
 
     def create(self, call: Call, inputs: Props) -> Record:
-        def effect() -> Record:
+        with self.writing(call, "create", self.name(inputs), inputs):
             record = self.make(call, self.plan({}, inputs))
             record.inputs = inputs
-            return self._save(call, "create", record)
-
-        return self._write(call, "create", self.name(inputs), inputs, effect)
+            self._fails_late(call, "create", record)
+            call.store.put(record)
+        return record
 
     def update(self, call: Call, id_: str, sent: Props, inputs: Props | None = None) -> Record:
-        def effect() -> Record:
+        before = self.need(call, id_)
+        with self.writing(call, "update", before.name, before.inputs):
             record = self.need(call, id_)
             record.meta.pop("failed", None)
             self.change(call, record, sent)
             record.inputs = inputs or record.inputs
-            return self._save(call, "update", record)
-
-        before = self.need(call, id_)
-        record = self._write(call, "update", before.name, before.inputs, effect)
+            self._fails_late(call, "update", record)
+            call.store.put(record)
         return (self.find(call, id_) or record) if "rolling" in record.meta else record
 
     def delete(self, call: Call, id_: str) -> None:
@@ -169,16 +172,12 @@ class Kind:
         before = self.find(call, id_)
         if before is None:
             return
-
-        def effect() -> Record:
+        with self.writing(call, "delete", before.name, before.inputs):
             record = self.find(call, id_) or before
             if self._fails_late(call, "delete", record):
                 call.store.put(record)
             else:
                 self.erase(call, record)
-            return record
-
-        self._write(call, "delete", before.name, before.inputs, effect)
 
     def erase(self, call: Call, record: Record) -> None:
         self.remove(call, record)
@@ -209,19 +208,9 @@ class Kind:
     def _fails_late(self, call: Call, operation: str, record: Record) -> bool:
         if self.can_fail_late(operation) and call.fires("fail-late", operation, self.target(record.name)):
             record.meta["failed"] = operation
-            call.afterwards.append(lambda: _raise(LateFailure(call.cloud, record)))
+            call.afterwards.append(lambda: _raise(LateFailure(record, fault_error(call.cloud, "fail-late"))))
             return True
         return False
-
-    def _save(self, call: Call, operation: str, record: Record) -> Record:
-        self._fails_late(call, operation, record)
-        call.store.put(record)
-        return record
-
-    def _write(
-        self, call: Call, operation: str, name: str, inputs: Props, effect: Callable[[], Record]
-    ) -> Record:
-        return call.run(operation, self.target(name), effect, self.guard(call, operation, inputs))
 
 
 def _raise(error: Exception) -> None:

@@ -12,7 +12,7 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from nodepools_sandbox.control_plane.api import Api, ApiError, Object
@@ -93,12 +93,9 @@ class Roll:
             procedure(self)
         except CloudError as error:
             ended = {"code": error.code, "message": error.message}
-
-        def end(pool: Record) -> None:
+        with self.editing() as pool:
             del pool.meta["rolling"]
             self.call.store.set(f"roll/{self.id}", ended)
-
-        self.edit(end)
 
     @property
     def pool(self) -> Record:
@@ -116,13 +113,12 @@ class Roll:
     def surge(self) -> list[str]:
         return list(self.pool.meta["surge"])
 
-    def edit(self, change: Callable[[Record], None]) -> None:
-        def effect() -> None:
+    @contextmanager
+    def editing(self) -> Iterator[Record]:
+        with self.call.commit():
             pool = self.pool
-            change(pool)
+            yield pool
             self.call.store.put(pool)
-
-        self.call.commit(effect)
 
     def pause(self) -> None:
         if self.call.world.closing.wait(_POLL_SECONDS):
@@ -132,17 +128,13 @@ class Roll:
 
     def surge_to(self, count: int) -> None:
         """Have this many extra nodes, in the zones of the next stale ones."""
-
-        def launch(pool: Record) -> None:
+        with self.editing() as pool:
             for serial in pool.meta["stale"][len(pool.meta["surge"]) : count]:
                 pool.meta["surge"].append(_launch_like(pool, serial))
 
-        self.edit(launch)
-
     def replace(self, serials: Collection[str]) -> None:
         """Terminate nodes. A surge node of the same zone takes each one's place, or else a new node."""
-
-        def swap(pool: Record) -> None:
+        with self.editing() as pool:
             meta, cycle = pool.meta, _cycle(pool)
             for serial in (each for each in serials if each in meta["nodes"]):
                 alike = [each for each in meta["surge"] if (int(each) - int(serial)) % cycle == 0]
@@ -152,12 +144,9 @@ class Roll:
                     _launch_like(pool, serial)
             remove_chosen_nodes(self.call, pool, self._names(pool, serials))
 
-        self.edit(swap)
-
     def reimage(self, serials: Collection[str]) -> None:
         """Start nodes afresh under their old names. Each registers anew, and whatever ran on it is lost."""
-
-        def renew(pool: Record) -> None:
+        with self.editing() as pool:
             meta = pool.meta
             for serial in (each for each in serials if each in meta["stale"]):
                 meta["stale"].remove(serial)
@@ -165,10 +154,9 @@ class Roll:
                 meta.setdefault("boots", {})[serial] = uuid.uuid4().hex
             report_lost_pods(self.call, pool, self._names(pool, serials))
 
-        self.edit(renew)
-
     def terminate(self, serials: Collection[str]) -> None:
-        self.edit(lambda pool: remove_chosen_nodes(self.call, pool, self._names(pool, serials)))
+        with self.editing() as pool:
+            remove_chosen_nodes(self.call, pool, self._names(pool, serials))
 
     # Kubernetes.
 

@@ -10,18 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.exec_plugins import PluginProcess
-from nodepools_sandbox.faults import Faults, Target
+from nodepools_sandbox.faults import Fault, Faults, Target
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record, Store
 
 if TYPE_CHECKING:
     from nodepools_sandbox.kube import Kubernetes
-
-T = TypeVar("T")
 
 # The status and code with which each cloud reports each fault.
 _ERRORS = {
@@ -73,8 +71,7 @@ def fault_error(cloud: str, kind: str) -> CloudError:
 class LateFailure(CloudError):
     """The operation failed, but left its resource behind."""
 
-    def __init__(self, cloud: str, record: Record, error: CloudError | None = None) -> None:
-        error = error or fault_error(cloud, "fail-late")
+    def __init__(self, record: Record, error: CloudError) -> None:
         super().__init__(error.status, error.code, error.message)
         self.record = record
 
@@ -177,47 +174,51 @@ class Call:
         """Add an event with no duration to the journal."""
         self.store.write("journal", self._entry(operation, target) | {"end": time.time(), "detail": detail})
 
-    def fires(self, kind: str, operation: str, target: Target) -> bool:
-        """Whether a fault of this kind fires. None fires for a change made by hand."""
-        return self.via != "hand" and self.world.faults.fire(kind, operation, target) is not None
+    def fires(self, kind: str, operation: str, target: Target, when: str = "before") -> Fault | None:
+        """The fault of this kind that fires, if any. None fires for a change made by hand."""
+        return None if self.via == "hand" else self.world.faults.fire(kind, operation, target, when)
 
-    def run(
-        self,
-        operation: str,
-        target: Target,
-        effect: Callable[[], T],
-        guard: AbstractContextManager[object] | None = None,
-    ) -> T:
-        """Carry out `effect`, all or nothing, unless a fault stops it."""
-        with self._journalled(operation, target):
+    @contextmanager
+    def operation(
+        self, operation: str, target: Target, guard: AbstractContextManager[object] | None = None
+    ) -> Iterator[None]:
+        """Journal an operation, and carry out the block, all or nothing, unless a fault stops it."""
+        entry = self._entry(operation, target)
+        id_ = self.store.write("journal", entry)
+        try:
             for kind in ("credential-refused", "throttle", "server-error", "busy"):
                 if self.fires(kind, operation, target):
                     raise fault_error(self.cloud, kind)
             with guard or nullcontext():
-                if self.via != "hand" and (delay := self.world.faults.fire("delay", operation, target)):
+                if delay := self.fires("delay", operation, target):
                     self.world.closing.wait(delay.seconds)
-                if not self.hold(operation, target, "before"):
+                if not self._hold(operation, target, "before"):
                     raise CloudError(499, "Canceled", "The client went away.")
-                result = self.commit(effect)
-            self.hold(operation, target, "after")
-            return result
+                with self.commit():
+                    yield
+            self._hold(operation, target, "after")
+        except CloudError as error:
+            entry["error"] = str(error)
+            raise
+        finally:
+            self.store.write("journal", entry | {"end": time.time()}, id_)
 
-    def commit(self, effect: Callable[[], T]) -> T:
-        """Run `effect` in a transaction, then the callbacks that it added to `afterwards`."""
+    @contextmanager
+    def commit(self) -> Iterator[None]:
+        """Run the block in a transaction, then the callbacks that it added to `afterwards`."""
         self.afterwards.clear()
         try:
             with self.store.transaction():
-                result = effect()
+                yield
         except OverQuota as error:
             self.fires("quota", error.operation, error.target)
             raise
         while self.afterwards:
             self.afterwards.pop(0)()
-        return result
 
-    def hold(self, operation: str, target: Target, when: str) -> bool:
+    def _hold(self, operation: str, target: Target, when: str) -> bool:
         """Wait until a matching hold is cleared. False if the client went away first."""
-        fault = None if self.via == "hand" else self.world.faults.fire("hold", operation, target, when)
+        fault = self.fires("hold", operation, target, when)
         if not fault:
             return True
         self.note("hold", target, held=operation, when=when)
@@ -225,15 +226,3 @@ class Call:
             if not self.world.faults.stands(fault.id):
                 return self.waiting()
         return False
-
-    @contextmanager
-    def _journalled(self, operation: str, target: Target) -> Iterator[None]:
-        entry = self._entry(operation, target)
-        id_ = self.store.write("journal", entry)
-        try:
-            yield
-        except CloudError as error:
-            entry["error"] = str(error)
-            raise
-        finally:
-            self.store.write("journal", entry | {"end": time.time()}, id_)

@@ -51,18 +51,15 @@ def _caller(call: Call, form: Form) -> Props:
 
 
 def _assume_role(call: Call, form: Form) -> Props:
-    return call.run("read", Target("sts:AssumeRole", form["RoleArn"]), lambda: _assume(call, form["RoleArn"]))
-
-
-def _assume(call: Call, role: str) -> Props:
-    session = Call(call.world, "aws")
-    identity.become(session, call.profile, role)
-    keys = {
-        "AccessKeyId": identity.issue_key(call.world, profile=call.profile, role=role),
-        "SecretAccessKey": credentials.AWS_SECRET,
-        "SessionToken": "sandbox",
-        "Expiration": "2999-01-01T00:00:00Z",
-    }
+    role, session = form["RoleArn"], Call(call.world, "aws")
+    with call.operation("read", Target("sts:AssumeRole", role)):
+        identity.become(session, call.profile, role)
+        keys = {
+            "AccessKeyId": identity.issue_key(call.world, profile=call.profile, role=role),
+            "SecretAccessKey": credentials.AWS_SECRET,
+            "SessionToken": "sandbox",
+            "Expiration": "2999-01-01T00:00:00Z",
+        }
     return {
         "Credentials": keys,
         "AssumedRoleUser": {"Arn": identity.caller_arn(session), "AssumedRoleId": "SANDBOX"},
@@ -71,17 +68,15 @@ def _assume(call: Call, role: str) -> Props:
 
 def _attached_policies(call: Call, form: Form) -> Props:
     name = form["RoleName"]
-
-    def read() -> Props:
+    with call.operation("read", iam.ROLES.target(name)):
         iam.role(call, name)
         return {"AttachedPolicies": [{"PolicyArn": each} for each in iam.attached_policies(call, name)]}
-
-    return call.run("read", iam.ROLES.target(name), read)
 
 
 def _instance_profile(call: Call, form: Form) -> Props:
     name = form["InstanceProfileName"]
-    profile = call.run("read", iam.PROFILES.target(name), lambda: iam.PROFILES.find(call, name))
+    with call.operation("read", iam.PROFILES.target(name)):
+        profile = iam.PROFILES.find(call, name)
     if profile is None:
         raise CloudError(404, "NoSuchEntity", f"Instance Profile {name} cannot be found.")
     roles = [{"RoleName": profile.state["role"]}] if "role" in profile.state else []

@@ -37,10 +37,11 @@ def tag_values(record: Record) -> dict[str, str]:
     return {tag["key"]: tag.get("value", "") for tag in record.state.get("tags", [])}
 
 
-def retag(record: Record, add: list[Props], drop: list[str]) -> None:
-    tags = tags_by_key(record.state.get("tags")) | tags_by_key(add)
-    record.state["tags"] = [tag for key, tag in tags.items() if key not in drop]
-    check_tags(tag_values(record))
+def retag(call: Call, group: Record, add: list[Props], drop: list[str]) -> None:
+    tags = tags_by_key(group.state.get("tags")) | tags_by_key(add)
+    group.state["tags"] = [tag for key, tag in tags.items() if key not in drop]
+    check_tags(tag_values(group))
+    call.store.put(group)
 
 
 class Group(AwsKind):
@@ -223,8 +224,7 @@ class Tag(AwsKind):
     def settle(self, call: Call, record: Record, before: Props) -> None:
         group = GROUPS.need(call, record.state["autoscalingGroupName"])
         record.cluster = group.cluster
-        retag(group, [record.state["tag"]], [])
-        call.store.put(group)
+        retag(call, group, [record.state["tag"]], [])
 
     def read(self, call: Call, id_: str, *, importing: bool) -> Record | None:
         name, _, key = id_.partition(",")
@@ -235,8 +235,7 @@ class Tag(AwsKind):
 
     def remove(self, call: Call, record: Record) -> None:
         if group := GROUPS.find(call, record.state["autoscalingGroupName"]):
-            retag(group, [], [record.state["tag"]["key"]])
-            call.store.put(group)
+            retag(call, group, [], [record.state["tag"]["key"]])
 
 
 GROUPS, TAGS = Group(), Tag()

@@ -63,36 +63,26 @@ def _described(call: Call, group: Record) -> Props:
 def _describe(call: Call, form: Form) -> Props:
     names = values(form, "AutoScalingGroupNames")
     filters = [{"name": item["Name"], "values": values(item, "Values")} for item in members(form, "Filters")]
-
-    def read() -> Props:
+    with call.operation("read", GROUPS.target(next(iter(names), ""))):
         return {"AutoScalingGroups": [_described(call, group) for group in matching(call, names, filters)]}
-
-    return call.run("read", GROUPS.target(next(iter(names), "")), read)
 
 
 def _tag(call: Call, form: Form) -> Props:
     tags = members(form, "Tags")
     refuse(not tags, "Tags cannot be empty.", "ValidationError")
-
-    def apply() -> Props:
+    with call.operation("update", GROUPS.target(tags[0].get("ResourceId", ""))):
         for tag in tags:
             group, key = GROUPS.need(call, tag.get("ResourceId", "")), tag["Key"]
             if form["Action"] == "DeleteTags":
-                retag(group, [], [key])
-            else:
-                refuse(
-                    "PropagateAtLaunch" not in tag,
-                    f"Incomplete tags information for {key}",
-                    "ValidationError",
-                )
-                propagate = tag["PropagateAtLaunch"] == "true"
-                retag(
-                    group, [{"key": key, "value": tag.get("Value", ""), "propagateAtLaunch": propagate}], []
-                )
-            call.store.put(group)
-        return {}
-
-    return call.run("update", GROUPS.target(tags[0].get("ResourceId", "")), apply)
+                retag(call, group, [], [key])
+                continue
+            refuse(
+                "PropagateAtLaunch" not in tag, f"Incomplete tags information for {key}", "ValidationError"
+            )
+            propagate = tag["PropagateAtLaunch"] == "true"
+            added = {"key": key, "value": tag.get("Value", ""), "propagateAtLaunch": propagate}
+            retag(call, group, [added], [])
+    return {}
 
 
 def _update(call: Call, form: Form) -> Props:
@@ -115,14 +105,12 @@ def _delete(call: Call, form: Form) -> Props:
 
 
 def _suspend(call: Call, form: Form) -> Props:
-    def apply() -> Props:
+    with call.operation("update", GROUPS.target(form["AutoScalingGroupName"])):
         group = GROUPS.need(call, form["AutoScalingGroupName"])
         suspended = {*group.state.get("suspendedProcesses", []), *values(form, "ScalingProcesses")}
         group.state["suspendedProcesses"] = sorted(suspended)
         call.store.put(group)
-        return {}
-
-    return call.run("update", GROUPS.target(form["AutoScalingGroupName"]), apply)
+    return {}
 
 
 def _holder(call: Call, instance_id: str) -> tuple[Record, Node]:
@@ -135,7 +123,8 @@ def _holder(call: Call, instance_id: str) -> tuple[Record, Node]:
 
 
 def _terminate(call: Call, form: Form) -> Props:
-    def apply() -> Props:
+    pool = _pool(call, _holder(call, form["InstanceId"])[0])
+    with call.operation("update", GROUPS.target(pool.name)):
         group, node = _holder(call, form["InstanceId"])
         pool, state = _pool(call, group), group.state
         if form["ShouldDecrementDesiredCapacity"] == "true":
@@ -158,10 +147,7 @@ def _terminate(call: Call, form: Form) -> Props:
             _rebalance(call, pool)
         call.store.put(pool)
         call.store.put(group)
-        return {"Activity": {"AutoScalingGroupName": group.name, "StatusCode": "InProgress"}}
-
-    pool = _pool(call, _holder(call, form["InstanceId"])[0])
-    return call.run("update", GROUPS.target(pool.name), apply)
+    return {"Activity": {"AutoScalingGroupName": group.name, "StatusCode": "InProgress"}}
 
 
 def _launch(pool: Record, zone: str) -> None:

@@ -29,21 +29,17 @@ def _template_data(data: Props) -> Props:
 
 def _template_versions(call: Call, form: Form) -> Props:
     id_ = form["LaunchTemplateId"]
-
-    def read() -> Props:
+    with call.operation("read", TEMPLATES.target(id_)):
         versions = [{"id": id_, "version": each} for each in values(form, "LaunchTemplateVersion")]
         found = [{"launchTemplateData": _template_data(TEMPLATES.version(call, each))} for each in versions]
         return {"launchTemplateVersionSet": found}
-
-    return call.run("read", TEMPLATES.target(id_), read)
 
 
 def _security_group_rules(call: Call, form: Form) -> Props:
     filters = members(form, "Filter")
     refuse([item["Name"] for item in filters] != ["group-id"], "The sandbox filters rules by group-id alone.")
     wanted = values(filters[0], "Value")
-
-    def read() -> Props:
+    with call.operation("read", GROUPS.target(wanted[0])):
         rules = [
             rule.state
             for rule in call.store.find(token("vpc", "SecurityGroupIngressRule"), scope=regional(call))
@@ -55,8 +51,6 @@ def _security_group_rules(call: Call, form: Form) -> Props:
             if group.cluster
         ]
         return {"securityGroupRuleSet": [_rule(rule) for rule in rules if rule["securityGroupId"] in wanted]}
-
-    return call.run("read", GROUPS.target(wanted[0]), read)
 
 
 def _rule(state: Props) -> Props:

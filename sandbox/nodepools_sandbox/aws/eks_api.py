@@ -2,7 +2,7 @@
 
 from nodepools_sandbox import props, rolls
 from nodepools_sandbox.aws import upgrades_api
-from nodepools_sandbox.aws.addons import ASSOCIATIONS
+from nodepools_sandbox.aws.addons import ADDONS, ASSOCIATIONS
 from nodepools_sandbox.aws.base import check_tags, refuse
 from nodepools_sandbox.aws.clusters import ACCESS_POLICIES, CLUSTERS, ENTRIES
 from nodepools_sandbox.aws.node_groups import NODE_GROUPS, by_key_and_effect
@@ -23,14 +23,14 @@ def serve(call: Call, request: Request) -> Props:
             state = props.omit(record.state, "vpcConfig encryptionConfig")
             state |= {"resourcesVpcConfig": record.state["vpcConfig"], "tags": CLUSTERS.tags(record)}
             return {"cluster": state}
-        case "GET", ["clusters", name, "node-groups"]:
-            record = call.run("read", NODE_GROUPS.target(""), lambda: CLUSTERS.need(call, name))
-            return {"nodegroups": [group.name for group in NODE_GROUPS.of(call, record)]}
         case _, ["clusters", cluster, "node-groups", name, *rest]:
             if answer := _serve_node_group(call, request, f"{cluster}:{name}", rest):
                 return answer
         case "GET", ["clusters", cluster, "updates", id_]:
-            record = NODE_GROUPS.fetch(call, f"{cluster}:{request.query['nodegroupName'][0]}")
+            kind, key = (
+                (ADDONS, "addonName") if "addonName" in request.query else (NODE_GROUPS, "nodegroupName")
+            )
+            record = kind.fetch(call, f"{cluster}:{request.query[key][0]}")
             return {"update": _find_update(call, record, id_)}
         case "GET", ["clusters", name, "pod-identity-associations"]:
             filters = {
@@ -74,18 +74,17 @@ def _serve_node_group(call: Call, request: Request, id_: str, path: list[str]) -
     return None
 
 
-def _find_update(call: Call, group: Record, id_: str) -> Props:
-    if id_ in group.meta.get("updates", {}):
-        return dict(group.meta["updates"][id_])
-    if id_ == group.meta.get("rolling", {}).get("id") or rolls.outcome(call, id_) is not None:
+def _find_update(call: Call, record: Record, id_: str) -> Props:
+    if id_ in record.meta.get("updates", {}):
+        return dict(record.meta["updates"][id_])
+    if id_ == record.meta.get("rolling", {}).get("id") or rolls.outcome(call, id_) is not None:
         return _roll_update(call, id_)
     raise CloudError(404, "ResourceNotFoundException", f"No update found for ID: {id_}")
 
 
 def _associations(call: Call, cluster: str) -> list[Props]:
-    return call.run(
-        "read", ASSOCIATIONS.target(""), lambda: ASSOCIATIONS.described(call, CLUSTERS.need(call, cluster))
-    )
+    with call.operation("read", ASSOCIATIONS.target("")):
+        return ASSOCIATIONS.described(call, CLUSTERS.need(call, cluster))
 
 
 def _node_group(call: Call, record: Record) -> Props:
@@ -157,8 +156,7 @@ def _roll_update(call: Call, roll_id: str) -> Props:
 def _tag(call: Call, arn: str, add: Props, drop: list[str]) -> Props:
     kind = NODE_GROUPS if ":nodegroup/" in arn else CLUSTERS
     names = arn.split("/")[1:3]
-
-    def apply() -> Props:
+    with call.operation("update", kind.target("".join(names[-1:]))):
         record = kind.find(call, ":".join(names))
         if record is None or record.state["arn"] != arn:
             raise CloudError(404, "NotFoundException", f"{arn} was not found.")
@@ -166,6 +164,4 @@ def _tag(call: Call, arn: str, add: Props, drop: list[str]) -> Props:
         record.state["tags"] = {key: value for key, value in tags.items() if key not in drop}
         check_tags(record.state["tags"])
         call.store.put(record)
-        return {}
-
-    return call.run("update", kind.target("".join(names[-1:])), apply)
+    return {}

@@ -202,19 +202,16 @@ class NodeGroup(Member):
         if error := rolls.finish(call, record, rolling.update):
             asked = replace(record, state=record.state | props.omit(config, BEFORE), meta={})
             failure = CloudError(error.status, error.code, f"{waiting}: {error.message}")
-            raise LateFailure(call.cloud, asked, failure)
+            raise LateFailure(asked, failure)
         batches = math.ceil(record.state["scalingConfig"]["desiredSize"] / rolling.at_once(record.state))
         late = batches * _SECONDS_A_NODE > (call.memo.get("timeout") or 3600)
         refuse(late, f"{waiting}: timeout (last state: 'InProgress')", "Timeout", 0)
-        second = replace(call, afterwards=[])
-
-        def send() -> None:
-            current = self.need(second, record.id)
-            self._change_config(second, current, config)
-            second.store.put(current)
-
         if config.keys() - {BEFORE} and call.waiting():
-            second.commit(send)
+            second = replace(call, afterwards=[])
+            with second.commit():
+                current = self.need(second, record.id)
+                self._change_config(second, current, config)
+                second.store.put(current)
 
     def settle(self, call: Call, record: Record, before: Props) -> None:
         state, cluster = record.state, self.cluster(call, record.state)

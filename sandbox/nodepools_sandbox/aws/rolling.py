@@ -3,7 +3,6 @@
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.rolls import Roll
-from nodepools_sandbox.store import Record
 
 _DRAIN_MINUTES = 15
 _DEREGISTER_MINUTES = 1  # between a node's last pod and its termination
@@ -30,7 +29,7 @@ def update(roll: Roll) -> None:
         if blocked and pool.state.get("forceUpdateVersion"):
             roll.drain(blocked, _DRAIN_MINUTES, force=True)
         elif blocked:
-            roll.edit(_roll_back)
+            _roll_back(roll)
             break
         roll.wait(_DEREGISTER_MINUTES)
         roll.replace(batch)
@@ -43,10 +42,11 @@ def update(roll: Roll) -> None:
     raise CloudError(200, "PodEvictionFailure", message)
 
 
-def _roll_back(pool: Record) -> None:
-    pool.meta["rolling"]["rolled_back"] = True
-    pool.meta["stale"] = [*pool.meta["nodes"]]  # each keeps the image that it has
-    pool.state |= pool.meta["rolling"]["before"]
+def _roll_back(roll: Roll) -> None:
+    with roll.editing() as pool:
+        pool.meta["rolling"]["rolled_back"] = True
+        pool.meta["stale"] = [*pool.meta["nodes"]]  # each keeps the image that it has
+        pool.state |= pool.meta["rolling"]["before"]
 
 
 def _scale_down(roll: Roll) -> None:

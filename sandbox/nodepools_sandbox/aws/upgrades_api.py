@@ -22,25 +22,24 @@ def serve(call: Call, request: Request) -> Props | None:
     query = {key: values[0] for key, values in request.query.items()}
     match request.method, request.path:
         case "GET", ["cluster-versions"]:
-            found = call.run(
-                "read", Target("eks:ClusterVersions", ""), lambda: releases.cluster_versions(call)
-            )
+            with call.operation("read", Target("eks:ClusterVersions", "")):
+                found = releases.cluster_versions(call)
             if query.get("includeAll") != "true":
                 found = [item for item in found if item["versionStatus"] != "UNSUPPORTED"]
             page, more = _page(found, query)
             return {"clusterVersions": page} | more
         case "GET", ["addons", "supported-versions"]:
             name, version = query["addonName"], query["kubernetesVersion"]
-            target = Target("eks:AddonVersions", name)
-            page, more = _page(
-                call.run("read", target, lambda: releases.addon_versions(call, name, version)), query
-            )
+            with call.operation("read", Target("eks:AddonVersions", name)):
+                page, more = _page(releases.addon_versions(call, name, version), query)
             return {"addons": [{"addonName": name, "addonVersions": page}]} | more
         case "POST", ["clusters", name, "insights"]:
-            record = call.run("read", Target("eks:Insights", name), lambda: CLUSTERS.need(call, name))
+            with call.operation("read", Target("eks:Insights", name)):
+                record = CLUSTERS.need(call, name)
             return {"insights": _filtered(record.meta.get("insights", []), request.json().get("filter", {}))}
         case "GET", ["clusters", name, "addons"]:
-            record = call.run("read", ADDONS.target(""), lambda: CLUSTERS.need(call, name))
+            with call.operation("read", ADDONS.target("")):
+                record = CLUSTERS.need(call, name)
             names, more = _page([item.name for item in ADDONS.of(call, record)], query)
             return {"addons": names} | more
         case "GET", ["clusters", cluster, "addons", name]:
@@ -51,12 +50,6 @@ def serve(call: Call, request: Request) -> Props | None:
             return {"addon": shown | {"status": "UPDATE_FAILED" if "failed" in record.meta else "ACTIVE"}}
         case "POST", ["clusters", cluster, "addons", name, "update"]:
             return {"update": _update(call, cluster, name, request.json())}
-        case "GET", ["clusters", cluster, "updates", id_] if "addonName" in query:
-            name = query["addonName"]
-            record = ADDONS.fetch(call, f"{cluster}:{name}")
-            updates = record.meta.get("updates", {})
-            refuse(id_ not in updates, f"No update found for ID: {id_}", "ResourceNotFoundException", 404)
-            return {"update": updates[id_]}
     return None
 
 

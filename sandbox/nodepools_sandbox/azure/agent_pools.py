@@ -95,7 +95,7 @@ class AgentPool(Native):
 
         def wait() -> None:
             if error := rolls.finish(call, record, rolling.upgrade):
-                raise LateFailure(call.cloud, self.find(call, record.id) or record, error)
+                raise LateFailure(self.find(call, record.id) or record, error)
 
         if call.via != "http":
             call.afterwards.append(wait)

@@ -1,14 +1,14 @@
 """Azure Resource Manager over HTTPS, as far as agent pools go."""
 
 import uuid
-from functools import partial
 
 from nodepools_sandbox import credentials, props, rolls
-from nodepools_sandbox.azure import deletion, machines, releases
+from nodepools_sandbox.azure import deletion, releases
 from nodepools_sandbox.azure.agent_pools import POOLS
 from nodepools_sandbox.azure.native import POOL, need_cluster
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.faults import Target
+from nodepools_sandbox.pools import nodes
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.web import Request, Response
@@ -40,10 +40,9 @@ def _route(call: Call, request: Request) -> Response:
         case ["subscriptions", subscription, _, group, "providers", _, "managedClusters", name, *rest]:
             call.config = {"subscriptionId": subscription}
             if rest == ["upgradeProfiles", "default"]:
-                cluster, target = need_cluster(call, group, name), Target("UpgradeProfile", name)
-                return Response(
-                    200, call.run("read", target, lambda: releases.cluster_profile(call, cluster))
-                )
+                cluster = need_cluster(call, group, name)
+                with call.operation("read", Target("UpgradeProfile", name)):
+                    return Response(200, releases.cluster_profile(call, cluster))
             if rest[:1] == ["agentPools"] and (
                 response := _route_pools(call, request, group, name, rest[1:])
             ):
@@ -55,19 +54,20 @@ def _route_pools(call: Call, request: Request, group: str, name: str, path: list
     """`path` is what follows `agentPools`."""
     cluster = need_cluster(call, group, name)
     id_ = "/".join([cluster.id, "agentPools", *path[:1]])
-    need_pool = partial(POOLS.need, call, id_)
     match request.method, path:
         case "GET", [] | [_]:
             return _get(call, cluster, *path)
         case "GET", [pool, "upgradeProfiles", "default"]:
-            target = Target("UpgradeProfile", pool)
-            return Response(200, call.run("read", target, lambda: releases.pool_profile(call, need_pool())))
+            with call.operation("read", Target("UpgradeProfile", pool)):
+                return Response(200, releases.pool_profile(call, POOLS.need(call, id_)))
         case "GET", [pool, "machines"]:
-            found = call.run("read", POOLS.target(pool), lambda: machines.listed(call, need_pool()))
-            return Response(200, {"value": found})
+            with call.operation("read", POOLS.target(pool)):
+                return Response(200, {"value": _machines(call, POOLS.need(call, id_))})
         case "POST", [_, "deleteMachines"]:
             names = request.json().get("machineNames", [])
-            return _ended(call, request, 202, "", machines.delete(call, need_pool(), names))
+            return _ended(
+                call, request, 202, "", deletion.delete_machines(call, POOLS.need(call, id_), names)
+            )
         case "DELETE", [_]:
             if record := _matching(call, request, id_):
                 return Response(202, "", _polling(request, deletion.begin(call, record)))
@@ -95,16 +95,25 @@ def _body(call: Call, record: Record) -> Props:
     }
 
 
+def _machines(call: Call, pool: Record) -> list[Props]:
+    """Resource Manager's ids ignore letter case, and need not have the case of a node's provider id."""
+    return [
+        {
+            "id": f"{pool.id}/machines/{node.name}",
+            "name": node.name,
+            "properties": {"resourceId": node.provider_id.removeprefix("azure://").lower()},
+        }
+        for node in nodes(call.world, pool)
+    ]
+
+
 def _get(call: Call, cluster: Record, name: str = "") -> Response:
     for pool in POOLS.of(call, cluster):
         deletion.advance(call, pool)
-
-    def read() -> Props:
+    with call.operation("read", POOLS.target(name)):
         if name:
-            return _body(call, POOLS.need(call, f"{cluster.id}/agentPools/{name}"))
-        return {"value": [_body(call, pool) for pool in POOLS.of(call, cluster)]}
-
-    return Response(200, call.run("read", POOLS.target(name), read))
+            return Response(200, _body(call, POOLS.need(call, f"{cluster.id}/agentPools/{name}")))
+        return Response(200, {"value": [_body(call, pool) for pool in POOLS.of(call, cluster)]})
 
 
 def _put(call: Call, request: Request, record: Record | None, place: Props) -> Response:
@@ -124,7 +133,7 @@ def _ended(
 ) -> Response:
     """Accept a request whose asynchronous operation has ended by the first poll."""
     operation = str(uuid.uuid4())
-    call.store.set(f"arm/{operation}", deletion.failed(error) if error else {"status": "Succeeded"})
+    deletion.end_operation(call, operation, error)
     return Response(status, body, _polling(request, operation))
 
 

@@ -1,14 +1,15 @@
-"""Deleting an agent pool over REST: Azure accepts the request, drains the nodes, then removes them."""
+"""Deletions over REST: of an agent pool, whose nodes Azure drains first, and of chosen machines."""
 
 import time
 import uuid
 from dataclasses import replace
 
 from nodepools_sandbox.azure.agent_pools import POOLS
+from nodepools_sandbox.azure.rules import refuse
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kube import draining
 from nodepools_sandbox.kube.nodes import full_name
-from nodepools_sandbox.pools import nodes
+from nodepools_sandbox.pools import count_nodes, nodes, remove_chosen_nodes
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.world import Call, fault_error
@@ -18,21 +19,21 @@ _DRAIN_SECONDS = 20  # stands for the half hour that AKS waits on a disruption b
 
 def begin(call: Call, before: Record) -> str:
     """Accept the deletion, and return the operation's id."""
-
-    def accept() -> str:
+    with POOLS.writing(call, "delete", before.name, before.inputs):
         record = POOLS.need(call, before.id)
         POOLS.check_removable(call, record)
         if "deleting" not in record.meta:
             record.meta |= {"deleting": str(uuid.uuid4()), "drain_until": time.time() + _DRAIN_SECONDS}
             call.store.put(record)
-        return str(record.meta["deleting"])
-
-    return call.run("delete", POOLS.target(before.name), accept, POOLS.guard(call, "delete", before.inputs))
+    return str(record.meta["deleting"])
 
 
-def failed(error: CloudError) -> Props:
-    """An asynchronous operation's final status."""
-    return {"status": "Failed", "error": {"code": error.code, "message": error.message}}
+def end_operation(call: Call, operation: str, error: CloudError | None) -> None:
+    """Store an asynchronous operation's final status."""
+    status: Props = {"status": "Succeeded"}
+    if error:
+        status = {"status": "Failed", "error": {"code": error.code, "message": error.message}}
+    call.store.set(f"arm/{operation}", status)
 
 
 def advance(call: Call, record: Record) -> None:
@@ -44,8 +45,7 @@ def advance(call: Call, record: Record) -> None:
     left, refused = _drain(call, record)
     if left and time.time() < record.meta["drain_until"]:
         return
-
-    def finish() -> None:
+    with call.commit():
         current = POOLS.find(call, record.id)
         if current is None or not current.meta.pop("deleting", None):
             return
@@ -55,13 +55,11 @@ def advance(call: Call, record: Record) -> None:
             error = fault_error("azure", "fail-late")
         else:
             POOLS.erase(call, current)
-            call.store.set(f"arm/{operation}", {"status": "Succeeded"})
+            end_operation(call, operation, None)
             return
         current.meta["failed"] = "delete"
         call.store.put(current)
-        call.store.set(f"arm/{operation}", failed(error))
-
-    call.commit(finish)
+        end_operation(call, operation, error)
 
 
 def _drain(call: Call, record: Record) -> tuple[int, str]:
@@ -72,3 +70,30 @@ def _drain(call: Call, record: Record) -> tuple[int, str]:
     draining.cordon(api, names)
     pods = draining.pods_to_drain(api, names)
     return len(pods), next(map(full_name, draining.evict(api, pods)), "")
+
+
+def delete_machines(call: Call, before: Record, names: list[str]) -> CloudError | None:
+    """Delete the machines with no cordon or drain. Returns the error of an operation that failed late."""
+    with POOLS.writing(call, "update", before.name, before.inputs):
+        pool = POOLS.need(call, before.id)
+        POOLS.check_not_deleting(pool)
+        POOLS.check_not_upgrading(pool)
+        valid = [node.name for node in nodes(call.world, pool)]
+        chosen = set(names) & set(valid)
+        refuse(
+            not chosen,
+            "Cannot find any valid machines to delete. Please check your input machine names. "
+            f"The valid machines to delete in agent pool '{pool.name}' are: {','.join(valid)}.",
+        )
+        left = len(valid) - len(chosen)
+        refuse(pool.state["mode"] == "System" and not left, "A system pool needs a node.")
+        if call.fires("fail-late", "update", POOLS.target(pool.name)):
+            pool.meta["failed"] = "update"
+            call.store.put(pool)
+            return fault_error("azure", "fail-late")
+        pool.meta.pop("failed", None)
+        remove_chosen_nodes(call, pool, chosen)
+        pool.state["count"] = count_nodes(pool)
+        POOLS.settle(call, pool)
+        call.store.put(pool)
+    return None

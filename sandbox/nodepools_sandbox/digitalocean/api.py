@@ -32,27 +32,27 @@ def _route(call: Call, request: Request) -> Response:
     if request.bearer not in credentials.DIGITALOCEAN_TOKENS:
         raise fault_error("digitalocean", "credential-refused")
     if (request.method, request.path) == ("GET", ["v2", "kubernetes", "options"]):
-        slugs = call.run("read", Target("Options", ""), lambda: versions(call))
-        return Response(200, {"options": {"versions": list(map(_version, slugs))}})
+        with call.operation("read", Target("Options", "")):
+            return Response(200, {"options": {"versions": list(map(_version, versions(call)))}})
     path = request.path[3:] if request.path[:3] == ["v2", "kubernetes", "clusters"] else None
     match request.method, path:
         case "GET", []:
-            return Response(200, call.run("read", CLUSTERS.target(""), lambda: _page(call, request)))
+            with call.operation("read", CLUSTERS.target("")):
+                return Response(200, _page(call, request))
         case "GET", [id_]:
-            kind, record = CLUSTERS, CLUSTERS.need(call, id_)
-            body = call.run("read", kind.target(record.name), lambda: _cluster(call, kind.need(call, id_)))
-            return Response(200, {"kubernetes_cluster": body})
+            with call.operation("read", CLUSTERS.target(CLUSTERS.need(call, id_).name)):
+                return Response(200, {"kubernetes_cluster": _cluster(call, CLUSTERS.need(call, id_))})
         case "GET", [id_, "credentials"]:
-            target = CLUSTERS.target(CLUSTERS.need(call, id_).name)
-            return Response(200, call.run("read", target, lambda: _credentials(call, id_)))
+            with call.operation("read", CLUSTERS.target(CLUSTERS.need(call, id_).name)):
+                return Response(200, _credentials(call, id_))
         case "GET", [id_, "upgrades"]:
             record = CLUSTERS.need(call, id_)
-            slugs = call.run(
-                "read", CLUSTERS.target(record.name), lambda: upgrades(call, record.state["version"])
-            )
+            with call.operation("read", CLUSTERS.target(record.name)):
+                slugs = upgrades(call, record.state["version"])
             return Response(200, {"available_upgrade_versions": list(map(_version, slugs)) or None})
         case "GET", [id_, "node_pools"]:
-            pools = call.run("read", POOLS.target(""), lambda: POOLS.of(call, CLUSTERS.need(call, id_)))
+            with call.operation("read", POOLS.target("")):
+                pools = POOLS.of(call, CLUSTERS.need(call, id_))
             return Response(200, {"node_pools": [_pool(call, pool) for pool in pools]})
         case _, [cluster, "node_pools", id_, *rest] if POOLS.need(call, id_).state["clusterId"] == cluster:
             return _route_pool(call, request, POOLS.need(call, id_), rest)
@@ -62,8 +62,8 @@ def _route(call: Call, request: Request) -> Response:
 def _route_pool(call: Call, request: Request, pool: Record, path: list[str]) -> Response:
     match request.method, path:
         case "GET", []:
-            body = call.run("read", POOLS.target(pool.name), lambda: _pool(call, pool))
-            return Response(200, {"node_pool": body})
+            with call.operation("read", POOLS.target(pool.name)):
+                return Response(200, {"node_pool": _pool(call, pool)})
         case "PUT", []:
             return Response(202, {"node_pool": _pool(call, _put(call, pool, request.json()))})
         case "DELETE", []:

@@ -162,8 +162,7 @@ class NodePool(_Resource):
 
     def delete_node(self, call: Call, id_: str, node_id: str, *, replace: bool) -> None:
         """Lower the count by one, unless `replace`. Below an autoscaled minimum, a new node comes anyway."""
-
-        def effect() -> None:
+        with call.operation("update", self.target(self.need(call, id_).name)):
             record = self.need(call, id_)
             names = [node["name"] for node in self.show(call, record)["nodes"] if node["id"] == node_id]
             if not names:
@@ -172,8 +171,6 @@ class NodePool(_Resource):
             count = record.state["nodeCount"]
             self.change(call, record, {"nodeCount": count if replace else count - 1})
             call.store.put(record)
-
-        call.run("update", self.target(self.need(call, id_).name), effect)
 
     def show(self, call: Call, record: Record) -> Props:
         status = "provisioning" if "failed" in record.meta else "running"

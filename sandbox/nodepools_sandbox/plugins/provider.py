@@ -146,10 +146,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
         kind, olds = self._kind(request.urn), _plain(request.properties)
 
         def read(call: Call) -> pb.ReadResponse:
-            record = kind.read(call, request.id, importing=not olds)
-            if record is None:
-                return pb.ReadResponse()
-            state = kind.show(call, record)
+            before = kind.find(call, request.id)
+            with call.operation("read", kind.target(before.name if before else request.id)):
+                record = kind.read(call, request.id, importing=not olds)
+                if record is None:
+                    return pb.ReadResponse()
+                state = kind.show(call, record)
             inputs = kind.inputs_after_read(olds, _plain(request.inputs), state)
             inputs |= props.pick(decode(request.inputs), _AUTO)
             return pb.ReadResponse(
@@ -158,11 +160,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
                 inputs=encode(props.conceal(inputs, decode(request.inputs))),
             )
 
-        def journalled(call: Call) -> pb.ReadResponse:
-            record = kind.find(call, request.id)
-            return call.run("read", kind.target(record.name if record else request.id), lambda: read(call))
-
-        return self._call(context, journalled, olds)
+        return self._call(context, read, olds)
 
     def Delete(self, request: pb.DeleteRequest, context: Any) -> empty_pb2.Empty:
         kind = self._kind(request.urn)
@@ -176,9 +174,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             context.abort(grpc.StatusCode.UNKNOWN, message)
             raise AssertionError
         names = props.pick(args, "agentPoolName nodeGroupName name resourceName clusterName id").values()
-        target = Target(request.tok, next(iter(names), ""))
-        result = self._call(context, lambda call: call.run("read", target, lambda: invoke(call, args)), args)
-        return pb.InvokeResponse(**{"return": encode(result)})
+
+        def look_up(call: Call) -> Props:
+            with call.operation("read", Target(request.tok, next(iter(names), ""))):
+                return invoke(call, args)
+
+        return pb.InvokeResponse(**{"return": encode(self._call(context, look_up, args))})
 
     def Construct(self, request: pb.ConstructRequest, context: Any) -> pb.ConstructResponse:
         """A packaged component that has no stand-in is registered with no children and no outputs."""
