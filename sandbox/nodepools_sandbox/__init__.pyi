@@ -1,8 +1,5 @@
 from .cloud import Cloud as Cloud
-from .errors import CloudError as CloudError
 from .errors import SandboxError as SandboxError
-from .faults import FAULT_KINDS as FAULT_KINDS
-from .faults import OPERATIONS as OPERATIONS
 from .faults import Fault as Fault
 from .pools import Cluster as Cluster
 from .pools import Pool as Pool

@@ -1,16 +1,16 @@
 """Runs a command inside a sandbox, so that the clouds outlast it and it does not outlast them."""
 
-import ctypes
 import os
 import signal
 import subprocess
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
 
-_PR_SET_PDEATHSIG = 1
+import psutil
+
+from nodepools_sandbox.control_plane.keeper import on_our_death
 
 
 def run(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
@@ -26,7 +26,8 @@ def run(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> int:
     before = {number: signal.signal(number, record) for number in heeded}
     witness = _Witness()
     try:
-        child = subprocess.Popen(command, cwd=cwd, env=env, preexec_fn=_end_with_parent())
+        # If we are killed, the command's clouds are gone.
+        child = subprocess.Popen(command, cwd=cwd, env=env, preexec_fn=on_our_death(signal.SIGTERM))
         while child.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(0.1)
@@ -64,33 +65,16 @@ class _Witness:
         self._process.communicate()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(["cat"], env=_only_path(), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-
-
-def _end_with_parent() -> Callable[[], object] | None:
-    """On Linux the command gets SIGTERM if we are killed, since its clouds are then gone."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        env = {"PATH": os.environ.get("PATH", os.defpath)}  # none of the user's credentials
+        return subprocess.Popen(["cat"], env=env, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
 
 
 def _signal_family(root: int, number: int) -> None:
     """Signal a process and its descendants in our group, as a terminal would. A shell passes nothing on."""
-    table = []
-    with suppress(OSError):  # without `ps`, the process alone
-        listing = subprocess.run(
-            ["ps", "-A", "-o", "pid=,ppid=,pgid="], env=_only_path(), capture_output=True, check=False
-        )
-        table = [tuple(map(int, line.split())) for line in listing.stdout.splitlines()]
     family = [root]
-    for member in family:
-        family.extend(pid for pid, parent, group in table if (parent, group) == (member, os.getpgrp()))
+    with suppress(psutil.Error):
+        family += [member.pid for member in psutil.Process(root).children(recursive=True)]
     for member in family:
         with suppress(ProcessLookupError, PermissionError):
-            os.kill(member, number)
-
-
-def _only_path() -> dict[str, str]:
-    """An environment for our own helpers, with none of the user's credentials."""
-    return {"PATH": os.environ.get("PATH", os.defpath)}
+            if member == root or os.getpgid(member) == os.getpgrp():
+                os.kill(member, number)

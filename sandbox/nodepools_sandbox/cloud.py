@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from nodepools_sandbox import consoles, credentials
-from nodepools_sandbox.consoles import CONSOLES
+from nodepools_sandbox import credentials
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.faults import Fault
 from nodepools_sandbox.kind import Console
@@ -14,7 +13,7 @@ from nodepools_sandbox.kube import Access
 from nodepools_sandbox.machines import Node
 from nodepools_sandbox.pools import Cluster, Pool, minor
 from nodepools_sandbox.props import Props
-from nodepools_sandbox.source import Source
+from nodepools_sandbox.source import CONSOLES, Source, clusters
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.world import Call, Entry, World
 
@@ -38,10 +37,7 @@ class Cloud:
         self._world = world
 
     def clusters(self) -> list[Cluster]:
-        return [
-            CONSOLES[call.cloud].describe(call, record)
-            for call, record in consoles.clusters(self._world, "hand")
-        ]
+        return [CONSOLES[call.cloud].describe(call, record) for call, record in clusters(self._world, "hand")]
 
     def cluster(self, name: str) -> Cluster:
         call, record = self._one(name)
@@ -188,7 +184,7 @@ class Cloud:
             self._world.store.set(setting, self._world.store.setting(setting, 0) + 1)
 
     def _one(self, name: str) -> tuple[Call, Record]:
-        every = list(consoles.clusters(self._world, "hand"))
+        every = list(clusters(self._world, "hand"))
         found = [(call, record) for call, record in every if name in (record.name, record.id, record.cluster)]
         if len(found) != 1:
             names = ", ".join(f"{record.name} ({record.cluster})" for _, record in every) or "none"

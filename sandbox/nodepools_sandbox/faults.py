@@ -7,7 +7,6 @@ from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.store import Store
 
 _WRITES = ("create", "update", "delete")
-OPERATIONS = (*_WRITES, "read", "kubernetes")
 POD_FAULTS = ("pods-crash", "pods-never-ready")
 # The operations that each kind of fault can hit.
 _OPERATIONS_BY_KIND = {
@@ -20,13 +19,12 @@ _OPERATIONS_BY_KIND = {
     "node-not-ready": ("kubernetes",),
     **dict.fromkeys(POD_FAULTS, ("kubernetes",)),
     "api-unreachable": ("kubernetes",),
-    "credential-refused": OPERATIONS,
+    "credential-refused": (*_WRITES, "read", "kubernetes"),
     "delay": (*_WRITES, "read"),
     "hold": (*_WRITES, "read"),
 }
 # A fault that names no operation hits all that it can, but for these.
 _BY_DEFAULT = {"fail-late": ("create", "update"), "credential-refused": ("kubernetes",), "hold": _WRITES}
-FAULT_KINDS = tuple(_OPERATIONS_BY_KIND)
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class Fault:
     def check(self) -> None:
         """Refuse a fault that could never fire as written."""
         if self.kind not in _OPERATIONS_BY_KIND:
-            raise SandboxError(f"Unknown fault {self.kind!r}. Choose from: {', '.join(FAULT_KINDS)}.")
+            raise SandboxError(f"Unknown fault {self.kind!r}. Choose from: {', '.join(_OPERATIONS_BY_KIND)}.")
         possible = _OPERATIONS_BY_KIND[self.kind]
         if self.operation not in (None, *possible):
             raise SandboxError(

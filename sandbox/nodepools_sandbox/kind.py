@@ -36,6 +36,7 @@ class Kind:
     role = ""  # "pool", "cluster" or neither
     name_field = ""
     auto_named = True
+    auto_name_format = "{name}-{digest:.7}"
     required = ""
     replace = ""  # paths whose change replaces the resource
     outputs = ""  # set by the cloud alone
@@ -51,7 +52,7 @@ class Kind:
         return iter(())
 
     def auto_name(self, name: str, seed: bytes) -> str:
-        return f"{name}-{hashlib.sha256(seed).hexdigest()[:7]}"
+        return self.auto_name_format.format(name=name, digest=hashlib.sha256(seed).hexdigest())
 
     def plan(self, olds: Props, news: Props, ignored: Sequence[str] = ()) -> Props:
         """The state that these inputs ask for. What is ignored comes from Pulumi's state, not the cloud."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Taint(NamedTuple):
@@ -46,22 +46,6 @@ class Shape:
     interface_addresses: int = 10  # EC2
     disk_gb: int = 50  # a Droplet's own disk
 
-    @classmethod
-    def of(cls, row: Mapping[str, Any]) -> "Shape":
-        """From a row of the catalog."""
-        return cls(
-            vcpus=math.ceil(float(row.get("vcpus") or cls.vcpus)),
-            memory_mib=int(float(row.get("memory_gib") or 0) * 1024) or cls.memory_mib,
-            arch=row.get("arch") or cls.arch,
-            gpus=math.ceil(float(row.get("gpus") or 0)),  # a slice of a GPU is one device
-            gpu_vendor=row.get("gpu_vendor") or "",
-            max_pods=int(row.get("max_pods") or cls.max_pods),
-            efa_interfaces=int(adapters) if (adapters := row.get("efa_interfaces")) else None,
-            kernel_mib=int(row.get("kernel_mib") or 0),
-            interface_addresses=int(row.get("interface_addresses") or cls.interface_addresses),
-            disk_gb=int(row.get("disk_gb") or cls.disk_gb),
-        )
-
 
 @dataclass(frozen=True)
 class NodeTemplate:
@@ -83,7 +67,6 @@ class NodeTemplate:
     disk_gb: int | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Taint] = ()
-    shapes: Mapping[str, Shape] = field(default_factory=dict)  # by size, in place of the catalog's
 
 
 @dataclass(frozen=True)
@@ -123,7 +106,19 @@ def catalog_rows(path: Path) -> dict[str, dict[str, str]]:
 
 def shape(catalog: Path, cloud: str, size: str) -> Shape:
     """Look a size up in a folder of `<cloud>.csv` files."""
-    return Shape.of(catalog_rows(catalog / f"{cloud}.csv").get(size.lower(), {}))
+    row = catalog_rows(catalog / f"{cloud}.csv").get(size.lower(), {})
+    return Shape(
+        vcpus=math.ceil(float(row.get("vcpus") or Shape.vcpus)),
+        memory_mib=int(float(row.get("memory_gib") or 0) * 1024) or Shape.memory_mib,
+        arch=row.get("arch") or Shape.arch,
+        gpus=math.ceil(float(row.get("gpus") or 0)),  # a slice of a GPU is one device
+        gpu_vendor=row.get("gpu_vendor") or "",
+        max_pods=int(row.get("max_pods") or Shape.max_pods),
+        efa_interfaces=int(adapters) if (adapters := row.get("efa_interfaces")) else None,
+        kernel_mib=int(row.get("kernel_mib") or 0),
+        interface_addresses=int(row.get("interface_addresses") or Shape.interface_addresses),
+        disk_gb=int(row.get("disk_gb") or Shape.disk_gb),
+    )
 
 
 def managed_disk_gb(vcpus: int) -> int:
@@ -135,7 +130,7 @@ def make_node(catalog: Path, template: NodeTemplate, serial: int, *, ready: bool
     """Make a pool's `serial`-th node. The same arguments always give the same node."""
     size = template.sizes[serial % len(template.sizes)]
     zone = template.zones[serial % len(template.zones)] if template.zones else ""
-    hardware = template.shapes.get(size) or shape(catalog, template.cloud, size)
+    hardware = shape(catalog, template.cloud, size)
     extra = _CLOUDS[template.cloud](template, hardware, zone, serial)
     system = "windows" if template.os == "windows" else "linux"
     labels = {

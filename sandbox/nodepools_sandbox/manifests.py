@@ -1,6 +1,5 @@
 """The kubernetes package. Objects are kept with their cluster, and applied whenever its API server runs."""
 
-import hashlib
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
@@ -42,6 +41,7 @@ def _config_replaces(old: Props, new: Props) -> list[str]:
 
 class Manifest(Kind):
     name_field = "metadata.name"
+    auto_name_format = "{name}-{digest:.8}"
 
     def __init__(self, token: str) -> None:
         self.type = token
@@ -49,9 +49,6 @@ class Manifest(Kind):
         fixed = {"Deployment": "spec.selector", "DaemonSet": "spec.selector", "ConfigMap": "data"}
         self.replace = f"metadata.name metadata.namespace roleRef {fixed.get(kind, '')}"
         self.auto_named = not kind.endswith("Patch")
-
-    def auto_name(self, name: str, seed: bytes) -> str:
-        return f"{name}-{hashlib.sha256(seed).hexdigest()[:8]}"
 
     def check(self, inputs: Props) -> Problems:
         labels = props.get(inputs, "spec.template.metadata.labels", {})

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.faults import Target
 from nodepools_sandbox.machines import Node, NodeTemplate, Taint, make_node
-from nodepools_sandbox.props import Props, pick
+from nodepools_sandbox.props import Props, omit, pick
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.world import Call, OverQuota, World
 
@@ -78,7 +78,8 @@ def nodes(world: World, record: Record) -> list[Node]:
 
 
 def _node(world: World, serial: str, made: Props) -> Node:
-    template: Props = made | {"taints": [Taint(*taint) for taint in made["taints"]]}
+    template = omit(made, "shapes")  # earlier releases stored it, always empty
+    template["taints"] = [Taint(*taint) for taint in made["taints"]]
     return make_node(world.catalog, NodeTemplate(**template), int(serial))
 
 

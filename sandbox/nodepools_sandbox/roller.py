@@ -2,7 +2,6 @@
 
 import logging
 import threading
-from typing import Self
 
 from nodepools_sandbox import rolls
 from nodepools_sandbox.aws import rolling as eks
@@ -24,34 +23,22 @@ _PROCEDURES = {
 }
 
 
-class Roller:
-    """A context manager, which works until the world is closing."""
+def watch(world: World) -> None:
+    """Work until the world is closing."""
+    workers: dict[str, threading.Thread] = {}
+    while not world.closing.wait(_POLL_SECONDS):
+        for pool in world.store.find_marked("rolling"):
+            if (id_ := pool.meta["rolling"]["id"]) not in workers:
+                workers[id_] = threading.Thread(target=_finish, args=(world, pool), daemon=True)
+                workers[id_].start()
+    for worker in workers.values():
+        worker.join()
 
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._watcher = threading.Thread(target=self._watch, name="rolls", daemon=True)
-        self._workers: dict[str, threading.Thread] = {}
 
-    def __enter__(self) -> Self:
-        self._watcher.start()
-        return self
-
-    def __exit__(self, *exc: object) -> None:
-        self._watcher.join()
-        for worker in self._workers.values():
-            worker.join()
-
-    def _watch(self) -> None:
-        while not self._world.closing.wait(_POLL_SECONDS):
-            for pool in self._world.store.find_marked("rolling"):
-                if (id_ := pool.meta["rolling"]["id"]) not in self._workers:
-                    self._workers[id_] = threading.Thread(target=self._finish, args=(pool,), daemon=True)
-                    self._workers[id_].start()
-
-    def _finish(self, pool: Record) -> None:
-        cloud, procedure = _PROCEDURES[pool.type]
-        try:
-            rolls.finish(Call(self._world, cloud, via=pool.meta["rolling"]["via"]), pool, procedure)
-        except SandboxError as error:
-            if self._world.store.get(pool.type, pool.id, pool.scope):
-                _log.warning("The roll of %s waits for the next command: %s", pool.name, error)
+def _finish(world: World, pool: Record) -> None:
+    cloud, procedure = _PROCEDURES[pool.type]
+    try:
+        rolls.finish(Call(world, cloud, via=pool.meta["rolling"]["via"]), pool, procedure)
+    except SandboxError as error:
+        if world.store.get(pool.type, pool.id, pool.scope):
+            _log.warning("The roll of %s waits for the next command: %s", pool.name, error)

@@ -3,22 +3,21 @@
 import os
 import re
 import sys
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from nodepools_sandbox import credentials, tools, workspace
+from nodepools_sandbox import credentials, roller, tools, workspace
 from nodepools_sandbox.aws import identity
 from nodepools_sandbox.azure import kubelogin
 from nodepools_sandbox.cloud import Cloud
-from nodepools_sandbox.control_plane.pki import Pki
 from nodepools_sandbox.digitalocean import DOCTL
 from nodepools_sandbox.engines import Engine
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.files import write
 from nodepools_sandbox.kube import Kubernetes
 from nodepools_sandbox.plugins.host import PluginHost
-from nodepools_sandbox.roller import Roller
 from nodepools_sandbox.source import Source
 from nodepools_sandbox.web import Endpoint
 from nodepools_sandbox.world import World
@@ -86,12 +85,13 @@ class Sandbox:
         world = self._world = World(root, self._catalog)
         stack.callback(world.store.close)
         world.kube = stack.enter_context(Kubernetes(root / "kube", Source(world)))
-        pki = Pki.ensure(root / "kube" / "pki")
         plugins = stack.enter_context(PluginHost(world, root / "pulumi"))
-        arm = stack.enter_context(Endpoint(world, "azure", pki.server_context))
+        arm = stack.enter_context(Endpoint(world, "azure", world.kube.pki.server_context))
         aws = stack.enter_context(Endpoint(world, "aws"))
         digitalocean = stack.enter_context(Endpoint(world, "digitalocean"))
-        stack.enter_context(Roller(world))
+        rolls = threading.Thread(target=roller.watch, args=(world,), name="rolls", daemon=True)
+        rolls.start()
+        stack.callback(rolls.join)
         stack.callback(world.closing.set)
         write(root / "bin" / "aws", identity.AWS_CLI, executable=True)
         write(root / "bin" / "doctl", DOCTL, executable=True)
@@ -104,7 +104,9 @@ class Sandbox:
             **engine.env,
             **plugins.env,
             **world.kube.env,
-            **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), str(pki.ca)),
+            **dict.fromkeys(
+                ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), str(world.kube.pki.ca)
+            ),
             "PATH": os.pathsep.join(map(str, path)),
             "KUBECONFIG": os.devnull,
             "CHECKPOINT_DISABLE": "1",

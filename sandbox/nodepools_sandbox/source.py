@@ -1,17 +1,36 @@
-"""What the clouds tell the Kubernetes side: each cluster's nodes and add-ons, and who may connect."""
+"""The clusters of all three clouds, and what Kubernetes asks of each: its nodes, add-ons and access."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from nodepools_sandbox import credentials, props
-from nodepools_sandbox.consoles import CONSOLES, clusters
+from nodepools_sandbox.aws.console import AwsConsole
+from nodepools_sandbox.azure.table import AzureConsole
+from nodepools_sandbox.digitalocean.table import DigitalOceanConsole
 from nodepools_sandbox.faults import POD_FAULTS, Fault, Target
+from nodepools_sandbox.kind import Console
 from nodepools_sandbox.kube import Access, ClusterView
 from nodepools_sandbox.machines import Node
 from nodepools_sandbox.pools import nodes
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.world import Call, World
+
+CONSOLES: dict[str, Console] = {
+    "azure": AzureConsole(),
+    "aws": AwsConsole(),
+    "digitalocean": DigitalOceanConsole(),
+}
+
+
+def clusters(world: World, via: str, uid: str | None = None) -> Iterator[tuple[Call, Record]]:
+    """Every cluster, or the one with this uid, each with a call to its own account and region."""
+    for cloud, console in CONSOLES.items():
+        for record in world.store.find(console.cluster.type, cluster=uid):
+            call = Call(world, cloud, via=via)
+            console.enter(call, record)
+            yield call, record
 
 
 class Source:

@@ -9,7 +9,6 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock
@@ -32,7 +31,7 @@ def prepare(root: Path, env: Mapping[str, str], project_dir: Path, stack: str) -
     project_file = _existing(source, "Pulumi")
     if not project_file.is_file():
         raise SandboxError(f"{source} has no Pulumi.yaml. Run the command in a Pulumi project.")
-    project = _load(project_file)
+    project = {key.value: value.value for key, value in _entries(_parse(project_file)[1])}
     if not isinstance(project.get("name"), str):
         raise SandboxError(f"{project_file} needs a `name`.")
     home = root / "work" / hashlib.sha256(bytes(source)).hexdigest()[:12] / stack
@@ -185,10 +184,6 @@ def _parse(path: Path) -> tuple[str, yaml.Node | None]:
     if node is not None and not isinstance(node, yaml.MappingNode):
         raise SandboxError(f"{path} must hold a YAML map.")
     return text, node
-
-
-def _load(path: Path) -> dict[str, Any]:
-    return {key.value: value.value for key, value in _entries(_parse(path)[1])}
 
 
 def _entries(node: yaml.Node | None) -> list[tuple[yaml.Node, yaml.Node]]:

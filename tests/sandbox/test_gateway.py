@@ -12,8 +12,7 @@ from nodepools.kube.deadline import Deadline
 from nodepools_sandbox import SandboxError
 from nodepools_sandbox.control_plane import programs
 from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
-from nodepools_sandbox.kube.gateway import Gateway
-from nodepools_sandbox.kube.source import Access
+from nodepools_sandbox.kube.gateway import Access, Gateway
 
 
 @pytest.mark.slow
@@ -32,7 +31,7 @@ def test_a_client_outwaits_a_control_plane_that_starts_slowly(tmp_path, monkeypa
     authority = base64.b64encode(pki.ca.read_bytes()).decode()
     cluster = {"server": f"https://slow.{DOMAIN}", "certificate-authority-data": authority}
     kubeconfig = json.dumps(programs.kubeconfig("slow", cluster, {"token": "dummy"}))
-    with closing(Gateway(lambda: pki, lambda *_: Access.ALLOWED, start)) as gateway:
+    with closing(Gateway(pki, lambda *_: Access.ALLOWED, start)) as gateway:
         for name in ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"):
             monkeypatch.setenv(name, gateway.url)
         for name in ("NO_PROXY", "no_proxy"):

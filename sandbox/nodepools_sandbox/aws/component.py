@@ -8,6 +8,7 @@ from pulumi.runtime.proto import provider_pb2 as pb
 from pulumi.runtime.proto import resource_pb2, resource_pb2_grpc
 
 from nodepools_sandbox import props
+from nodepools_sandbox.aws.base import refuse
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.faults import Target
 from nodepools_sandbox.kind import Table
@@ -31,23 +32,20 @@ _MADE_FROM = {"clusterTags": "tags"} | dict.fromkeys(
 
 
 def _check(args: Props) -> None:
-    problems = {
-        "subnetIds, and the use of publicSubnetIds and/or privateSubnetIds are mutually exclusive.": (
-            "subnetIds" in args and props.pick(args, "publicSubnetIds privateSubnetIds")
-        ),
-        "publicAccessCidrs can only be set when endpointPublicAccess is true.": (
-            args.get("publicAccessCidrs") and args.get("endpointPublicAccess") is False
-        ),
-        "The sandbox's eks.Cluster needs serviceRole, skipDefaultNodeGroup and skipDefaultSecurityGroups.": (
-            not all(map(args.get, ("serviceRole", "skipDefaultNodeGroup", "skipDefaultSecurityGroups")))
-        ),
-    }
-    problems |= {
-        f"The sandbox does not play eks.Cluster's {key}.": v for key, v in props.omit(args, _PLAYED).items()
-    }
-    for message, broken in problems.items():
-        if broken:
-            raise CloudError(0, "InvalidInput", message)
+    refuse(
+        "subnetIds" in args and props.pick(args, "publicSubnetIds privateSubnetIds"),
+        "subnetIds, and the use of publicSubnetIds and/or privateSubnetIds are mutually exclusive.",
+    )
+    refuse(
+        args.get("publicAccessCidrs") and args.get("endpointPublicAccess") is False,
+        "publicAccessCidrs can only be set when endpointPublicAccess is true.",
+    )
+    refuse(
+        not all(map(args.get, ("serviceRole", "skipDefaultNodeGroup", "skipDefaultSecurityGroups"))),
+        "The sandbox's eks.Cluster needs serviceRole, skipDefaultNodeGroup and skipDefaultSecurityGroups.",
+    )
+    for key, value in props.omit(args, _PLAYED).items():
+        refuse(value, f"The sandbox does not play eks.Cluster's {key}.")
 
 
 def _kubeconfig(cluster: Props, options: Props) -> Any:

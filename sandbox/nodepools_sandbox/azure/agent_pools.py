@@ -3,12 +3,12 @@
 import uuid
 
 from nodepools_sandbox import props, rolls
-from nodepools_sandbox.azure import limits, releases, rolling, rules
+from nodepools_sandbox.azure import releases, rolling, rules
 from nodepools_sandbox.azure.native import API_VERSION, CLUSTER, PATH_FIELDS, POOL, Native, need_cluster
 from nodepools_sandbox.azure.rules import refuse
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
-from nodepools_sandbox.machines import NodeTemplate, Shape, Taint, shape
+from nodepools_sandbox.machines import NodeTemplate, Taint
 from nodepools_sandbox.pools import set_nodes
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
@@ -21,12 +21,10 @@ class AgentPool(Native):
     type = POOL
     role = "pool"
     name_field = "agentPoolName"
+    auto_name_format = "{name}"  # a child resource gets no suffix
     required = "resourceGroupName resourceName"
     replace = f"{PATH_FIELDS} vmSize gpuInstanceProfile networkProfile.nodePublicIPTags"
     outputs = "azureApiVersion currentOrchestratorVersion eTag nodeImageVersion provisioningState status"
-
-    def auto_name(self, name: str, seed: bytes) -> str:
-        return name  # a child resource gets no suffix
 
     def check(self, inputs: Props) -> Problems:
         return rules.pattern(inputs, "agentPoolName", rules.POOL_NAME)
@@ -36,7 +34,7 @@ class AgentPool(Native):
         id_, name = self.id(call, state), self.name(state)
         self.refuse_existing(call, id_)
         refuse(len(self.of(call, cluster)) >= 100, "A cluster can have 100 agent pools.")
-        network, vcpus = cluster.state["networkProfile"], self._shape(call, state).vcpus
+        network = cluster.state["networkProfile"]
         max_pods = 110
         if network.get("networkPluginMode") == "overlay":
             max_pods = 250
@@ -48,7 +46,7 @@ class AgentPool(Native):
             "mode": "User",
             "osType": "Linux",
             "osSKU": "Windows2022" if state.get("osType") == "Windows" else "Ubuntu",
-            **limits.default_disk(call.world.catalog, state, vcpus),
+            **rules.default_disk(call.world.catalog, state),
             "kubeletDiskType": "OS",
             "maxPods": max_pods,
             "scaleSetPriority": "Regular",
@@ -115,7 +113,8 @@ class AgentPool(Native):
         self.check_not_upgrading(record)
         if record.state["mode"] == "System":
             others = [pool for pool in self.of(call, record) if pool.id != record.id]
-            rules.check_system_pool_remains([pool.state for pool in others if not pool.meta.get("deleting")])
+            remains = any(pool.state["mode"] == "System" and not pool.meta.get("deleting") for pool in others)
+            refuse(not remains, "There has to be at least one system agent pool.", "OperationNotAllowed")
 
     def show(self, call: Call, record: Record) -> Props:
         status = "Succeeded"
@@ -132,21 +131,14 @@ class AgentPool(Native):
     def not_found(self, id_: str) -> CloudError:
         return CloudError(404, "NotFound", f"Agent pool {id_.rpartition('/')[2]} was not found.")
 
-    def _cluster(self, call: Call, record: Record) -> Record:
-        return call.store.find(CLUSTER, cluster=record.cluster)[0]
-
-    def _shape(self, call: Call, pool: Props) -> Shape:
-        return shape(call.world.catalog, "azure", pool.get("vmSize", ""))
-
     def settle(self, call: Call, record: Record, *, reimage: bool = False) -> None:
         """Check the pool's new state, and bring its nodes to it."""
-        pool, cluster = record.state, self._cluster(call, record)
+        pool, cluster = record.state, call.store.find(CLUSTER, cluster=record.cluster)[0]
         before = pool.get("currentOrchestratorVersion")
         if before and pool["enableAutoScaling"]:
             # AKS's autoscaler makes up the minimum, but removes no node for being over the maximum.
             pool["count"] = max(pool["count"], pool.get("minCount", 0))
-        rules.check_pool(record.name, pool, cluster.state, self._shape(call, pool))
-        limits.check_pool(call.world.catalog, pool, cluster.state)
+        rules.check_pool(call.world.catalog, record.name, pool, cluster.state)
         plane = cluster.state["currentKubernetesVersion"]
         # A minor stands for the control plane's patch, where that is of the same minor.
         at_plane = plane.startswith(f"{pool['orchestratorVersion']}.")

@@ -2,8 +2,6 @@
 
 import re
 import uuid
-from contextlib import nullcontext
-from typing import Any
 
 from nodepools_sandbox import props
 from nodepools_sandbox.azure.native import CLUSTER, Native, arm_id, need_cluster
@@ -27,9 +25,6 @@ class _Attachment(Native):
     def judge(self, call: Call, inputs: Props) -> str:
         """Raise what Azure would. Returns the uid of the cluster whose deletion takes this along, if any."""
         raise NotImplementedError
-
-    def guard(self, call: Call, operation: str, inputs: Props) -> Any:
-        return nullcontext()
 
     def make(self, call: Call, state: Props) -> Record:
         id_, name = self.id(call, state), self.name(state)

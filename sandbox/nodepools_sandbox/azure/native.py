@@ -1,6 +1,5 @@
 """How azure-native differs from the Terraform bridge, and what its resources share."""
 
-import hashlib
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -67,11 +66,10 @@ def occupy(call: Call, id_: str, *, shared: bool = False) -> Iterator[None]:
 class Native(Kind):
     """Compares inputs with inputs, and sends all of them in one PUT."""
 
+    auto_name_format = "{name}{digest:.8}"
+
     def id(self, call: Call, inputs: Props) -> str:
         return arm_id(call, *props.pick(inputs, PATH_FIELDS).values())
-
-    def auto_name(self, name: str, seed: bytes) -> str:
-        return name + hashlib.sha256(seed).hexdigest()[:8]
 
     def plan(self, olds: Props, news: Props, ignored: Sequence[str] = ()) -> Props:
         return news  # the engine has already put the stored inputs in place of the ignored ones
@@ -110,7 +108,7 @@ class Native(Kind):
     @contextmanager
     def guard(self, call: Call, operation: str, inputs: Props) -> Iterator[None]:
         """One operation on a cluster at a time, except that different pools can be deleted together."""
-        if "resourceName" not in inputs:
+        if not self.role:
             yield
             return
         cluster = arm_id(call, inputs["resourceGroupName"], inputs["resourceName"])

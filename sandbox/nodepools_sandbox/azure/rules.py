@@ -1,12 +1,12 @@
-"""What AKS refuses."""
+"""What AKS refuses in an agent pool, and the disk that it gives one."""
 
 import re
-from collections.abc import Sequence
+from pathlib import Path
 
 from nodepools_sandbox import props
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
-from nodepools_sandbox.machines import Shape, Taint
+from nodepools_sandbox.machines import Taint, catalog_rows, managed_disk_gb, shape
 from nodepools_sandbox.pools import minor
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.syntax import in_domain, valid_label, valid_taint
@@ -23,6 +23,8 @@ _FIXED = (
     "scaleSetEvictionPolicy type proximityPlacementGroupID "
     "capacityReservationGroupID gpuProfile workloadRuntime"
 )
+_DEFAULT_DISK_GB = 128
+_WINDOWS_KUBELET = "imageGcHighThreshold imageGcLowThreshold containerLogMaxSizeMB containerLogMaxFiles"
 
 
 def refuse(broken: object, message: str, code: str = "InvalidParameter") -> None:
@@ -116,15 +118,7 @@ def check_scaling(live: Props, sent: Props) -> None:
     )
 
 
-def check_system_pool_remains(others: Sequence[Props]) -> None:
-    refuse(
-        not any(pool["mode"] == "System" for pool in others),
-        "There has to be at least one system agent pool.",
-        "OperationNotAllowed",
-    )
-
-
-def check_pool(name: str, pool: Props, cluster: Props, hardware: Shape) -> None:
+def check_pool(catalog: Path, name: str, pool: Props, cluster: Props) -> None:
     """Judge a pool as it would be after a PUT."""
     windows, spot = pool["osType"] == "Windows", pool["scaleSetPriority"] == "Spot"
     refuse(not re.match(POOL_NAME, name), f"The agent pool name '{name}' is invalid.")
@@ -153,6 +147,7 @@ def check_pool(name: str, pool: Props, cluster: Props, hardware: Shape) -> None:
     _check_upgrade_settings(pool, spot)
     _check_labels_and_taints(pool, spot)
     if pool["mode"] == "System":
+        hardware = shape(catalog, "azure", pool["vmSize"])
         refuse(windows or spot, "A system pool must be Linux, and cannot be Spot.")
         refuse(
             hardware.vcpus < 2 or hardware.memory_mib < 4096,
@@ -166,6 +161,7 @@ def check_pool(name: str, pool: Props, cluster: Props, hardware: Shape) -> None:
                 f"'CriticalAddonsOnly'): {taint.key}.",
                 "SystemPoolHasRestrictedTaint",
             )
+    _check_limits(catalog, pool, cluster)
 
 
 def _check_counts(pool: Props) -> None:
@@ -209,4 +205,62 @@ def _check_labels_and_taints(pool: Props, spot: bool) -> None:
         refuse(not valid_taint(taint), f"Invalid node taint {text}.", "BadRequest")
     refuse(
         len({(t.key, t.effect) for t in taints}) < len(taints), "Node taints are duplicated.", "BadRequest"
+    )
+
+
+def _size(catalog: Path, pool: Props) -> dict[str, str]:
+    return catalog_rows(catalog / "azure.csv").get(pool.get("vmSize", "").lower(), {})
+
+
+def _is_diskless(name: str) -> bool:
+    """Newer general-purpose and memory sizes have a local disk only if their features include `d`."""
+    found = re.fullmatch(r"standard_[de][\d-]+([a-z]*)_v(\d)", name.lower())
+    return found is not None and "d" not in found[1] and int(found[2]) >= (5 if "a" in found[1] else 4)
+
+
+def default_disk(catalog: Path, sent: Props) -> Props:
+    """AKS takes an ephemeral OS disk wherever one fits, and then gives it all the room."""
+    room = int(_size(catalog, sent).get("ephemeral_disk_gb") or 0)
+    fits = room >= (sent.get("osDiskSizeGB") or _DEFAULT_DISK_GB)
+    if sent.get("osDiskType", "Ephemeral" if fits else "Managed") == "Ephemeral":
+        return {"osDiskType": "Ephemeral", "osDiskSizeGB": min(max(room, _DEFAULT_DISK_GB), 2040)}
+    vcpus = shape(catalog, "azure", sent.get("vmSize", "")).vcpus
+    return {"osDiskType": "Managed", "osDiskSizeGB": managed_disk_gb(vcpus)}
+
+
+def _check_limits(catalog: Path, pool: Props, cluster: Props) -> None:
+    """What AKS refuses only for some sizes, operating systems or regions."""
+    size, name = _size(catalog, pool), pool["vmSize"]
+    if pool["osDiskType"] == "Ephemeral":
+        room = size.get("ephemeral_disk_gb")
+        refuse(room == "0", f"{name} does not support Ephemeral OS disk.", "VMSizeDoesNotSupportEphemeralOS")
+        refuse(
+            room and int(room) < pool["osDiskSizeGB"],
+            f"{name} has {room} GiB of cache or temporary disk; the OS disk needs {pool['osDiskSizeGB']}.",
+            "VMCannotFitEphemeralOSDisk",
+        )
+    refuse(
+        pool.get("enableEncryptionAtHost") and size.get("host_encryption") == "false",
+        f"{name} does not support encryption at host.",
+    )
+    kubelet_disk = pool["kubeletDiskType"]
+    refuse(kubelet_disk not in ("OS", "Temporary"), f"kubeletDiskType '{kubelet_disk}' is invalid.")
+    refuse(kubelet_disk == "Temporary" and _is_diskless(name), f"{name} has no temporary disk.")
+    zones, region = pool.get("availabilityZones"), cluster["location"]
+    zonal = catalog_rows(catalog / "azure-regions.csv").get(region, {}).get("has_zones")
+    refuse(zones and zonal == "false", f"{region} has no availability zones.", "AvailabilityZoneNotSupported")
+    refuse(
+        pool.get("enableUltraSSD") and not zones and zonal == "true",
+        "Availability zone is required for UltraSSD setting.",
+        "ErrorCodeEnableUltraSSD",
+    )
+    if size.get("arch") == "arm64":
+        refuse(pool["osType"] == "Windows", "Windows agent pools cannot use an Arm64 size.")
+        refuse(pool["enableFIPS"] and pool["osSKU"] == "Ubuntu", "FIPS on Arm64 needs Azure Linux.")
+    if pool["osType"] == "Windows":
+        for key in props.omit(pool.get("kubeletConfig", {}), _WINDOWS_KUBELET):
+            refuse(True, f"Windows takes no {key}.")
+    refuse(
+        pool.get("capacityReservationGroupID") and props.get(cluster, "identity.type") == "SystemAssigned",
+        "A capacity reservation group needs a cluster with a user-assigned identity.",
     )

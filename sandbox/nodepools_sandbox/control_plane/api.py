@@ -71,7 +71,9 @@ class Api:
             url = f"{path}?watch=1&resourceVersion=0"
             response = self._pool.request("GET", url, preload_content=False, timeout=None)
             with response:
-                for line in response if response.status == 200 else ():
+                if response.status != 200:
+                    return
+                for line in response:
                     event = json.loads(line)
                     if event["type"] != "ERROR":
                         yield event["type"], event["object"]

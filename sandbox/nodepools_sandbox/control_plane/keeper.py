@@ -35,9 +35,11 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def on_our_death(number: signal.Signals) -> Callable[[], object] | None:
+    """A `preexec_fn` with which, on Linux, a child gets this signal when we die."""
+    if sys.platform != "linux":
+        return None
+    return partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, number)
 
 
 def _etcd_listens() -> bool:
@@ -60,7 +62,8 @@ def _keep(plan: dict[str, Any]) -> None:
     children: list[subprocess.Popen[bytes]] = []
 
     def start(command: list[str]) -> None:
-        children.append(subprocess.Popen(command, pass_fds=[plan["alive"]], preexec_fn=_die_with_parent))
+        tied = on_our_death(signal.SIGKILL)
+        children.append(subprocess.Popen(command, pass_fds=[plan["alive"]], preexec_fn=tied))
 
     def wait_until(done: Callable[[], bool]) -> None:
         while not done():

@@ -55,6 +55,7 @@ def prepare(folder: Path, pki: Pki, port: int, dry_run: DryRun | None) -> dict[s
                 f"--controllers={','.join(f'{name}-controller' for name in _CONTROLLERS)}",
             ]
         )
+    admission = dry_run.admission if dry_run else ()
     # etcd listens on socket files in the folder: they need no port and let no other user in.
     etcd, peer = f"unix://{ETCD_SOCKET}", "unix://etcd:1"
     return {
@@ -97,7 +98,7 @@ def prepare(folder: Path, pki: Pki, port: int, dry_run: DryRun | None) -> dict[s
             f"--disable-admission-plugins={','.join(_SKIPPED_ADMISSION)}",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
-            *(f"--enable-admission-plugins={name}" for name in (dry_run.admission if dry_run else ())),
+            *(f"--enable-admission-plugins={name}" for name in admission),
         ],
     }
 

@@ -136,14 +136,7 @@ class NodePool(_Resource):
 
     def make(self, call: Call, state: Props) -> Record:
         cluster = CLUSTERS.need(call, state["clusterId"])
-        pool: Props = {
-            "nodeCount": 0,
-            "minNodes": 0,
-            "maxNodes": 0,
-            "labels": {},
-            "tags": [],
-            "taints": [],
-        } | state
+        pool: Props = {"nodeCount": 0, "labels": {}, "tags": [], "taints": []} | state
         small = shape(call.world.catalog, "digitalocean", pool["size"]).memory_mib <= 1024
         refuse(
             small or pool["size"].endswith(("-1gb", "-512mb-10gb")), f"invalid droplet size {pool['size']}"
@@ -241,10 +234,7 @@ class KubernetesCluster(_Resource):
     )
     unordered = "tags nodePool.tags nodePool.taints"
     secret_outputs = "kubeConfigs"
-    defaults: ClassVar[Props] = {
-        "surgeUpgrade": True,
-        "nodePool": {"autoScale": False, "minNodes": 0, "maxNodes": 0},
-    }
+    defaults: ClassVar[Props] = {"surgeUpgrade": True, "nodePool": NodePool.defaults}
 
     def check(self, inputs: Props) -> Problems:
         yield from _check_tags(inputs)

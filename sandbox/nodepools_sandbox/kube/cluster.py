@@ -4,20 +4,29 @@ import fcntl
 import json
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-from nodepools_sandbox.control_plane.api import NO_ANSWER, Api, ApiError
+from nodepools_sandbox.control_plane.api import NO_ANSWER, Api, ApiError, Object
 from nodepools_sandbox.control_plane.pki import Pki
 from nodepools_sandbox.control_plane.plane import ControlPlane
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.kube import manifests, nodes, volumes
 from nodepools_sandbox.kube.kubelet import Kubelet, report_running_pods
-from nodepools_sandbox.kube.source import ClusterView
+from nodepools_sandbox.machines import Node
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class ClusterView:
+    """What a cluster should hold now. A node that never joins is simply left out."""
+
+    nodes: Sequence[Node] = ()
+    manifests: Sequence[Object] = ()
 
 
 class RunningCluster:

@@ -12,25 +12,30 @@ import socket
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
+from enum import Enum
 from http import HTTPStatus
 
 from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
 from nodepools_sandbox.errors import SandboxError
-from nodepools_sandbox.kube.source import Access
 
 _END_OF_HEAD = b"\r\n\r\n"
 _INTERIM_SECONDS = 0.5
 _CONNECT = re.compile(rb"CONNECT ([a-z0-9-]+)\." + re.escape(DOMAIN).encode() + rb":443 ")
 
 
+class Access(Enum):
+    """What happens to one request."""
+
+    ALLOWED = "allowed"  # as a cluster administrator
+    REFUSED = "refused"  # 401
+    UNREACHABLE = "unreachable"  # the connection breaks
+
+
 class Gateway:
     """`access(cluster_id, token)` judges a request; `open_cluster(cluster_id)` returns its server's port."""
 
     def __init__(
-        self,
-        pki: Callable[[], Pki],
-        access: Callable[[str, str], Access],
-        open_cluster: Callable[[str], int],
+        self, pki: Pki, access: Callable[[str, str], Access], open_cluster: Callable[[str], int]
     ) -> None:
         self._pki, self._access, self._open_cluster = pki, access, open_cluster
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -59,7 +64,7 @@ class Gateway:
                 writer.write(b"HTTP/1.1 403 The nodepools sandbox reaches no other host" + _END_OF_HEAD)
                 return
             writer.write(b"HTTP/1.1 200 OK" + _END_OF_HEAD)
-            await writer.start_tls(self._pki().server_context())
+            await writer.start_tls(self._pki.server_context())
             await self._relay(target[1].decode(), reader, writer)
 
     async def _relay(
@@ -76,7 +81,7 @@ class Gateway:
             return
         finally:
             waiting.cancel()
-        answers, server = await asyncio.open_connection("127.0.0.1", port, ssl=self._pki().client_context())
+        answers, server = await asyncio.open_connection("127.0.0.1", port, ssl=self._pki.client_context())
         answering = asyncio.create_task(_copy(answers, writer))
         try:
             while True:

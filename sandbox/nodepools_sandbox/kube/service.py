@@ -6,14 +6,23 @@ import threading
 from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from nodepools_sandbox.control_plane import programs
 from nodepools_sandbox.control_plane.api import Api
 from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
-from nodepools_sandbox.kube.cluster import RunningCluster
-from nodepools_sandbox.kube.gateway import Gateway
-from nodepools_sandbox.kube.source import ClusterSource
+from nodepools_sandbox.kube.cluster import ClusterView, RunningCluster
+from nodepools_sandbox.kube.gateway import Access, Gateway
+
+
+class ClusterSource(Protocol):
+    """Both methods are called often and from other threads, so they must be cheap and thread-safe."""
+
+    def view(self, cluster_id: str) -> ClusterView | None:
+        """The cluster's nodes and add-ons, or None once it is gone. Polled while it runs."""
+
+    def access(self, cluster_id: str, token: str) -> Access:
+        """Judge one request by its bearer token ("" if it has none). An unknown cluster is unreachable."""
 
 
 class Kubernetes:
@@ -24,11 +33,12 @@ class Kubernetes:
 
     def __init__(self, folder: Path, source: ClusterSource) -> None:
         self._folder, self._source = folder.absolute(), source
+        self.pki = Pki.ensure(self._folder / "pki")
         self._running: dict[str, RunningCluster] = {}
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
-        self._gateway = Gateway(self._pki, self._source.access, lambda cluster_id: self.api(cluster_id).port)
+        self._gateway = Gateway(self.pki, self._source.access, lambda cluster_id: self.api(cluster_id).port)
         return self
 
     def __exit__(self, *exc: object) -> None:
@@ -48,7 +58,7 @@ class Kubernetes:
     @property
     def ca_data(self) -> str:
         """The base64 PEM of the authority that signs every endpoint."""
-        return base64.b64encode(self._pki().ca.read_bytes()).decode()
+        return base64.b64encode(self.pki.ca.read_bytes()).decode()
 
     def kubeconfig(self, cluster_id: str, name: str, user: Mapping[str, Any]) -> dict[str, Any]:
         """A kubeconfig with one context called `name`. `user` is `{"token": ...}` or `{"exec": ...}`."""
@@ -79,9 +89,6 @@ class Kubernetes:
             running.close()
         shutil.rmtree(self._home(cluster_id), ignore_errors=True)
 
-    def _pki(self) -> Pki:
-        return Pki.ensure(self._folder / "pki")
-
     def _home(self, cluster_id: str) -> Path:
         return self._folder / "clusters" / cluster_id
 
@@ -89,5 +96,5 @@ class Kubernetes:
         with self._lock:
             if cluster_id not in self._running or self._running[cluster_id].closed.is_set():
                 view = partial(self._source.view, cluster_id)
-                self._running[cluster_id] = RunningCluster(self._home(cluster_id), self._pki(), view)
+                self._running[cluster_id] = RunningCluster(self._home(cluster_id), self.pki, view)
             return self._running[cluster_id]
