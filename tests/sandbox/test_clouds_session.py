@@ -1,13 +1,15 @@
+import os
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 import yaml
 
 from nodepools_sandbox import Pool, Sandbox, SandboxError
-from tests.support.clouds_client import CATALOG, refused
+from tests.support.clouds_client import CATALOG, Provider, refused
 from tests.support.waiting import eventually
 
 SIZES = {"azure": "Standard_D4s_v5", "aws": "m6i.large", "digitalocean": "s-4vcpu-8gb"}
@@ -241,3 +243,12 @@ def test_the_copy_follows_a_change_of_mode_alone(box, project):
     box.workspace(project, "dev")
     (project / "check.sh").chmod(0o755)
     assert (box.workspace(project, "dev") / "check.sh").stat().st_mode & 0o100
+
+
+def test_a_closed_sandbox_leaves_the_environment_as_it_was(tmp_path, monkeypatch):
+    monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
+    monkeypatch.setenv("GRPC_VERBOSITY", "ERROR")
+    before = dict(os.environ)
+    with Sandbox(tmp_path, CATALOG) as sandbox, ExitStack() as stack:
+        Provider(sandbox, stack, "digitalocean", {})
+    assert dict(os.environ) == before

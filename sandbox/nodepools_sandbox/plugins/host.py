@@ -25,6 +25,8 @@ _PACKAGES = {
     "digitalocean": "digitalocean.table",
     "kubernetes": "manifests",
 }
+# gRPC would log on every fork of this process. It reads these only from the environment.
+_QUIET_GRPC = {"GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "NONE"}
 _SHIM = '#!/bin/sh\nexec "$NODEPOOLS_SANDBOX_PYTHON" -I -S "$NODEPOOLS_SANDBOX_SHIM" {} "$@"\n'
 
 
@@ -55,6 +57,7 @@ class PluginHost(Listener):
         self._versions = {package: sdk_version(package) for package in _PACKAGES} | _other_plugins()
         self._warned: set[tuple[str, str]] = set()
         self._warning = threading.Lock()
+        self._variables_set: set[str] = set()
         for package, version in self._versions.items():
             folder = pulumi_home / "plugins" / f"resource-{package}-v{version}"
             write(folder / f"pulumi-resource-{package}", _SHIM.format(package), executable=True)
@@ -64,14 +67,20 @@ class PluginHost(Listener):
             "NODEPOOLS_SANDBOX_SHIM": str(Path(__file__).with_name("shim.py")),
         }
 
+    def __exit__(self, *exc: object) -> None:
+        super().__exit__(*exc)
+        for name in self._variables_set:
+            os.environ.pop(name, None)
+
     def serve(self, connection: socket.socket) -> None:
         lines = connection.makefile()
         package, _, engine = lines.readline().strip().partition(" ")
         if package not in self._versions:
             return
-        # gRPC would log on every fork of this process. It loads late: most commands start no engine.
-        os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        # gRPC loads late: most commands start no engine.
+        for name in _QUIET_GRPC.keys() - os.environ.keys():
+            os.environ[name] = _QUIET_GRPC[name]
+            self._variables_set.add(name)
         import grpc  # type: ignore[import-untyped]
         from pulumi.runtime.proto import provider_pb2_grpc
 
