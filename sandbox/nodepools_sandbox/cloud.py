@@ -120,20 +120,13 @@ class Cloud:
         with self._console(cluster) as (console, call, record):
             console.cluster.take_patch(call, record)
 
-    def publish_ami(self) -> None:
-        """Move every EKS image parameter on to a new release."""
-        self._bump("ami-releases")
-
-    def publish_doks_patch(self) -> None:
-        """Offer a new patch of each DOKS minor, in place of the last."""
-        self._bump("doks-patches")
-
     def publish(self, what: str) -> None:
         """Offer a newer `image`, `patch`, `minor` or `addon`, on each cloud that has such a thing."""
         if what not in _RELEASES:
             raise SandboxError(f"Cannot publish {what!r}. Choose from: {', '.join(_RELEASES)}.")
-        for setting in _RELEASES[what]:
-            self._bump(setting)
+        with self._world.store.transaction():
+            for setting in _RELEASES[what]:
+                self._world.store.set(setting, self._world.store.setting(setting, 0) + 1)
 
     def set_upgrade_insight(self, cluster: str, name: str, status: str = "ERROR", reason: str = "") -> None:
         """Give an EKS cluster a finding about its next minor: PASSING, WARNING, ERROR or UNKNOWN."""
@@ -178,10 +171,6 @@ class Cloud:
         for fault in self.faults():
             if kind in (None, fault.kind):
                 self._world.store.erase("faults", fault.id)
-
-    def _bump(self, setting: str) -> None:
-        with self._world.store.transaction():
-            self._world.store.set(setting, self._world.store.setting(setting, 0) + 1)
 
     def _one(self, name: str) -> tuple[Call, Record]:
         every = list(clusters(self._world, "hand"))

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nodepools_sandbox.control_plane.keeper import try_lock
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.exec_plugins import PluginProcess
 from nodepools_sandbox.faults import Fault, Faults, Target
@@ -135,12 +136,7 @@ class World:
         path.parent.mkdir(exist_ok=True)
         with path.open("w") as file:
             try:
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-            except BlockingIOError:
-                yield False
-                return
-            try:
-                yield True
+                yield try_lock(file.fileno(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)
 

@@ -30,7 +30,7 @@ def test_examples(rig):
     assert nodes["own-image"]["metadata"]["labels"]["image"] == "own"
     assert [nodes[key]["spec"]["taints"][0]["key"] for key in ("own-image", "windows")] == ["image", "os"]
 
-    rig.cloud.publish_ami()
+    rig.cloud.publish("image")
     settled = rig.nodepools("plan", "--format", "json").stack
     assert (settled["changes"], settled["drift"]) == (False, [])
     app16 = next(pool for entry in settled["clusters"] for pool in entry["pools"] if pool["name"] == "app16")

@@ -31,8 +31,8 @@ def test_deploys_settles_upgrades_and_leaves_nothing(rig):
     for entry in rig.clusters.values():
         entry["pools"] = dict(reversed(entry["pools"].items()))
     rig.clusters = dict(reversed(rig.clusters.items()))
-    rig.cloud.publish_ami()
-    rig.cloud.publish_doks_patch()
+    rig.cloud.publish("image")
+    rig.cloud.publish("patch")
     rig.up("--expect-no-changes")
     assert rig.journal() == []
 

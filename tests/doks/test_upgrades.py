@@ -30,7 +30,7 @@ def test_an_upgrade_that_is_not_available_names_the_way_on(wanted, available, ad
 def test_the_patch_comes_first_and_pools_wait_for_the_upgrade(rig):
     rig.clusters = {"doks": (entry := cluster("doks", app={"autoscale": {"min": 1, "max": 5}}))}
     rig.up()
-    rig.cloud.publish_doks_patch()
+    rig.cloud.publish("patch")
     rig.journal()
     entry["version"] = "1.35"
     assert 'deploy `version: "1.34.2-do.0"` first' in " ".join(rig.up(expect=1).text.split())

@@ -140,7 +140,7 @@ def test_the_example_with_everything_has_no_drift(aws):
         "zoned": {"zones": ["us-east-1b"], "aws": {"subnets": SUBNETS}},
     }
     aws.up()
-    aws.cloud.publish_ami()
+    aws.cloud.publish("image")
     settled = aws.up()
     assert (settled.changed, settled.drift) == ([], {})
     assert "not compared" not in settled.warnings

@@ -51,7 +51,7 @@ def test_a_denied_look_up_is_named_and_the_rest_is_found(
 ):
     aws.up()
     aws.cloud.publish("addon")
-    aws.cloud.publish_ami()
+    aws.cloud.publish("image")
     aws.cloud.add_fault("api-unreachable")
     aws.cloud.add_fault("credential-refused", operation="read", resource=resource)
     monkeypatch.setenv("NODEPOOLS_CHECK_OUTDATED", "1")

@@ -259,7 +259,7 @@ def test_resources_belong_to_one_account_and_region(eks, box):
 
 def test_image_parameters_move_with_each_release(eks, box):
     before = eks.provider.invoke("ssm/getParameter:getParameter", name=IMAGE)["value"]
-    box.cloud.publish_ami()
+    box.cloud.publish("image")
     assert eks.provider.invoke("ssm/getParameter:getParameter", name=IMAGE)["value"] != before
     with refused("couldn't find resource"):
         eks.provider.invoke("ssm/getParameter:getParameter", name=IMAGE.replace("2023/x86_64/standard", "2"))

@@ -26,7 +26,7 @@ def test_what_replaces_the_cluster(doks):
 
 def test_old_slugs_leave_the_list_and_an_upgrade_rolls(doks, box):
     old = doks.cluster["version"]
-    box.cloud.publish_doks_patch()
+    box.cloud.publish("patch")
     with refused("invalid version slug"):
         doks.provider.create(CLUSTER, name="two", region="fra1", version=old, nodePool=INLINE)
     doks.cluster.update(version=doks.provider.invoke(VERSIONS, versionPrefix="1.35.")["latestVersion"])
@@ -144,7 +144,7 @@ def test_a_minor_upgrade_needs_the_newest_patch_and_outlasts_the_update(doks, bo
     def state():
         return rest(box, "GET", doks.cluster.id).json()["kubernetes_cluster"]["status"]["state"]
 
-    box.cloud.publish_doks_patch()
+    box.cloud.publish("patch")
     assert offered() == ["1.35.2-do.0"]
     with refused("422.*invalid upgrade path"):
         doks.cluster.update(version="1.36.2-do.0")

@@ -136,7 +136,6 @@ def _update_config(call: Call, id_: str, body: Props) -> Props:
 
 def _update_version(call: Call, id_: str, body: Props) -> Props:
     """EKS answers at once, and the roll goes on."""
-    call.memo["answers_at_once"] = True
     sent = props.pick(body, "version releaseVersion launchTemplate")
     refuse(not sent, "The sandbox needs a version, a release or a launch template.")
     NODE_GROUPS.update(call, id_, sent)

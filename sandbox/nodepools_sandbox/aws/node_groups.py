@@ -166,7 +166,7 @@ class NodeGroup(Member):
         else:
             sent = self._image_after_roll(call, record.state, sent) | sent
         super().change(call, record, sent)
-        if "rolling" in record.meta and call.memo.get("answers_at_once"):
+        if "rolling" in record.meta and call.via == "http":  # a REST client polls for the end
             call.memo["roll"] = record.meta["rolling"]["id"]
         elif "rolling" in record.meta:
             call.afterwards.append(lambda: self._await_roll(call, record, config))

@@ -31,8 +31,7 @@ class AgentPool(Native):
 
     def make(self, call: Call, state: Props) -> Record:
         cluster = need_cluster(call, state["resourceGroupName"], state["resourceName"])
-        id_, name = self.id(call, state), self.name(state)
-        self.refuse_existing(call, id_)
+        id_, name = self.free_id(call, state), self.name(state)
         refuse(len(self.of(call, cluster)) >= 100, "A cluster can have 100 agent pools.")
         network = cluster.state["networkProfile"]
         max_pods = 110

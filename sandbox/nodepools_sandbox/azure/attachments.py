@@ -27,8 +27,7 @@ class _Attachment(Native):
         raise NotImplementedError
 
     def make(self, call: Call, state: Props) -> Record:
-        id_, name = self.id(call, state), self.name(state)
-        self.refuse_existing(call, id_)
+        id_, name = self.free_id(call, state), self.name(state)
         cluster = self.judge(call, state)
         body = props.omit(state, self.in_url) | {"id": id_, "name": name}
         return Record(self.type, id_, name, body, cluster=cluster)

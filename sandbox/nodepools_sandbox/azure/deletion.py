@@ -49,16 +49,16 @@ def advance(call: Call, record: Record) -> None:
         current = POOLS.find(call, record.id)
         if current is None or not current.meta.pop("deleting", None):
             return
+        error = None
         if refused:
             error = CloudError(200, "DeleteVMSSAgentPoolFailed", f"PodDrainFailure: cannot evict {refused}.")
         elif call.fires("fail-late", "delete", POOLS.target(record.name)):
             error = fault_error("azure", "fail-late")
+        if error:
+            current.meta["failed"] = "delete"
+            call.store.put(current)
         else:
             POOLS.erase(call, current)
-            end_operation(call, operation, None)
-            return
-        current.meta["failed"] = "delete"
-        call.store.put(current)
         end_operation(call, operation, error)
 
 

@@ -101,9 +101,11 @@ class Native(Kind):
     def writable(self, state: Props) -> Props:
         return props.omit(state, f"id name {self.outputs}")
 
-    def refuse_existing(self, call: Call, id_: str) -> None:
+    def free_id(self, call: Call, inputs: Props) -> str:
+        id_ = self.id(call, inputs)
         if self.find(call, id_):
             raise CloudError(0, "Exists", f"cannot create already existing resource '{id_}'")
+        return id_
 
     @contextmanager
     def guard(self, call: Call, operation: str, inputs: Props) -> Iterator[None]:

@@ -45,8 +45,7 @@ class ResourceGroup(Native):
         return rules.pattern(inputs, "resourceGroupName", r"^[-\w\._\(\)]{1,90}$")
 
     def make(self, call: Call, state: Props) -> Record:
-        id_, name = self.id(call, state), self.name(state)
-        self.refuse_existing(call, id_)
+        id_, name = self.free_id(call, state), self.name(state)
         own = {
             "id": id_,
             "name": name,
@@ -100,8 +99,7 @@ class ManagedCluster(Native):
 
     def make(self, call: Call, state: Props) -> Record:
         group = GROUPS.users_own(call, props.pick(state, "resourceGroupName location"))
-        id_, name, uid = self.id(call, state), self.name(state), new_uid()
-        self.refuse_existing(call, id_)
+        id_, name, uid = self.free_id(call, state), self.name(state), new_uid()
         inline = state.get("agentPoolProfiles", [])
         refuse(not inline, "Required parameter agentPoolProfiles is missing (null).")
         refuse(

@@ -26,10 +26,10 @@ USERS, ALIVE, PORT, LOG, ETCD_SOCKET = "users.lock", "alive.lock", "port", "cont
 _PR_SET_PDEATHSIG = 1
 
 
-def try_lock(descriptor: int) -> bool:
-    """Take a file's exclusive lock if it is free."""
+def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
+    """Take a file's lock if it is free."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
