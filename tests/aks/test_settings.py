@@ -4,7 +4,7 @@ import pytest
 
 from nodepools.clouds.aks import inputs, profiles, refusals
 from nodepools.clouds.aks.live import live_cluster
-from nodepools.clouds.doks import autoscaler
+from nodepools.clouds.doks import profiles as doks_profiles
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.refusals import against_cloud, against_state, identity_to_record
@@ -82,8 +82,10 @@ def test_what_the_autoscaler_of_doks_lacks_is_an_error(edit):
 
 
 def test_the_autoscaler_of_doks_is_read_in_either_spelling():
-    found = autoscaler.live_settings({"expanders": ["least_waste"], "scale_down_unneeded_time": "1h5m0s"})
-    assert list(found.values()) == ["least-waste", 65, None]
+    scaler = {"expanders": ["least_waste"], "scale_down_unneeded_time": "1h5m0s"}
+    found = doks_profiles.live_settings({"cluster_autoscaler_configuration": scaler})
+    values = [value for path, value in found.items() if path.startswith("autoscaler.")]
+    assert values == ["least-waste", 65, None]
 
 
 def test_writing_the_default_kubelet_disk_replaces_no_pool():

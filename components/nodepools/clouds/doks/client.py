@@ -12,7 +12,7 @@ from typing import Any
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in
+from nodepools.clouds.doks import profiles, sign_in
 from nodepools.clouds.doks.settings import DigitalOceanPool
 from nodepools.discovery import names
 from nodepools.discovery.client import CloudClient
@@ -270,10 +270,7 @@ def _cluster(found: dict[str, Any], deployed_as: dict[Any, str]) -> LiveCluster:
         _pool(item, deployed_as.get(item["id"], item["name"]), _fewest_nodes(item, items)) for item in items
     ]
     pools = {pool.name: pool for pool in listed}
-    settings = autoscaler.live_settings(found.get("cluster_autoscaler_configuration") or {})
-    settings["digitalocean.patchUpgrades"] = bool(found.get("auto_upgrade"))
-    settings |= firewall.live_settings(found)
-    settings[maintenance.WINDOW] = maintenance.live_window(found.get("maintenance_policy") or {})
+    settings = profiles.live_settings(found)
     tags = tag_map(_own_tags(found.get("tags")))
     return LiveCluster(found["id"], found["region"], found["version"], tags, pools, found, settings)
 

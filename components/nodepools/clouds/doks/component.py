@@ -10,7 +10,7 @@ import pulumi_digitalocean as digitalocean
 from pulumi import Output, ResourceOptions
 
 from nodepools.addons.metrics import metrics_server
-from nodepools.clouds.doks import autoscaler, firewall, maintenance, sign_in, upgrades
+from nodepools.clouds.doks import profiles, sign_in, upgrades
 from nodepools.clouds.doks.client import DoksClient, tag_list
 from nodepools.clouds.doks.inspection import DoksInspection
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
@@ -101,20 +101,20 @@ class DoksNodePoolComponent(NodePoolComponent):
             region=cluster.spec.region,
             version=self._found.slug,
             auto_upgrade=own.patch_upgrades,
-            cluster_autoscaler_configurations=autoscaler.configurations(cluster.spec.autoscaler),
-            control_plane_firewall=firewall.to_send(
+            cluster_autoscaler_configurations=profiles.autoscaler(cluster.spec.autoscaler),
+            control_plane_firewall=profiles.firewall(
                 own.authorized_ip_ranges,
                 recorded.get("controlPlaneFirewall"),
                 # Not `was_set`: a run that failed before it set the firewall must not open one made by hand.
-                was_set=firewall.RANGES in changes.settings.wanted,
+                was_set=profiles.RANGES in changes.settings.wanted,
             ),
             surge_upgrade=own.surge_upgrade,
             ha=own.ha,
             vpc_uuid=own.vpc_id,
             cluster_subnet=own.cluster_subnet,
             service_subnet=own.service_subnet,
-            maintenance_policy=maintenance.to_send(
-                own.maintenance, was_set=changes.was_set(maintenance.WINDOW)
+            maintenance_policy=profiles.maintenance(
+                own.maintenance, was_set=changes.was_set(profiles.WINDOW)
             ),
             nvidia_gpu_device_plugin={"enabled": "nvidia" in vendors},
             amd_gpu_device_plugin={"enabled": "amd" in vendors},

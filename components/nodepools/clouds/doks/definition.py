@@ -11,7 +11,7 @@ from nodepools.clouds.definition import (
     Syntax,
     TagSyntax,
 )
-from nodepools.clouds.doks import firewall, maintenance
+from nodepools.clouds.doks import profiles
 from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.catalog import Machine
@@ -67,10 +67,10 @@ class Doks(CloudDefinition):
         "autoscaler.scaleDownUnneededMinutes",
         "autoscaler.scaleDownUtilization",
         "digitalocean.patchUpgrades",
-        firewall.RANGES,
-        maintenance.WINDOW,
+        profiles.RANGES,
+        profiles.WINDOW,
     )
-    comparisons: ClassVar = {firewall.RANGES: same_ranges, maintenance.WINDOW: maintenance.same_window}
+    comparisons: ClassVar = {profiles.RANGES: same_ranges, profiles.WINDOW: profiles.same_window}
     irreversible_settings = ("digitalocean.ha",)
     other_key_names: ClassVar = {
         "DigitalOceanCluster": {

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Iterator
 
-from nodepools.clouds.doks import firewall, sign_in, upgrades
+from nodepools.clouds.doks import profiles, sign_in, upgrades
 from nodepools.clouds.doks.client import INLINE_TAG, DoksClient
 from nodepools.clouds.doks.releases import DoksReleases
 from nodepools.discovery import names
@@ -27,12 +27,12 @@ class DoksInspection(Inspection):
             return
         if not live.raw.get("tags"):  # DigitalOcean gives every cluster tags of its own.
             changes.unread.add("tags, which record each pool's owner", "give the token the scope tag:read")
-        if firewall.RANGES not in changes.settings.wanted:
-            changes.resource_drift = changes.settings.changed_by_hand(live, firewall.live_settings)
+        if profiles.RANGES not in changes.settings.wanted:
+            changes.resource_drift = changes.settings.changed_by_hand(live, profiles.live_ranges)
         if changes.resource_drift:
             self.log.warn(
                 "a firewall that config never had stays even with --refresh, as that would open the API "
-                f"server; list its ranges in `{firewall.RANGES}`"
+                f"server; list its ranges in `{profiles.RANGES}`"
             )
 
     def _refusals(self) -> Iterator[Finding]:
