@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from nodepools.clouds.aks.definition import resource_group
 from nodepools.clouds.aks.inputs import BOOTSTRAP_NAME, BOOTSTRAP_TAG
-from nodepools.clouds.aks.kubeconfig import unattended
 from nodepools.clouds.aks.live import live_cluster
 from nodepools.clouds.aks.operations import OPERATION_SECONDS, PoolOperations
-from nodepools.clouds.aks.provider import environment
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.lookups import Lookups
@@ -61,9 +59,6 @@ class AksClient(CloudClient):
         found = await self._lookups.find("containerservice:getManagedCluster", args, ABSENT)
         return live_cluster(found) if found else None
 
-    async def subscription(self) -> str:
-        return str((await self._lookups.find("authorization:getClientConfig", {}))["subscriptionId"])
-
     def bootstrap_pool(self, live: LiveCluster | None) -> LivePool | None:
         pool = live.pools.get(BOOTSTRAP_NAME) if live and not self._cluster.spec.existing else None
         return pool if pool and BOOTSTRAP_TAG in pool.tags else None
@@ -72,11 +67,8 @@ class AksClient(CloudClient):
         await self.operate(f"tagging pool {pool.name}", pool, lambda operations: operations.tag(tags))
 
     async def remove_nodes(self, pool: LivePool, nodes: Sequence[Mapping[str, Any]]) -> None:
-        await self.operate(
-            f"removing nodes from pool {pool.name}",
-            pool,
-            lambda operations: operations.delete_machines(nodes),
-        )
+        what = f"removing nodes from pool {pool.name}"
+        await self.operate(what, pool, lambda operations: operations.delete_machines(nodes))
 
     async def set_bounds(self, pool: LivePool, minimum: int, maximum: int) -> bool:
         what = f"resizing pool {pool.name}"
@@ -87,15 +79,10 @@ class AksClient(CloudClient):
 
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
         what = f"closing pool {pool.name}" if closed else f"opening pool {pool.name}"
-        await self.operate(what, pool, PoolOperations.close if closed else PoolOperations.open)
+        await self.operate(what, pool, lambda operations: operations.set_closed(closed))
 
     async def delete_pool(self, pool: LivePool) -> None:
         await self.operate(f"deleting pool {pool.name}", pool, PoolOperations.delete)
-
-    async def kubeconfig(self) -> str:
-        args = {"resourceGroupName": self.group, "resourceName": self._cluster.name}
-        found = await self._lookups.find("containerservice:listManagedClusterUserCredentials", args)
-        return unattended(found["kubeconfigs"][0]["value"])
 
     async def finish(self, live: LiveCluster | None, deadline: Deadline) -> None:
         if live is not None and live.pools and self.bootstrap_pool(live) is None:
@@ -168,6 +155,12 @@ class AksClient(CloudClient):
 def _healthy_system_pool(pool: LivePool) -> bool:
     running = (pool.raw.get("powerState") or {}).get("code") == "Running"
     return pool.role == "system" and pool.status == "Succeeded" and running and pool.nodes > 0
+
+
+def environment(settings: dict[str, Any]) -> str:
+    """The name of the Azure cloud, such as `china`, chosen as the provider chooses it. It may be empty."""
+    variables = os.environ.get("ARM_ENVIRONMENT") or os.environ.get("AZURE_ENVIRONMENT", "")
+    return settings.get("environment") or variables
 
 
 def _endpoint(settings: dict[str, str]) -> str:

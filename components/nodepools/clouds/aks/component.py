@@ -4,22 +4,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pulumi
-from pulumi import Output, ResourceOptions
+import pulumi_azure_native as azure_native
+from pulumi import UNKNOWN, Output, ResourceOptions
 from pulumi_azure_native import containerservice, resources
 
 from nodepools.addons.gpu import gpu_plugin
-from nodepools.clouds.aks import attachments, inputs, profiles, provider
-from nodepools.clouds.aks.client import AksClient
+from nodepools.clouds.aks import attachments, inputs, profiles
+from nodepools.clouds.aks.client import AksClient, environment
 from nodepools.clouds.aks.definition import subnet_id
-from nodepools.clouds.aks.inspection import AksInspection
-from nodepools.clouds.aks.kubeconfig import unattended
-from nodepools.clouds.aks.outputs import AksOutputs, named_outputs
+from nodepools.clouds.aks.inspection import AksInspection, unattended
 from nodepools.clouds.late_size import LateSizes
 from nodepools.component import NodePoolComponent
 from nodepools.discovery.changes import PoolChange
-from nodepools.discovery.lookups import Lookups
+from nodepools.discovery.lookups import Lookups, provider_arguments, stack_settings
 from nodepools.resource_options import BuiltPool, created_resources, pool_options
 from nodepools.run import engine
+from nodepools.spec.outputs import is_unknown
 
 _IN_PLACE = [
     "mode",
@@ -43,7 +43,7 @@ def _no_aliases(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTrans
     return pulumi.ResourceTransformationResult(args.props, args.opts)
 
 
-class AksNodePoolComponent(NodePoolComponent, AksOutputs):
+class AksNodePoolComponent(NodePoolComponent):
     """An AKS cluster whose only pools are those in `spec`. `opts` may carry an azure-native provider."""
 
     CLOUD = "azure"
@@ -53,14 +53,33 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
     _own_provider: pulumi.ProviderResource | None = None
     _maintenance: Sequence[pulumi.CustomResource] = ()
 
+    cluster_id: Output[str]
+    resource_group: Output[str]
+    node_resource_group: Output[str]
+    """The group that AKS made for the nodes."""
+    vnet_id: Output[str | None]
+    """None if AKS made the network."""
+    subnet_ids: Output[dict[str, str]]
+    """By pool key; empty if AKS made the network."""
+    kubelet_identity_object_id: Output[str | None]
+    """The principal to grant what the nodes need, such as pulling images."""
+    kubelet_identity_client_id: Output[str | None]
+
     def _inspection(self) -> AksInspection:
         given = self.get_provider("azure-native:index:Provider")
         # Only a cluster that was first deployed with the setting has a provider of its own.
         subscription = self._declared.identity.get("azure.subscriptionId")
         if subscription and not given:
-            self._own_provider = provider.make(self._logical("azure"), subscription, self._options())
+            self._own_provider = self._make_provider(subscription)
         lookups = Lookups("azure-native", given or self._own_provider)
         return AksInspection(self._declared, self._log, AksClient(self.cluster, lookups), lookups)
+
+    def _make_provider(self, subscription: str) -> pulumi.ProviderResource:
+        # Given no environment, the SDK would send `public`, which wins over the variables.
+        chosen = environment(stack_settings("azure-native", ["environment"])) or None
+        own = {"subscriptionId": subscription, "environment": chosen}
+        arguments = provider_arguments("azure-native", azure_native.ProviderArgs, own)
+        return azure_native.Provider(self._logical("azure"), **arguments, opts=self._options())
 
     def _options(self, **options: Any) -> ResourceOptions:
         own = {"providers": {"azure-native": self._own_provider}} if self._own_provider else {}
@@ -140,7 +159,41 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
         return Output.secret(inline) if self._secrets.within(settings) else inline or None
 
     def _named_outputs(self) -> dict[str, Any]:
-        return named_outputs(self._cluster_resource, self._changes.live, self._group, self._subnets)
+        made, live = self._cluster_resource, self._changes.live
+
+        def read(in_resource: str, in_lookup: str) -> Output[Any]:
+            """A property by its dotted path, which the SDK's classes spell in their own way."""
+            if made is None and live:
+                return Output.from_input(_at(live.raw, in_lookup.split(".")))
+            first, *rest = in_resource.split(".")
+            return Output.from_input(getattr(made, first)).apply(lambda found: _at(found, rest))
+
+        # A cluster that is not private has no private name, which a preview cannot tell from an unknown one.
+        # Without a private DNS zone, only the public name resolves.
+        access, found_access = "api_server_access_profile", "apiServerAccessProfile"
+        private = Output.all(
+            read(f"{access}.enable_private_cluster", f"{found_access}.enablePrivateCluster"),
+            read(f"{access}.private_dns_zone", f"{found_access}.privateDNSZone"),
+        ).apply(lambda found: found[0] and (found[1] or "system").lower() != "none")
+        host = private.apply(lambda yes: read("private_fqdn", "privateFQDN") if yes else read("fqdn", "fqdn"))
+        # Not the pools' own output, which a preview takes for unknown where AKS made the network.
+        subnets: Output[Any] = Output.from_input(
+            UNKNOWN if is_unknown(self._subnets) else dict(self._subnets)
+        )
+        kubelet, found_kubelet = "identity_profile.kubeletidentity", "identityProfile.kubeletidentity"
+        return {
+            "endpoint": host.apply(lambda name: f"https://{name}"),
+            "oidc_issuer": read("oidc_issuer_profile.issuer_url", "oidcIssuerProfile.issuerURL"),
+            "cluster_id": read("id", "id"),
+            "resource_group": self._group,
+            "node_resource_group": read("node_resource_group", "nodeResourceGroup"),
+            "vnet_id": subnets.apply(
+                lambda found: next((id_.rsplit("/", 2)[0] for id_ in found.values()), None)
+            ),
+            "subnet_ids": subnets,
+            "kubelet_identity_object_id": read(f"{kubelet}.object_id", f"{found_kubelet}.objectId"),
+            "kubelet_identity_client_id": read(f"{kubelet}.client_id", f"{found_kubelet}.clientId"),
+        }
 
     def _build_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
         values = inputs.pool_inputs(change)
@@ -177,3 +230,9 @@ class AksNodePoolComponent(NodePoolComponent, AksOutputs):
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
         return gpu_plugin(self.cluster, opts)
+
+
+def _at(value: Any, path: list[str]) -> Any:
+    for key in path:
+        value = value.get(key) if value else None
+    return value

@@ -73,19 +73,16 @@ class PoolOperations:
         if pool["provisioningState"] == "Succeeded" and maximum < pool["maxCount"]:
             self._put(body, minCount=min(pool["minCount"], maximum), maxCount=maximum)
 
-    def close(self) -> None:
-        """Add the closing taint. A System pool takes none, and updating a failed pool resumes what failed."""
+    def set_closed(self, closed: bool) -> None:
         body = self._get_editable()
-        if body is None or is_closed(taints := body["properties"].get("nodeTaints") or []):
+        if body is None or is_closed(taints := body["properties"].get("nodeTaints") or []) == closed:
             return
         pool = body["properties"]
-        if pool["provisioningState"] == "Succeeded" and pool.get("mode") != "System":
-            self._put(body, nodeTaints=[*taints, str(CLOSED)])
-
-    def open(self) -> None:
-        body = self._get_editable()
-        if body is not None and is_closed(taints := body["properties"].get("nodeTaints") or []):
+        if not closed:
             self._put(body, nodeTaints=[taint for taint in taints if not is_closed([taint])])
+        # A System pool takes no further taint, and updating a failed pool resumes what failed.
+        elif pool["provisioningState"] == "Succeeded" and pool.get("mode") != "System":
+            self._put(body, nodeTaints=[*taints, str(CLOSED)])
 
     def _machine_names(self, nodes: Sequence[Mapping[str, Any]]) -> list[str]:
         """Azure's own names for these nodes' machines.
