@@ -136,8 +136,6 @@ class CloudDefinition(ABC):
     """The cluster settings that the cloud cannot turn off once they are on."""
     taint_settings: ClassVar[str] = "taints"
     """The pool settings that `written_taints` reads, with spaces between."""
-    os_setting: ClassVar[str] = "os"
-    """The pool setting that decides the operating system when `os` is left out."""
     serverless_setting: ClassVar[str] = ""
     """The cluster setting that `runs_pods_without_nodes` reads."""
     other_key_names: ClassVar[Mapping[str, Mapping[str, str]]] = {}
@@ -153,7 +151,7 @@ class CloudDefinition(ABC):
     kubelet_sets_labels: ClassVar[bool] = True
     """If so, a label that a kubelet may not set keeps the node from joining."""
     spot_label: ClassVar[tuple[str, str] | None] = None
-    """The cloud's own label for spot pools, if config may repeat it."""
+    """The cloud's own label for spot pools, if it is sent with them. Config may repeat it."""
     requires_system_pool: ClassVar[bool] = False
     """The cloud knows system pools, and refuses one with no node or with a further taint."""
     upgrades_itself: ClassVar[bool] = False
@@ -170,7 +168,7 @@ class CloudDefinition(ABC):
     price_region: ClassVar[str | None] = None
     """The region whose prices the catalog has, or None if all regions have the same."""
     os_settings: ClassVar[tuple[str, ...]] = ("os",)
-    """The paths of the pool settings that `operating_system` reads."""
+    """The paths of the pool settings that `operating_system` reads. The last decides if `os` is left out."""
 
     # Pulumi's resources.
     component_type: ClassVar[str]
@@ -286,7 +284,7 @@ class CloudDefinition(ABC):
 
     def required_labels(self, pool: Pool) -> dict[str, str]:
         """Labels that must be sent beside config's."""
-        return {}
+        return dict([self.spot_label]) if self.spot_label and pool.is_spot else {}
 
     def required_taints(self, pool: Pool) -> tuple[Taint, ...]:
         """Taints that must be sent beside config's."""

@@ -116,7 +116,9 @@ class Pod:
         return min(([each for each in term if not node.meets(each)] for term in self._node_terms), key=len)
 
     def untolerated(self, node: Node) -> list[Object]:
-        return taints.untolerated(self.spec, node.taints)
+        """The taints that keep it off the node."""
+        hard = (taint for taint in node.taints if taint["effect"] != "PreferNoSchedule")
+        return [taint for taint in hard if not taints.tolerates(self.spec, taint)]
 
     def unreachable_claims(self, node: Node) -> list[str]:
         """The claims whose volumes cannot be attached to the node."""

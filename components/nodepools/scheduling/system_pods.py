@@ -54,22 +54,13 @@ class SystemPods:
     """Add-ons in config whose pods, or whose changes to them, `workloads` lacks."""
 
 
-METRICS_SERVER = SystemWorkload(
-    "metrics-server",
-    "100m",
-    "200Mi",
-    replicas=1,
-    labels={"app.kubernetes.io/name": "metrics-server"},
-    prefers_system_pool=True,
-)
-CLUSTER_AUTOSCALER = SystemWorkload(
-    "cluster-autoscaler",
-    "100m",
-    "300Mi",
-    replicas=1,
-    labels={"app.kubernetes.io/name": "cluster-autoscaler"},
-    prefers_system_pool=True,
-)
+def _addon(name: str, memory: str) -> SystemWorkload:
+    labels = {"app.kubernetes.io/name": name}
+    return SystemWorkload(name, "100m", memory, replicas=1, labels=labels, prefers_system_pool=True)
+
+
+METRICS_SERVER = _addon("metrics-server", "200Mi")
+CLUSTER_AUTOSCALER = _addon("cluster-autoscaler", "300Mi")
 
 
 def nvidia_plugin(cluster: Cluster) -> Iterator[SystemWorkload]:

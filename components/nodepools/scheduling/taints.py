@@ -1,7 +1,5 @@
 """Taints and tolerations."""
 
-from collections.abc import Iterable
-
 from nodepools.scheduling import Object
 
 CORDON: Object = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
@@ -34,10 +32,3 @@ def _toleration(pod_spec: Object, taint: Object) -> Object | None:
         ):
             return toleration
     return None
-
-
-def untolerated(pod_spec: Object, taints: Iterable[Object]) -> list[Object]:
-    """The taints that keep such a pod off a node."""
-    return [
-        taint for taint in taints if taint["effect"] != "PreferNoSchedule" and not tolerates(pod_spec, taint)
-    ]

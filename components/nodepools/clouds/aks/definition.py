@@ -243,9 +243,6 @@ class Aks(CloudDefinition):
     def size_name(self, size: str, machine: Machine | None) -> str:
         return machine.size if machine else size
 
-    def required_labels(self, pool: Pool) -> dict[str, str]:
-        return {SPOT_KEY: "spot"} if pool.is_spot else {}
-
     def required_taints(self, pool: Pool) -> tuple[Taint, ...]:
         return (Taint(key=SPOT_KEY, value="spot", effect="NoSchedule"),) if pool.is_spot else ()
 

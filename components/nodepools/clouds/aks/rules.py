@@ -207,12 +207,9 @@ def _azure_block(pool: Pool, block: Reporter) -> None:
 def _kubelet(pool: Pool, report: Reporter) -> None:
     kubelet = pool.spec.azure.kubelet
     low, high = kubelet.image_gc_low_threshold, kubelet.image_gc_high_threshold
-    if all(
-        [
-            report.within("imageGcLowThreshold", low, 0, 100),
-            report.within("imageGcHighThreshold", high, 0, 100),
-        ]
-    ):
+    low_is_valid = report.within("imageGcLowThreshold", low, 0, 100)
+    high_is_valid = report.within("imageGcHighThreshold", high, 0, 100)
+    if low_is_valid and high_is_valid:
         at = "imageGcHighThreshold" if low is None else "imageGcLowThreshold"
         low, high = 80 if low is None else low, 85 if high is None else high
         if low >= high:

@@ -26,6 +26,7 @@ IN_PLACE, FIXED, FOR_LIFE = (
 NodeOsUpgrades = Literal["nodeImage", "securityPatch", "unmanaged", "none"]
 OutboundType = Literal["loadBalancer", "managedNatGateway", "userAssignedNatGateway", "userDefinedRouting"]
 NetworkPolicy = Literal["none", "azure", "calico", "cilium"]
+Disposal = Annotated[Literal["delete", "deallocate"], any_case("delete", "deallocate")]
 Day = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 
 
@@ -152,9 +153,7 @@ class AzurePool(Model):
     """The pods' subnet, on an existing cluster that uses them."""
     spot_max_price: Annotated[float, FIXED] = -1
     """The most to pay for a spot node, in USD an hour; -1 is the on-demand price."""
-    eviction_policy: Annotated[Literal["delete", "deallocate"], any_case("delete", "deallocate"), FIXED] = (
-        "delete"
-    )
+    eviction_policy: Annotated[Disposal, FIXED] = "delete"
     """What becomes of an evicted spot node."""
     host_encryption: Annotated[bool, FIXED, Api("enableEncryptionAtHost")] = False
     """Encrypt temporary disks and caches on the host. The subscription needs the feature."""
@@ -176,9 +175,7 @@ class AzurePool(Model):
     """Take the nodes from this capacity reservation group. It needs `azure.identityId`."""
     kubelet: Annotated[AzureKubelet, FIXED] = AzureKubelet.model_construct()
     """Kubelet settings. Windows takes only those for images and logs."""
-    scale_down_mode: Annotated[
-        Literal["delete", "deallocate"], any_case("delete", "deallocate"), IN_PLACE
-    ] = "delete"
+    scale_down_mode: Annotated[Disposal, IN_PLACE] = "delete"
     """What becomes of a node when the pool shrinks."""
     drain_timeout_minutes: Annotated[StrictInt, IN_PLACE] = 30
     """How long AKS waits on one node's drain during an upgrade."""

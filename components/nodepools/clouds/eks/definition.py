@@ -116,7 +116,6 @@ class Eks(CloudDefinition):
     watched_settings = ("aws.supportType", "aws.logRetentionDays")
     identity_settings = (("aws", "assumeRoleArn"), ("aws", "profile"))
     taint_settings = "taints aws.kubeletArgs"
-    os_setting = "aws.amiType"
     serverless_setting = "aws.fargate"
     other_key_names: ClassVar = {
         "AwsPool": {

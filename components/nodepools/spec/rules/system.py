@@ -34,7 +34,7 @@ def check(pool: Pool, report: Reporter) -> None:
         at, fix = ("spot", "set spot: false on it") if pool.spec.spot else ("size", "choose another size")
         report.error("system-spot", at, f"a system pool cannot be spot; {fix}")
     if pool.is_windows:
-        at = "os" if pool.spec.os == "windows" else cloud.os_setting
+        at = "os" if pool.spec.os == "windows" else cloud.os_settings[-1]
         report.error("system-os", at, "a system pool cannot run Windows; set os: linux on it")
     if pool.min in (0, 1):
         at = "autoscale.min" if pool.spec.autoscale else "count"
