@@ -133,7 +133,11 @@ class NodeModel(ABC):
 
     def builtin_pools(self, cluster: Cluster) -> list[Pool]:
         """The pools that are not in config, but that the cluster keeps and that take pods."""
-        return []
+        first = cluster.cloud.bootstrap_pool
+        if cluster.spec.existing or not (first and first.size):
+            return []
+        # Like an adopted pool, it has a fixed name and none of our labels.
+        return [Pool(first.name, PoolSpec(size=(first.size,), adopt=first.name), cluster)]
 
     def serverless_target(self, cluster: Cluster, namespace: str, labels: Mapping[str, str]) -> str | None:
         """What runs such a pod without a node of any pool, if anything does."""

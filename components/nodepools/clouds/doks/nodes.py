@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools.clouds.doks.settings import BOOTSTRAP_NAME, BOOTSTRAP_SIZE
 from nodepools.scheduling.nodes import ZONE
 from nodepools.scheduling.prediction import DISK, Hardware, NodeModel, usable_disk
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
 from nodepools.scheduling.system_pods import METRICS_SERVER, Storage, SystemPods, SystemWorkload
-from nodepools.spec import Cluster, Pool, PoolSpec
+from nodepools.spec import Cluster, Pool
 from nodepools.spec.catalog import Machine
 
 # DigitalOcean publishes none of these. They are fitted to the nodes that docs/fit.md names.
@@ -77,12 +76,6 @@ class DoksNodeModel(NodeModel):
 
     def nodes_down_in_roll(self, cluster: Cluster, settings: Mapping[str, Any], nodes: int) -> int:
         return 0 if cluster.spec.digitalocean.surge_upgrade else 1
-
-    def builtin_pools(self, cluster: Cluster) -> list[Pool]:
-        if cluster.spec.existing:
-            return []
-        # Like an adopted pool, it has a fixed name and none of our labels.
-        return [Pool(BOOTSTRAP_NAME, PoolSpec(size=(BOOTSTRAP_SIZE,), adopt=BOOTSTRAP_NAME), cluster)]
 
     def series(self, size: str) -> str:
         """A GPU size's slug has the model, the number of GPUs, their memory, and whether it is spot."""
