@@ -1,11 +1,10 @@
 """A map in the source that remembers what was read from it, so that the rest can be named."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import InstanceOf, TypeAdapter, ValidationError
 
 from nodepools.spec import Taint
 from nodepools.spec.autoscaler import minutes
@@ -15,6 +14,7 @@ from nodepools_cli.importer.draft import Draft
 
 T = TypeVar("T")
 _TEXT, _WHOLE, _FLAG, _NUMBER = map(TypeAdapter[Any], (Text, StrictInt, bool, float))
+_LIST, _MAP = map(TypeAdapter[Any], (InstanceOf[list], InstanceOf[dict]))
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,10 @@ class Block:
         self._read.add(key)
         self.draft.note(self.where(key), text)
 
+    def remark(self, text: str) -> None:
+        """A note on the block as a whole."""
+        self.draft.note(self.where(), text)
+
     def skip(self, *keys: str) -> None:
         """For what needs no note: ids, results, and settings that steer only the source's own tool."""
         self._read.update(keys)
@@ -96,13 +100,8 @@ class Block:
         self.draft.note(self.where(*keys), f"{value.why}, so it is not carried over")
         return None
 
-    def _container(self, key: str, kind: type[T], what: str) -> T:
-        def check(value: Any) -> T:
-            if not isinstance(value, kind):
-                raise TypeError
-            return value
-
-        return self._get(key, check, what) or kind()
+    def _list(self, key: str) -> list[Any]:
+        return self._get(key, _LIST.validate_python, "a list") or []
 
     def text(self, key: str) -> str | None:
         return self._get(key, _TEXT.validate_python, "text") or None
@@ -140,17 +139,17 @@ class Block:
         return known.get(text.lower())
 
     def texts(self, key: str) -> list[str]:
-        items = enumerate(self._container(key, list, "a list"))
+        items = enumerate(self._list(key))
         texts = (self._convert(item, _TEXT.validate_python, "text", key, n) for n, item in items)
         return [text for text in texts if text]
 
     def pairs(self, key: str) -> dict[str, str]:
-        items = self._container(key, dict, "a map").items()
+        items = self.raw(key).items()
         texts = {name: self._convert(item, _TEXT.validate_python, "text", key, name) for name, item in items}
         return {name: text for name, text in texts.items() if text is not None}
 
     def raw(self, key: str) -> dict[str, Any]:
-        return self._container(key, dict, "a map")
+        return self._get(key, _MAP.validate_python, "a map") or {}
 
     def taints(self, key: str) -> list[Taint]:
         """A list in any of our own forms, or eksctl's map of `key: value:Effect`."""
@@ -158,7 +157,7 @@ class Block:
             pairs = self.pairs(key).items()
             items = {name: taint_text(name, rest) for name, rest in pairs}
         else:
-            items = dict[Any, Any](enumerate(self._container(key, list, "a list")))
+            items = dict[Any, Any](enumerate(self._list(key)))
         taints = (
             self._convert(item, Taint.model_validate, "a readable taint", key, at)
             for at, item in items.items()
@@ -177,7 +176,7 @@ class Block:
                 if isinstance(item, Mapping):
                     self._children[key].append(Block(item, self.draft, self._locate, (*self._path, *path)))
                 else:
-                    self._convert(item or None, _refuse, "a map", *path)
+                    self._convert(item or None, _MAP.validate_python, "a map", *path)
         return self._children[key]
 
     def block(self, key: str) -> "Block":
@@ -199,13 +198,8 @@ class Block:
             for path in paths:
                 self.draft.note(self._locate(path), why)
         elif paths:
-            self.draft.note(
-                self.where(), f"{why}: {names(dotted(path[len(self._path) :]) for path in paths)}"
-            )
-
-
-def _refuse(value: Any) -> None:
-    raise TypeError
+            names = (terse(path[len(self._path) :]) for path in paths)
+            self.remark(f"{why}: {', '.join(names)}")
 
 
 def taint_text(key: str, rest: str) -> str:
@@ -213,5 +207,6 @@ def taint_text(key: str, rest: str) -> str:
     return f"{key}={rest}" if ":" in rest else f"{key}:{rest}"
 
 
-def names(keys: Iterable[str]) -> str:
-    return ", ".join(re.sub(r"\[0\]", "", key) for key in keys)
+def terse(path: KeyPath) -> str:
+    """Without the index that Terraform gives even a single block."""
+    return dotted(path).replace("[0]", "")

@@ -1,6 +1,6 @@
 """The config being made, and the notes that go with it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -85,18 +85,6 @@ def _take_shared(pools: list[Entry]) -> Entry:
     return shared
 
 
-@dataclass(frozen=True)
-class Guess:
-    """A value that the source does not give. The first option that gives the fewest errors is written."""
-
-    entry: Entry
-    path: KeyPath
-    """From the cluster's key to the key in `entry`."""
-    options: tuple[Any, ...]
-    explain: Callable[[Any], str | None]
-    """The note for the option that was taken, if it needs one."""
-
-
 def _findings(clusters: dict[str, Entry]) -> list[Finding]:
     return parse_clusters(clusters, "nodepools", "dev")[1]
 
@@ -112,7 +100,8 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     release: list[str] = field(default_factory=list)
     """The Terraform addresses of the adopted pools."""
-    choices: list[Guess] = field(default_factory=list)
+    guesses: dict[KeyPath, dict[Any, str]] = field(default_factory=dict)
+    """The options for each value that the source does not give, by its path among the clusters."""
 
     def note(self, where: str, text: str) -> None:
         if (note := f"{where}: {text}") not in self.notes:
@@ -126,18 +115,20 @@ class Draft:
         self.clusters[key] = cluster
         if not self.adopt and not cluster.get("version"):
             why = "the source gives none, so {} is written, the newest that suits its pools"
-            self.choose(cluster, (key, "version"), _VERSIONS, why.format)
+            self.guess(cluster, ("version",), {version: why.format(version) for version in _VERSIONS})
         return cluster
 
-    def choose(
-        self, entry: Entry, path: KeyPath, options: tuple[Any, ...], explain: Callable[[Any], str | None]
-    ) -> None:
-        """Write the first option for now; `finish` settles it."""
-        entry[str(path[-1])] = options[0]
-        self.choices.append(Guess(entry, path, options, explain))
+    def guess(self, cluster: Entry, path: KeyPath, options: dict[Any, str]) -> None:
+        """Write the first option for now. `finish` takes the one with the fewest errors, and its note."""
+        path = (next(key for key, entry in self.clusters.items() if entry is cluster), *path)
+        self.guesses[path] = options
+        self._write(path, next(iter(options)))
 
-    def key_of(self, cluster: Entry) -> str:
-        return next(key for key, entry in self.clusters.items() if entry is cluster)
+    def _write(self, path: KeyPath, value: Any) -> None:
+        entry: Any = self.clusters
+        for key in path[:-1]:
+            entry = entry[key]
+        entry[path[-1]] = value
 
     def add_pool(self, cluster: Entry, name: str, where: str, pool: Entry) -> str:
         """Return the pool's key. Where pools have no role, the system taint makes a system pool."""
@@ -164,37 +155,35 @@ class Draft:
         pool = {**pool, "taints": list(dict.fromkeys(map(str, taints)))}
         order = ["adopt", *keys(PoolSpec)]
         pool_key = free_key(name, cluster["pools"])
-        entry = cluster["pools"][pool_key] = pruned({key: pool.get(key) for key in order})
+        cluster["pools"][pool_key] = pruned({key: pool.get(key) for key in order})
         if role_is_ours:
             why = "it has the system taint, but stays a user pool, as it breaks a rule for system pools"
-            path = (self.key_of(cluster), "pools", pool_key, "role")
-            self.choose(entry, path, ("system", None), lambda role: None if role else why)
+            self.guess(cluster, ("pools", pool_key, "role"), {"system": "", None: why})
         return pool_key
 
-    def _settle(self, choice: Guess) -> None:
-        cluster_key, key = str(choice.path[0]), str(choice.path[-1])
-        errors: list[int] = []
-        for option in choice.options:
-            choice.entry[key] = option
+    def _settle(self, path: KeyPath, options: dict[Any, str]) -> None:
+        cluster_key, errors = str(path[0]), {}
+        for option in options:
+            self._write(path, option)
             found = _findings({cluster_key: _pruned_cluster(self.clusters[cluster_key])})
-            errors.append(sum(finding.severity == "error" for finding in found))
-            if not errors[-1]:
+            errors[option] = sum(finding.severity == "error" for finding in found)
+            if not errors[option]:
                 break
-        choice.entry[key] = taken = choice.options[errors.index(min(errors))]
-        if note := choice.explain(taken):
-            self.note(dotted(("clusters", *choice.path)), note)
+        taken = min(errors, key=lambda option: errors[option])
+        self._write(path, taken)
+        if note := options[taken]:
+            self.note(dotted(("clusters", *path)), note)
 
     def finish(self) -> None:
         """Move common settings under `defaults`, and note all that `validate` would say."""
-        for choice in self.choices:
-            self._settle(choice)
+        for path, options in self.guesses.items():
+            self._settle(path, options)
         for key, cluster in self.clusters.items():
             pools = cluster.pop("pools")
             defaults = _take_shared(list(pools.values())) if len(pools) > 1 else {}
             self.clusters[key] = _pruned_cluster({**cluster, "defaults": defaults, "pools": pools})
-        chosen = {choice.path for choice in self.choices}
         for finding in _findings(self.clusters):
             verdict = "you must decide" if finding.severity == "error" else "warning"
-            if finding.path in chosen:
+            if finding.path in self.guesses:
                 verdict = f"{verdict} (the importer chose this value)"
             self.note(dotted(("clusters", *finding.path)), f"{verdict}: {finding.message}")

@@ -72,7 +72,7 @@ def add_addon(
         cluster["aws"]["prefixDelegation"] = True
     if name == EBS_DRIVER:
         cluster["addons"] = {"blockStorage": True}
-        addon.draft.note(addon.where(), f"the EBS driver: {BLOCK_STORAGE}")
+        addon.remark(f"the EBS driver: {BLOCK_STORAGE}")
         if values.get("defaultStorageClass") == {"enabled": True}:
             del values["defaultStorageClass"]
         if role.get("serviceAccount") == EBS_SERVICE_ACCOUNT:

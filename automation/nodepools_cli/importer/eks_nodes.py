@@ -134,9 +134,7 @@ def uses_spot(mix: Block, share_key: str, base_key: str) -> bool:
     if share is None or share >= 100:
         return False
     if mix.whole(base_key) or share:
-        mix.draft.note(
-            mix.where(), "mixes on-demand and spot nodes; the pool is all spot. Add a pool for the rest"
-        )
+        mix.remark("mixes on-demand and spot nodes; the pool is all spot. Add a pool for the rest")
     return True
 
 

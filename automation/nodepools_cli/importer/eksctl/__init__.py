@@ -8,7 +8,7 @@ from nodepools.spec.findings import KeyPath, dotted
 from nodepools.spec.hints import printable
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Draft
-from nodepools_cli.importer.eksctl import addons, cluster, groups
+from nodepools_cli.importer.eksctl import cluster, groups, iam
 
 
 def _data(node: yaml_tree.YamlNode) -> Any:
@@ -58,7 +58,7 @@ def read(path: Path, adopt: bool) -> Draft:
     entry = draft.add_cluster(name, "aws", metadata.text("region"), cluster.settings(config))
     if not adopt:
         cluster.choose_range(config, entry)
-        addons.add(config, entry)
+        iam.add_addons_and_identities(config, entry)
     for key in ("managedNodeGroups", "nodeGroups"):
         for group in config.blocks(key):
             if not (group_name := group.text("name")):

@@ -40,9 +40,8 @@ def choose_range(config: Block, entry: Entry) -> None:
     """For a new VPC with no range: eksctl's default, or ours if that clashes with another setting."""
     network = entry["aws"]["network"]
     if "cidr" in network and not network["cidr"]:
-        path = (config.draft.key_of(entry), "aws", "network", "cidr")
         why = "eksctl's default, 192.168.0.0/16, clashes with another setting, so ours is used"
-        config.draft.choose(network, path, ("192.168.0.0/16", None), lambda cidr: None if cidr else why)
+        config.draft.guess(entry, ("aws", "network", "cidr"), {"192.168.0.0/16": "", None: why})
 
 
 def _endpoint(config: Block) -> Entry:
@@ -50,10 +49,7 @@ def _endpoint(config: Block) -> Entry:
     endpoints = vpc.block("clusterEndpoints")
     closed = config.block("privateCluster").flag("enabled")
     if closed:
-        config.draft.note(
-            config.where("privateCluster"),
-            "only the private API endpoint is carried over, not the VPC endpoints",
-        )
+        config.note("privateCluster", "only the private API endpoint is carried over, not the VPC endpoints")
     if endpoints.flag("privateAccess") is False:
         endpoints.note("privateAccess", "is off; the copy can also be reached from inside its VPC")
     public = endpoints.flag("publicAccess") is not False and not closed
@@ -93,7 +89,7 @@ def _boundary(config: Block) -> str | None:
 def _fargate(config: Block) -> Entry:
     if config.draft.adopt:
         for profile in config.blocks("fargateProfiles"):
-            config.draft.note(profile.where(), SECOND_PROFILE)
+            profile.remark(SECOND_PROFILE)
     return {
         profile.text("name") or f"profile-{number}": {
             "selectors": fargate_selectors(profile, "selectors"),

@@ -80,10 +80,10 @@ def _ssh(group: Block) -> Entry:
         return {}
     if key := ssh.text("publicKeyName"):
         if not (sources := ssh.texts("sourceSecurityGroupIds")):
-            group.draft.note(ssh.where(), "eksctl opened the SSH port; here it opens only to aws.ssh.cidrs")
+            ssh.remark("eksctl opened the SSH port; here it opens only to aws.ssh.cidrs")
         return {"keyName": key, "sourceSecurityGroups": sources}
     if ssh.data.get("allow"):
-        group.draft.note(ssh.where(), "not carried over: aws.ssh.keyName needs an EC2 key pair")
+        ssh.remark("not carried over: aws.ssh.keyName needs an EC2 key pair")
     return {}
 
 
@@ -183,16 +183,12 @@ def pool(config: Block, group: Block, name: str, managed: bool) -> Entry:
         entry["labels"] |= marks
         entry["tags"] = metadata.pairs("tags") | entry["tags"] | marks
         entry["tags"]["alpha.eksctl.io/nodegroup-type"] = "managed"
-        draft.note(
-            group.where(),
-            "the live group may differ from this file; `nodepools plan` shows the values to set",
-        )
+        group.remark("the live group may differ from this file; `nodepools plan` shows the values to set")
         return entry
     if draft.adopt:
-        draft.note(
-            group.where(),
+        group.remark(
             "an unmanaged group cannot be adopted. As written, `up` makes a second group like it; then run "
-            "`eksctl delete nodegroup` on the old one. Delete the entry to leave it with eksctl",
+            "`eksctl delete nodegroup` on the old one. Delete the entry to leave it with eksctl"
         )
     script = "".join(command.rstrip("\n") + "\n" for command in group.texts("preBootstrapCommands"))
     scanned = UserData.scan(script + (override := group.text("overrideBootstrapCommand") or ""))

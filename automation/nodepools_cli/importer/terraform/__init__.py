@@ -30,7 +30,7 @@ def _convert(document: dict[str, Any], live: bool, adopt: bool) -> Draft:
     inventory = Instances(found, draft)
     for cloud in clouds.all_clouds():
         import_module(f"{__name__}.{cloud.package}").read(inventory)
-    if rest := Counter(resource.type for resource in inventory.unused()):
+    if rest := Counter(resource.type for resource in inventory.unused):
         listed = ", ".join(f"{kind} ({count})" for kind, count in sorted(rest.items()))
         draft.note("other resources", f"{'stay with Terraform' if adopt else 'not carried over'}: {listed}")
     return draft

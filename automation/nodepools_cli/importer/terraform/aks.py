@@ -13,6 +13,7 @@ from nodepools_cli.importer.draft import Entry, scaling, unless
 from nodepools_cli.importer.terraform import aks_profiles
 from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
+_CLUSTER = "azurerm_kubernetes_cluster"
 _LINUX = {"Ubuntu": None, "AzureLinux": "azurelinux", "CBLMariner": "azurelinux", "Mariner": "azurelinux"}
 _DEALLOCATE = {"Delete": None, "Deallocate": "deallocate"}
 _NODE_OS_UPGRADES = {
@@ -209,36 +210,31 @@ def _versions(cluster: Instance | None) -> set[str | None]:
 
 
 def read(inventory: Instances) -> None:
-    draft = inventory.draft
     entries: dict[Instance | str, Entry] = {}
-    for item in inventory.all("azurerm_kubernetes_cluster"):
+    for item in inventory.all(_CLUSTER):
         entries[item] = _add_cluster(inventory.use(item), inventory)
         if default := item.block("default_node_pool"):
             _add_pool(entries[item], default, "system", True, _versions(item))
-            if draft.adopt:
-                draft.note(
-                    default.where(),
+            if item.draft.adopt:
+                default.remark(
                     "it is part of the cluster resource, so `state rm` cannot release it alone. Before "
-                    "`up`, add `lifecycle { ignore_changes = [default_node_pool] }` to the cluster",
+                    "`up`, add `lifecycle { ignore_changes = [default_node_pool] }` to the cluster"
                 )
         item.finish_cluster()
-    for pool in map(inventory.use, inventory.all("azurerm_kubernetes_cluster_node_pool")):
-        cluster_id = pool.peek("kubernetes_cluster_id")
-        owner = inventory.cluster_of(pool, "azurerm_kubernetes_cluster", cluster_id)
-        key = owner if owner is not None else cluster_id or ""
+    for pool, owner in inventory.pools(f"{_CLUSTER}_node_pool", _CLUSTER, "kubernetes_cluster_id"):
+        cluster_id = pool.peek("kubernetes_cluster_id") or ""
+        key = owner if owner is not None else cluster_id
         if key not in entries:
-            entries[key] = _add_absent_cluster(pool, owner, cluster_id or "")
+            entries[key] = _add_absent_cluster(pool, owner, cluster_id)
         system = bool(pool.choice("mode", {"System": True, "User": False}))
         _add_pool(entries[key], pool, pool.label, system, _versions(owner))
-        if draft.adopt:
-            draft.release.append(pool.resource.address)
 
 
 def _add_absent_cluster(pool: Instance, looked_up: Instance | None, cluster_id: str) -> Entry:
     """For pools whose cluster is managed elsewhere."""
     match = re.search(r"(?i)/resourceGroups/([^/]+)/.*/managedClusters/([^/]+)", cluster_id)
     group, name = match.groups() if match else (None, "cluster")
-    pool.draft.note(pool.where(), "its cluster is not among these resources; check the cluster's settings")
+    pool.remark("its cluster is not among these resources; check the cluster's settings")
     settings: Entry = {"azure": {"resourceGroup": group}}
     if not pool.draft.adopt:
         settings = {"version": looked_up.peek("kubernetes_version") if looked_up else None, "azure": {}}

@@ -103,25 +103,17 @@ def read(inventory: Instances) -> None:
         if inline := item.block("node_pool"):
             _add_pool(entries[item], inline, "main", adopt=False)
             if draft.adopt:
-                draft.note(
-                    inline.where(),
+                inline.remark(
                     "the pool tagged terraform:default-node-pool cannot be adopted. As written, "
                     "`up` makes a second pool like it, and you drain and shrink the old one by hand. "
-                    "Delete the entry to leave the pool with Terraform",
+                    "Delete the entry to leave the pool with Terraform"
                 )
         item.finish_cluster()
-    for pool in map(inventory.use, inventory.all("digitalocean_kubernetes_node_pool")):
-        cluster_id = pool.peek("cluster_id")
-        owner = inventory.cluster_of(pool, _CLUSTER, cluster_id)
-        key = owner if owner is not None else cluster_id or ""
+    for pool, owner in inventory.pools("digitalocean_kubernetes_node_pool", _CLUSTER, "cluster_id"):
+        key = owner if owner is not None else pool.peek("cluster_id") or ""
         if key not in entries:
-            draft.note(
-                pool.where(),
-                "its cluster is not among these resources; check the cluster's name and settings",
-            )
+            pool.remark("its cluster is not among these resources; check the cluster's name and settings")
             name, region = (owner.peek("name"), owner.peek("region")) if owner else (None, None)
             settings = {"version": _version(owner)} if owner and not draft.adopt else {}
             entries[key] = draft.add_cluster(name or "cluster", "digitalocean", region, settings)
         _add_pool(entries[key], pool, pool.label, draft.adopt)
-        if draft.adopt:
-            draft.release.append(pool.resource.address)

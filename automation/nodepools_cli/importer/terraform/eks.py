@@ -37,9 +37,7 @@ def _fresh_settings(inventory: Instances, item: Instance) -> Entry:
         if not set(subnets) <= {subnet.peek("id") for subnet in inventory.all("aws_subnet", None)}:
             vpc.note("subnet_ids", "subnets that are not among these resources are taken to be private")
     else:
-        item.draft.note(
-            vpc.where(), "the VPC is not known, so the copy makes one; see aws.network to use yours"
-        )
+        vpc.remark("the VPC is not known, so the copy makes one; see aws.network to use yours")
     network["serviceCidr"] = kubernetes.text("service_ipv4_cidr")
     is_public, encryption = vpc.flag("endpoint_public_access") is not False, item.block("encryption_config")
     vpc.skip_defaults(public_access_cidrs=["0.0.0.0/0"])
@@ -106,9 +104,7 @@ class _Clusters:
         version = owner.peek("version") if owner else None
         key = owner if owner and owner in self.entries else (name, region)
         if key not in self.entries:
-            self.draft.note(
-                member.where(), "its cluster is not among these resources; check the cluster's settings"
-            )
+            member.remark("its cluster is not among these resources; check the cluster's settings")
             settings = {} if self.draft.adopt else {"version": version or member.peek("version")}
             self.entries[key] = self.draft.add_cluster(name or "cluster", "aws", region, settings)
         return self.entries[key], owner
@@ -121,9 +117,7 @@ class _Clusters:
         network, subnets = cluster.get("aws", {}).get("network", {}), pool["aws"]["subnets"]
         if not cluster.get("existing") and subnets:
             if not network.get("vpcId"):
-                self.draft.note(
-                    group.where(), "its subnets are not carried over, as the copy makes its own VPC"
-                )
+                group.remark("its subnets are not carried over, as the copy makes its own VPC")
                 pool["aws"]["subnets"] = None
             elif subnets in (network["privateSubnetIds"], network["publicSubnetIds"]):
                 pool["aws"]["subnets"] = "public" if subnets == network["publicSubnetIds"] else None
@@ -132,17 +126,14 @@ class _Clusters:
         key = self.draft.add_pool(cluster, name, group.where(), pool)
         # Terraform records a release whether or not the code sets one, so keeping it is our choice.
         if release := pool["aws"].get("releaseVersion"):
-            path = (self.draft.key_of(cluster), "pools", key, "aws", "releaseVersion")
             kept = "holds the pool at the group's release_version; remove it to get the newest"
             lost = "the group's release_version does not suit this pool, and is not carried over"
-            self.draft.choose(
-                cluster["pools"][key]["aws"], path, (release, None), lambda taken: kept if taken else lost
-            )
+            self.draft.guess(cluster, ("pools", key, "aws", "releaseVersion"), {release: kept, None: lost})
 
 
 def _add_profile(cluster: Entry, profile: Instance) -> None:
     if profile.draft.adopt:
-        profile.draft.note(profile.where(), SECOND_PROFILE)
+        profile.remark(SECOND_PROFILE)
     selectors = fargate_selectors(profile, "selector")
     profiles = cluster.setdefault("aws", {}).setdefault("fargate", {})
     name = profile.text("fargate_profile_name") or profile.label
@@ -161,9 +152,8 @@ def read(inventory: Instances) -> None:
             cluster, owner = clusters.of(inventory.use(group), name)
             clusters.add_pool(cluster, owner, group, *eks_pools.self_managed(inventory, group))
         elif clusters.entries:
-            inventory.draft.note(
-                inventory.use(group).where(),
-                "left out: EKS manages it, or neither its tags nor its user data name a cluster",
+            inventory.use(group).remark(
+                "left out: EKS manages it, or neither its tags nor its user data name a cluster"
             )
     for profile in map(inventory.use, inventory.all("aws_eks_fargate_profile")):
         _add_profile(clusters.of(profile, profile.peek("cluster_name"))[0], profile)

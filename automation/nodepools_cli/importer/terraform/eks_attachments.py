@@ -1,13 +1,51 @@
-"""The resources beside an EKS cluster that become settings of its fresh copy."""
+"""What is beside an EKS cluster, such as add-ons and IAM roles, as the settings of its fresh copy."""
 
 from collections.abc import Callable
 
 from nodepools_cli.importer import eks_addons
+from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry
-from nodepools_cli.importer.terraform import eks_iam, eks_security_groups
+from nodepools_cli.importer.eks_nodes import NODE_POLICIES
+from nodepools_cli.importer.terraform import eks_security_groups
 from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _RESULTS = ("cluster_name", "region", "created_at", "modified_at")
+
+
+def _role(inventory: Instances, source: Instance, arn: str | None) -> Instance | None:
+    """The role with this ARN, if Terraform manages it."""
+    return inventory.find(source, arn, inventory.all("aws_iam_role"), "arn") if arn else None
+
+
+def _policies(inventory: Instances, of: Instance) -> list[str]:
+    """The managed policies that are attached to a role."""
+    found = set(of.texts("managed_policy_arns"))
+    for attachment in inventory.all("aws_iam_role_policy_attachment"):
+        if of.peek("name") and attachment.peek("role") == of.peek("name"):
+            found.add(inventory.use(attachment).text("policy_arn") or "")
+    return sorted(found - {""})
+
+
+def node_role(inventory: Instances, group: Instance) -> Entry:
+    """A role that Terraform manages would go with the original, so the copy takes only its policies."""
+    arn = group.peek("node_role_arn")
+    managed = _role(inventory, group, arn)
+    if arn and not managed:
+        return {"nodeRoleArn": group.text("node_role_arn")}
+    group.draft.note(
+        "IAM roles of the nodes",
+        "each new pool gets a role of its own; check that aws.iamPolicies has its extra policies",
+    )
+    attached = _policies(inventory, managed) if managed else []
+    return {"iamPolicies": [policy for policy in attached if not NODE_POLICIES.fullmatch(policy)]}
+
+
+def _pod_role(inventory: Instances, source: Instance, association: Block) -> Entry:
+    """A role for Pod Identity trusts no one cluster, so the copy can share it."""
+    arn = association.text("role_arn")
+    if managed := _role(inventory, source, arn):
+        managed.remark("the copy uses this role too, so Terraform must not destroy it")
+    return {"roleArn": arn}
 
 
 def _finish(item: Instance, cluster: Entry, *results: str) -> None:
@@ -24,11 +62,11 @@ def _finish(item: Instance, cluster: Entry, *results: str) -> None:
 def _addon_role(inventory: Instances, addon: Instance, name: str) -> Entry:
     if association := addon.block("pod_identity_association"):
         account = association.text("service_account")
-        return {"serviceAccount": account, **eks_iam.pod_role(inventory, addon, association)}
+        return {"serviceAccount": account, **_pod_role(inventory, addon, association)}
     if not (arn := addon.text("service_account_role_arn")):
         return {}
-    role, account = eks_iam.role(inventory, addon, arn), eks_addons.SERVICE_ACCOUNTS.get(name)
-    if role and account and (policies := eks_iam.policies(inventory, role)):
+    role, account = _role(inventory, addon, arn), eks_addons.SERVICE_ACCOUNTS.get(name)
+    if role and account and (policies := _policies(inventory, role)):
         addon.note("service_account_role_arn", "a new role gets its managed policies, through Pod Identity")
         return {"serviceAccount": account, "iamPolicies": policies}
     addon.note("service_account_role_arn", eks_addons.OLD_ISSUER)
@@ -73,7 +111,7 @@ def add(inventory: Instances, item: Instance, cluster: Entry, belongs: Callable[
         _add_addon(inventory, addon, cluster)
     for association in map(inventory.use, members("aws_eks_pod_identity_association")):
         account = association.text("namespace"), association.text("service_account")
-        eks_addons.add_identity(cluster, *account, eks_iam.pod_role(inventory, association, association))
+        eks_addons.add_identity(cluster, *account, _pod_role(inventory, association, association))
         _finish(association, cluster, "association_arn", "association_id", "external_id")
     entries, grants = members("aws_eks_access_entry"), members("aws_eks_access_policy_association")
     _add_access(inventory, entries, grants, cluster)
@@ -82,7 +120,7 @@ def add(inventory: Instances, item: Instance, cluster: Entry, belongs: Callable[
             cluster["aws"]["logRetentionDays"] = inventory.use(group).whole("retention_in_days") or None
             group.skip_defaults(log_group_class="STANDARD")
             _finish(group, cluster, "name", "name_prefix", "skip_destroy")
-    role = eks_iam.role(inventory, item, item.peek("role_arn"))
+    role = _role(inventory, item, item.peek("role_arn"))
     if role and (boundary := role.text("permissions_boundary")):
         cluster["aws"]["permissionsBoundaryArn"] = boundary
         role.note("permissions_boundary", eks_addons.EVERY_ROLE)

@@ -6,7 +6,7 @@ from nodepools.spec.cluster import overlay
 from nodepools_cli.importer.block import Block, taint_text
 from nodepools_cli.importer.draft import Entry, pruned, scaling, unless
 from nodepools_cli.importer.eks_nodes import UserData, max_unavailable, os_of, parse_taint, uses_spot
-from nodepools_cli.importer.terraform import eks_iam, eks_security_groups, eks_templates
+from nodepools_cli.importer.terraform import eks_attachments, eks_security_groups, eks_templates
 from nodepools_cli.importer.terraform.inventory import Instance, Instances
 
 _NODE_TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
@@ -58,13 +58,9 @@ def _template(inventory: Instances, group: Instance, link: Block) -> Instance | 
         version = str(found.data.get("default_version"))
     link.skip(*_LINK_KEYS, "version")
     if found is None:
-        group.draft.note(
-            link.where(), "this launch template is not among these resources, so its settings are not read"
-        )
+        link.remark("this launch template is not among these resources, so its settings are not read")
     elif version.isdigit() and str(found.data.get("latest_version")) not in (version, "None"):
-        group.draft.note(
-            link.where("version"), "is not the template's latest, the only version that Terraform records"
-        )
+        link.note("version", "is not the template's latest, the only version that Terraform records")
     return found
 
 
@@ -124,10 +120,9 @@ def _note_what_stays(group: Instance, template: Instance | None, scanned: UserDa
     if template:
         flags = " (with labels or taints in its user data)" if scanned.labels or scanned.taints else ""
         also = f" and its launch template {template.resource.address}{flags}, whose settings are not written"
-    group.draft.note(
-        group.where(),
+    group.remark(
         f"keeps its IAM role{also}. Terraform must not destroy what the group uses. "
-        "Before you remove `adopt`, take the settings for its successor from --new",
+        "Before you remove `adopt`, take the settings for its successor from --new"
     )
 
 
@@ -143,7 +138,7 @@ def _with_nodes(
     if ssh["keyName"] and not ssh["sourceSecurityGroups"]:
         access.note("ec2_ssh_key", "EKS opened SSH to every address; the copy opens it only to aws.ssh.cidrs")
     size = None if template else group.whole("disk_size")
-    own = {"ssh": ssh, **eks_iam.node_role(inventory, group)}
+    own = {"ssh": ssh, **eks_attachments.node_role(inventory, group)}
     entry = overlay(entry, pruned({"diskGb": unless(size, 0, 20), "aws": own}))
     if template is None:
         return {**entry, "tags": _own(group, entry["tags"])}
@@ -249,9 +244,8 @@ def self_managed(inventory: Instances, group: Instance) -> tuple[str, Entry]:
     group.skip_defaults(default_cooldown=300, health_check_grace_period=300, health_check_type="EC2")
     group.note_rest()
     if group.draft.adopt:
-        group.draft.note(
-            group.where(),
+        group.remark(
             "a self-managed group cannot be adopted. As written, `up` makes a second group like it. "
-            "Then drain the old nodes and destroy their group. Delete the entry to leave it with Terraform",
+            "Then drain the old nodes and destroy their group. Delete the entry to leave it with Terraform"
         )
     return group.peek("name_prefix") or group.peek("name") or group.label, entry

@@ -82,12 +82,12 @@ def _from_outside(
         sources = [{"cidrs": [cidr]} for cidr in rule.pop("cidrs")]
         sources += [{"sourceSecurityGroups": [each]} for each in groups if same_vpc]
         if groups and not same_vpc:
-            block.draft.note(block.where(), "its source groups are left out, as the copy makes its own VPC")
+            block.remark("its source groups are left out, as the copy makes its own VPC")
         if rule["protocol"] in ("tcp", "udp"):
             ports = rule | {"protocol": "udp" if rule["protocol"] == "udp" else None}
             rules += [each for source in sources if (each := pruned(ports | source)) not in rules]
         elif sources:
-            block.draft.note(block.where(), "is not carried over, as it is for neither TCP nor UDP alone")
+            block.remark("is not carried over, as it is for neither TCP nor UDP alone")
     return rules
 
 
@@ -114,23 +114,20 @@ def settings(
     else:
         left_out, why = set(groups), "the copy makes its own VPC"
     if lost := [each for each in groups if each in left_out]:
-        group.draft.note(group.where(), f"the security groups {', '.join(lost)} are left out: {why}")
+        group.remark(f"the security groups {', '.join(lost)} are left out: {why}")
     kept, inside = [each for each in groups if each not in left_out], left_out | _of_control_plane(cluster)
     # On an existing cluster the pool joins EKS's own group, with the rules that it has.
     for each in (each for each in lost if not (each == own and entry.get("existing"))):
         if ingress := _from_outside(inventory, each, inside, same_vpc):
             kept.append(key := _named(entry, "nodes", ingress))
-            group.draft.note(
-                group.where(), f"what {each} lets in from outside is in aws.securityGroups.{key}"
-            )
+            group.remark(f"what {each} lets in from outside is in aws.securityGroups.{key}")
     return {"securityGroups": list(dict.fromkeys(kept))}
 
 
 def note_for_successor(cluster: Instance | None, group: Instance, groups: list[str]) -> None:
     """For an adopted group. `--new` describes another cluster, so it does not write these settings."""
     if groups and _made_by_eks(cluster) not in groups:
-        group.draft.note(
-            group.where(),
+        group.remark(
             "its nodes do not use EKS's own security group. To reach them, each new pool here needs "
-            f"`aws: {{securityGroups: [{', '.join(groups)}], clusterSecurityGroup: false}}`",
+            f"`aws: {{securityGroups: [{', '.join(groups)}], clusterSecurityGroup: false}}`"
         )

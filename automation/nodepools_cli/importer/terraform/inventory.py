@@ -1,11 +1,11 @@
 """Finds resources by type, and the ones that belong together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from nodepools.spec.findings import KeyPath, dotted
-from nodepools_cli.importer.block import Block, names
+from nodepools.spec.findings import KeyPath
+from nodepools_cli.importer.block import Block, terse
 from nodepools_cli.importer.draft import Draft
 from nodepools_cli.importer.terraform.documents import RawInstance, without_indexes
 
@@ -15,7 +15,7 @@ class Instance(Block):
 
     def __init__(self, resource: RawInstance, draft: Draft) -> None:
         def locate(path: KeyPath) -> str:
-            return f"{resource.address}.{names([dotted(path)])}" if path else resource.address
+            return f"{resource.address}.{terse(path)}" if path else resource.address
 
         super().__init__(resource.values, draft, locate)
         self.resource = resource
@@ -24,7 +24,7 @@ class Instance(Block):
     def finish_cluster(self) -> None:
         """Note what is not written of a cluster: the rest of it, or all if its pools are adopted."""
         if self.draft.adopt:
-            self.draft.note(self.where(), "stays with Terraform; only its pools' settings are written here")
+            self.remark("stays with Terraform; only its pools' settings are written here")
         else:
             self.note_rest()
 
@@ -40,29 +40,27 @@ class Instance(Block):
 class Instances:
     def __init__(self, resources: list[RawInstance], draft: Draft) -> None:
         self.draft = draft
-        self._items = [Instance(resource, draft) for resource in resources]
         self._by_type: dict[str, list[Instance]] = defaultdict(list)
-        for item in self._items:
-            self._by_type[item.resource.type].append(item)
-        self._used: set[RawInstance] = set()
+        for resource in resources:
+            self._by_type[resource.type].append(Instance(resource, draft))
+        self.unused = {resource for resource in resources if resource.managed}
 
     def all(self, kind: str, managed: bool | None = True) -> list[Instance]:
         """The resources of a type. `managed=False` gives data sources, and None both."""
         return [item for item in self._by_type[kind] if managed in (None, item.resource.managed)]
 
     def use(self, item: Instance) -> Instance:
-        self._used.add(item.resource)
+        self.unused.discard(item.resource)
         return item
 
-    def unused(self) -> list[RawInstance]:
-        return [
-            item.resource for item in self._items if item.resource.managed and item.resource not in self._used
-        ]
-
-    def cluster_of(self, pool: Instance, kind: str, cluster_id: str | None) -> Instance | None:
-        """The resource with this id, or else the data source."""
-        managed = self.find(pool, cluster_id, self.all(kind), "id")
-        return managed or self.find(pool, cluster_id, self.all(kind, managed=False), "id")
+    def pools(self, kind: str, cluster_kind: str, id_key: str) -> Iterator[tuple[Instance, Instance | None]]:
+        """Each pool with its cluster's resource, or else data source. If adopted, it is to be released."""
+        clusters, looked_up = self.all(cluster_kind), self.all(cluster_kind, managed=False)
+        for pool in map(self.use, self.all(kind)):
+            if self.draft.adopt:
+                self.draft.release.append(pool.resource.address)
+            wanted = pool.peek(id_key)
+            yield pool, self.find(pool, wanted, clusters, "id") or self.find(pool, wanted, looked_up, "id")
 
     def find(
         self, source: Instance, wanted: str | None, candidates: Sequence[Instance], *keys: str
