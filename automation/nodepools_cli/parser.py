@@ -26,6 +26,12 @@ COMMANDS = {
     "sandbox": "run a command against the local stand-in clouds",
     "completion": "print the script that completes these commands in a shell",
 }
+_MODULES = {
+    **dict.fromkeys(("up", "destroy"), "changes"),
+    **dict.fromkeys(("status", "drift", "outdated"), "surveys"),
+    "import": "import_",
+}
+"""For the commands whose module is not named after them."""
 _EXAMPLES = {
     "": ["init clusters --cloud eks", "up --stack dev --sandbox", "plan --help"],
     "validate": ["validate", "validate Pulumi.prod.yaml --strict"],
@@ -93,9 +99,9 @@ def build_parser(commands: Sequence[str]) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
         if name in commands:
-            module = importlib.import_module(f"nodepools_cli.commands.{name.replace('import', 'import_')}")
+            module = importlib.import_module(f"nodepools_cli.commands.{_MODULES.get(name, name)}")
+            subparser.set_defaults(subcommand=name, run=module.run, usage_error=subparser.error)
             module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run, usage_error=subparser.error)
     return parser
 
 

@@ -25,10 +25,7 @@ def stack_files(directory: Path) -> dict[str, Path]:
             f"there is no Pulumi.yaml in {directory.absolute()}; change to a project's folder, or start "
             "one with `nodepools init`"
         )
-    found = (
-        (stackfile.STACK_FILE.fullmatch(path.name), path) for path in stackfile.project_stack_files(directory)
-    )
-    return {match[1]: path for match, path in found if match}
+    return {path.stem.removeprefix("Pulumi."): path for path in stackfile.project_stack_files(directory)}
 
 
 def files_below(directory: Path) -> Iterator[Path]:

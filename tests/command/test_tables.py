@@ -4,8 +4,8 @@ import io
 
 from rich.console import Console
 
-from nodepools_cli.api import ClusterStatus, PoolStatus
-from nodepools_cli.render.surveys import cluster_status
+from nodepools_cli.api import ClusterStatus, Outcome, PoolStatus, Survey
+from nodepools_cli.render import surveys
 from nodepools_cli.render.terminal import show
 
 IMAGE = "AKSUbuntu-gen2containerd-202607.15.0"
@@ -29,13 +29,8 @@ def status(width):
     ]
     screen = io.StringIO()
     out = Console(file=screen, width=width, force_terminal=True, color_system=None)
-    show(
-        cluster_status(
-            "dev",
-            ClusterStatus(name="main", cloud="azure", cloud_name="main-dev", version="1.35.4", pools=pools),
-        ),
-        out,
-    )
+    cluster = ClusterStatus(name="main", cloud="azure", cloud_name="main-dev", version="1.35.4", pools=pools)
+    show(surveys.status([Outcome("dev", Survey([cluster], []))]), out)
     return screen.getvalue()
 
 

@@ -4,15 +4,14 @@ import argparse
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nodepools_cli import signals
-from nodepools_cli.commands import next_steps
 
 if TYPE_CHECKING:
-    from nodepools_cli.api import Outcome, Plan, Project, Stack
+    from nodepools_cli.api import Outcome, Project, Stack
     from nodepools_cli.render.document import Block
     from nodepools_cli.render.progress import ProgressView
 
@@ -169,78 +168,3 @@ def print_errors(outcomes: Sequence["Outcome[Any]"]) -> bool:
         if outcome.error:
             print(f"error: {outcome.stack}: {outcome.error}", file=sys.stderr)
     return any(outcome.error for outcome in outcomes)
-
-
-def plan_then_apply(
-    args: argparse.Namespace,
-    verb: str,
-    done: str,
-    plan: Callable[["Stack"], "Plan"],
-    apply: Callable[["Stack", "Plan"], object],
-) -> int:
-    """Plan every stack, show the plans, ask once, apply those that are `ok`, and sum up."""
-    from nodepools_cli.api import each
-    from nodepools_cli.render.plan import layout
-    from nodepools_cli.render.progress import ProgressView
-
-    def follow(name: str) -> None:
-        with view.following(name):
-            apply(*ready[name])
-
-    require_someone_to_ask(args)
-    view, declined = ProgressView(verbose=args.verbose), False
-    with ExitStack() as until_closed, open_project(args, view) as project:
-        planned = on_stacks(args, project, lambda stack: (stack, plan(stack)))
-        ready: dict[str, tuple[Stack, Plan]] = {item.stack: item.value for item in planned if item.value}
-        plans = {name: found for name, (_, found) in ready.items()}
-        show(args, layout(list(plans.values())))
-        errors = {item.stack: item.error for item in planned}
-        for name, found in plans.items():
-            errors[name] = found.refusal()
-        passed = [name for name in plans if not errors[name]]
-        # The plans have just given the reasons.
-        brief = {name: _refused(found) for name, found in plans.items() if errors[name] and not found.locked}
-        changing = [name for name in passed if plans[name].changes]
-        if changing and not confirmed(args, f"{verb} {', '.join(changing)}?"):
-            errors |= dict.fromkeys(passed, "nothing was changed: you said no")
-            declined = True
-        else:
-            until_closed.enter_context(signals.deferred())
-            with view.running():
-                applied = each(passed, follow, args.parallel)
-            errors |= {item.stack: item.error for item in applied}
-        _sum_up(args, done, plans, errors, brief)
-        if not declined:
-            next_steps.after_stacks(args, plans, [name for name, error in errors.items() if error])
-    return int(any(errors.values()))
-
-
-def _refused(plan: "Plan") -> str:
-    if plan.refusal(allow_disruption=True):
-        return "nothing was changed"
-    return "nothing was changed; pass --allow-disruption to go on"
-
-
-def _sum_up(
-    args: argparse.Namespace,
-    done: str,
-    plans: dict[str, "Plan"],
-    errors: dict[str, str | None],
-    brief: dict[str, str],
-) -> None:
-    if args.format == "json":
-        print_json(
-            (plans[name].to_json() if name in plans else {"stack": name}) | {"ok": not error, "error": error}
-            for name, error in errors.items()
-        )
-    for name, error in errors.items():
-        if error:
-            print(f"error: {name}: {brief.get(name, error)}", file=sys.stderr)
-        elif args.format == "text":
-            print(f"{name}: {done}")
-    if len(errors) > 1 and args.format == "text":
-        failed = [name for name, error in errors.items() if error]
-        print(
-            f"{len(errors) - len(failed)} of {len(errors)} stacks {done}"
-            + (f"; failed: {', '.join(failed)}" if failed else "")
-        )

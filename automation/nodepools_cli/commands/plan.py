@@ -1,12 +1,9 @@
 """`nodepools plan`."""
 
 import argparse
-from typing import TYPE_CHECKING
+from functools import partial
 
 from nodepools_cli.commands import common
-
-if TYPE_CHECKING:
-    from nodepools_cli.api import Plan, Stack
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from nodepools_cli.api import Plan
+    from nodepools_cli.api import Plan, Stack
     from nodepools_cli.render import markdown
     from nodepools_cli.render.plan import layout
 
@@ -37,15 +34,13 @@ def run(args: argparse.Namespace) -> int:
         from nodepools_cli.fit import read_workloads
 
         workloads = read_workloads(args.workloads).accepting(*args.accept)
-
-    def plan(stack: "Stack") -> "Plan":
-        return stack.plan(
-            refresh=args.refresh,
-            workloads=workloads,
-            cluster=args.cluster,
-            allow_disruption=args.allow_disruption,
-        )
-
+    plan = partial(
+        Stack.plan,
+        refresh=args.refresh,
+        workloads=workloads,
+        cluster=args.cluster,
+        allow_disruption=args.allow_disruption,
+    )
     with common.open_project(args) as project:
         outcomes = common.on_stacks(args, project, plan)
     plans = [item.value or Plan(stack=item.stack, errors=[item.error or ""]) for item in outcomes]

@@ -1,45 +1,67 @@
-"""What `status`, `drift` and `outdated` share: a stack that fails still shows what was found in it."""
+"""`nodepools status`, `drift` and `outdated`. A stack that fails still shows what was found in it."""
 
 import argparse
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nodepools_cli.commands import common
 
 if TYPE_CHECKING:
-    from nodepools_cli.api import Outcome, Stack, Survey
-    from nodepools_cli.render.document import Block
+    from nodepools_cli.api import Outcome, Survey
+
+_KINDS = ("support", "patch", "image", "addon", "minor", "pool", "blocker", "unchecked")
+_BY_DEFAULT = _KINDS[:4]
 
 
-def run(
-    args: argparse.Namespace,
-    look: Callable[["Stack"], "Survey[Any]"],
-    key: str,
-    layout: Callable[[list["Outcome[Survey[Any]]"]], Iterable["Block"]],
-    needs_attention: Callable[[Any], object] = lambda found: False,
-) -> int:
-    """Look at each stack, and print the findings, in JSON under `key`. Returns the exit status."""
-    from nodepools_cli.api import IncompleteError
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    if parser.get_default("subcommand") != "outdated":
+        common.add_fleet_arguments(parser)
+        return
+    common.add_fleet_arguments(parser, "markdown")
+    parser.add_argument(
+        "--fail-on",
+        action="append",
+        choices=_KINDS,
+        metavar="KIND",
+        help=f"what makes it exit 3: {', '.join(_KINDS)}; may be repeated (the first four)",
+    )
 
-    def keeping_findings(stack: "Stack") -> tuple["Survey[Any]", str | None]:
+
+def _look(args: argparse.Namespace) -> list["Outcome[Survey[Any]]"]:
+    from nodepools_cli.api import IncompleteError, Stack
+
+    looks: dict[str, Any] = {"status": Stack.status, "drift": Stack.drift, "outdated": Stack.outdated}
+
+    def keeping_findings(stack: Stack) -> tuple["Survey[Any]", str | None]:
         try:
-            return look(stack), None
+            return looks[args.subcommand](stack), None
         except IncompleteError as error:
             return error.found, str(error)
 
     with common.open_project(args) as project:
         outcomes = common.on_stacks(args, project, keeping_findings)
-    outcomes = [
+    return [
         replace(item, value=item.value[0], error=item.value[1]) if item.value else item for item in outcomes
     ]
+
+
+def run(args: argparse.Namespace) -> int:
+    outcomes = _look(args)
     if args.format == "json":
+        key = "drift" if args.subcommand == "drift" else "clusters"
         common.print_json(
             common.outcome_json(item, key, notDeployed=[] if item.value is None else item.value.not_deployed)
             for item in outcomes
         )
     else:
-        common.show(args, layout(outcomes))
+        from nodepools_cli.render.surveys import drift, outdated, status
+
+        layouts: dict[str, Any] = {"status": status, "drift": drift, "outdated": outdated}
+        common.show(args, layouts[args.subcommand](outcomes))
     if common.print_errors(outcomes):
         return 1
-    return 3 if any(needs_attention(found) for item in outcomes for found in item.value or ()) else 0
+    found = [each for item in outcomes for each in item.value or ()]
+    if args.subcommand == "outdated":
+        failing = set(args.fail_on or _BY_DEFAULT)
+        return 3 if any(failing.intersection(cluster.kinds) for cluster in found) else 0
+    return 3 if found and args.subcommand == "drift" else 0

@@ -2,17 +2,18 @@
 
 import argparse
 import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from nodepools.spec import UserError, policy_config, policy_file, stackfile
+from nodepools.spec import UserError, catalog, policy_config, policy_file, stackfile
 from nodepools.spec.hints import printable
 from nodepools.spec.located import FileError, Located
 from nodepools.spec.stackfile import StackFile
-from nodepools_cli import affected
+from nodepools_cli.project_files import files_below
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +29,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--format", choices=("text", "json", "github"), default="text")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
+
+
+def _affects_whole_project(path: Path) -> bool:
+    is_policy_file = path.suffix == ".json" and path.absolute().parent.name == policy_config.FOLDER
+    if is_policy_file:
+        return policy_config.has_pack(path.absolute().parents[1])
+    return path.name in (*catalog.PROJECT_FILES, catalog.OWN_FILE) and path.is_file()
+
+
+def _stacks_for(path: Path) -> list[Path]:
+    """The stack files to check. A file that no stack reads counts as one itself. Raises UserError."""
+    if _affects_whole_project(path):
+        return stackfile.project_stack_files(path.parent)
+    if path.is_dir():
+        if files := stackfile.project_stack_files(path):
+            return files
+        raise UserError(
+            f"there is no Pulumi.<stack>.yaml in {path.absolute()}; name a file, or run `nodepools init`"
+        )
+    if stackfile.STACK_FILE.fullmatch(path.name):
+        return [path]
+    for folder in (path.parent, Path()):
+        stacks = stackfile.project_stack_files(folder)
+        if readers := [stack for stack in stacks if _extends_any(stack, [path])]:
+            return readers
+    return [path]
+
+
+def _paths_for_commit(changed: Sequence[Path]) -> list[Path]:
+    """The paths to check for a commit. A shared file may serve any project below the current folder."""
+    own = [
+        path for path in changed if stackfile.STACK_FILE.fullmatch(path.name) or _affects_whole_project(path)
+    ]
+    stacks = [path for path in files_below(Path()) if stackfile.STACK_FILE.fullmatch(path.name)]
+    return [*own, *(stack for stack in stacks if _extends_any(stack, changed, or_missing=True))]
+
+
+def _extends_any(stack: Path, files: Sequence[Path], *, or_missing: bool = False) -> bool:
+    """`or_missing` is for a hook, which is not told of the files that a commit deletes."""
+    wanted = set(map(os.path.realpath, files))
+    return any(
+        os.path.realpath(path) in wanted or (or_missing and not os.access(path, os.F_OK))
+        for path in stackfile.shared_files(stack)
+    )
 
 
 def _missed_exemptions(loaded: StackFile, load: Callable[[Path], StackFile]) -> Iterator[Located]:
@@ -66,9 +111,9 @@ def _findings(files: list[Path]) -> list[Located]:
 
 def run(args: argparse.Namespace) -> int:
     files, found = list[Path](), list[Located]()
-    for path in affected.by_commit(args.files) if args.changed else args.files or [Path()]:
+    for path in _paths_for_commit(args.files) if args.changed else args.files or [Path()]:
         try:
-            files += affected.by_path(path)
+            files += _stacks_for(path)
             found += _policy_file_slips(path)
         except FileError as error:
             found += error.findings

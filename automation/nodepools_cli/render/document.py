@@ -5,7 +5,10 @@ A comment that is too long loses its lines of the highest `rank` first.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from nodepools_cli.api.plan import Cause
 
 
 class Styled(NamedTuple):
@@ -13,18 +16,7 @@ class Styled(NamedTuple):
     style: str = ""
 
 
-class BeforeAfter(NamedTuple):
-    """A setting's change, as a line of a cell."""
-
-    setting: str
-    before: str
-    after: str
-
-    def __str__(self) -> str:
-        return f"{self.setting}: {self.before} -> {self.after}"
-
-
-Cell = str | Styled | Sequence[str | BeforeAfter]
+Cell = str | Styled | Sequence["str | Cause"]
 """A sequence has one item a line."""
 
 
@@ -34,7 +26,7 @@ class Heading(NamedTuple):
 
 
 class Paragraph(NamedTuple):
-    """Lines of text. A terminal has `label` in a margin beside them, and wraps them with this `indent`."""
+    """Lines of text after a `label`. A terminal has that in a margin, and wraps them with this `indent`."""
 
     lines: str | list[str]
     style: str = ""
@@ -53,16 +45,22 @@ class Item(NamedTuple):
 
     kind: str
     text: str
-    edits: Sequence[str] = ()
     rank: int = 0
 
 
 class Items(NamedTuple):
-    """A terminal colours each kind by `styles`. If `aligned`, it wraps the texts in one column."""
+    """A terminal colours each kind by `styles`, and wraps the texts in one column."""
 
     items: Sequence[Item]
     styles: Mapping[str, str] = {}
-    aligned: bool = True
+
+
+class Remark(NamedTuple):
+    """One line that is never wrapped, with the edits that it calls for below it."""
+
+    kind: Styled
+    text: str
+    edits: Sequence[object] = ()
 
 
 class Bullets(NamedTuple):
@@ -83,8 +81,6 @@ class Table(NamedTuple):
     """The heading of a column that people copy from, and that is therefore not wrapped."""
     below: Sequence[str] = ()
     """The columns that are listed under the table if the terminal is too narrow for it."""
-    plain: bool = False
-    """No rule, no style and no wrapping."""
     ranks: Sequence[int] = ()
 
 
@@ -98,13 +94,6 @@ class Divider(NamedTuple):
     title: str
 
 
-class Section(NamedTuple):
-    """The summary comes last in a terminal, where it stays on the screen, and first in Markdown."""
-
-    details: Iterable["Block"]
-    summary: Iterable["Block"]
-
-
 class Either(NamedTuple):
     """For what must differ between the two."""
 
@@ -112,4 +101,4 @@ class Either(NamedTuple):
     markdown: Iterable["Block"] = ()
 
 
-Block = Heading | Paragraph | Footnote | Items | Bullets | Code | Table | Gap | Divider | Section | Either
+Block = Heading | Paragraph | Footnote | Items | Remark | Bullets | Code | Table | Gap | Divider | Either

@@ -3,38 +3,39 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from rich.cells import cell_len, set_cell_size
+
 from nodepools.scheduling.prediction import GPU_RESOURCES
+from nodepools.spec.hints import printable
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage, in_lines
-from nodepools_cli.render import document as doc
-from nodepools_cli.render import terminal
 from nodepools_cli.render.bars import bar
 
 
 def fit_text(report: FitReport) -> str:
-    return terminal.to_text(_layout(report))
-
-
-def _layout(report: FitReport) -> Iterator[doc.Block]:
     shown = [*report.workloads, *(each for each in report.system_pods if not each.fits)]
-    for table in (_workloads(shown), _pools(report.pools)):
-        if table.rows:
-            yield from (table, doc.Gap())
-    for lines in (*_details(shown), *_unchecked(report)):
-        yield from (doc.Paragraph(lines, wrap=False), doc.Gap())
-    yield doc.Paragraph(list(_ending(report)), wrap=False)
+    paragraphs = [_workloads(shown), _pools(report.pools), *_details(shown), *_unchecked(report)]
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in (*paragraphs, _ending(report)) if lines)
 
 
-def _workloads(workloads: Sequence[Placement]) -> doc.Table:
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    if not rows:
+        return []
+    cells = [list(map(printable, row)) for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+
+
+def _workloads(workloads: Sequence[Placement]) -> list[str]:
     rows = []
     for each in workloads:
         others = ", ".join(pool for pool in each.allowed_pools if pool not in each.pools)
         pools = (", ".join(each.pools) or "-") + (f" (also allowed: {others})" if others else "")
         verdict = "yes" if each.fits else "NO" if each.reason else "maybe"
         rows.append((each.name, each.kind, f"{each.placed}/{each.pods}", verdict, pools))
-    return doc.Table(("WORKLOAD", "KIND", "PODS", "FITS", "POOLS"), rows, plain=True)
+    return _table(("WORKLOAD", "KIND", "PODS", "FITS", "POOLS"), rows)
 
 
-def _pools(pools: Sequence[PoolUsage]) -> doc.Table:
+def _pools(pools: Sequence[PoolUsage]) -> list[str]:
     columns = {"CPU": ["cpu"], "MEMORY": ["memory"], "PODS": ["pods"]}
     if any(pool.allocatable.get(name) for pool in pools for name in GPU_RESOURCES.values()):
         columns["GPUS"] = list(GPU_RESOURCES.values())
@@ -47,7 +48,7 @@ def _pools(pools: Sequence[PoolUsage]) -> doc.Table:
     rows = [
         (pool.name, str(pool.nodes), *(cell(pool, names) for names in columns.values())) for pool in pools
     ]
-    return doc.Table(("POOL", "MAX NODES", *columns), rows, plain=True)
+    return _table(("POOL", "MAX NODES", *columns), rows)
 
 
 def _details(workloads: Sequence[Placement]) -> Iterator[list[str]]:

@@ -146,11 +146,6 @@ def fates(moves: Sequence[WorkloadMove], found: Sequence[WorkloadFate]) -> Itera
             yield f"{verb} {pods_by_workload(alike)}"
 
 
-def _fates(cluster: ClusterPlan, pools: Sequence[str]) -> Iterator[str]:
-    moves = [item for item in cluster.moves if item.pool in pools]
-    return fates(moves, [item for item in cluster.fates if item.pool in pools])
-
-
 def rows(cluster: ClusterPlan) -> list[ChangeRow]:
     """The cluster's own row, then the pools', the gravest first. Unchanged pools share the last."""
 
@@ -163,7 +158,9 @@ def rows(cluster: ClusterPlan) -> list[ChangeRow]:
     for pools in grouped(sorted(cluster.pools, key=lambda p: ACTIONS.index(p.action)), likeness).values():
         names = [pool.name for pool in pools]
         cost = _monthly(total(p.monthly_usd_before for p in pools), total(p.monthly_usd for p in pools))
-        why = [*_why(cluster, pools[0]), *_fates(cluster, names)]
+        moves = [item for item in cluster.moves if item.pool in names]
+        pods = fates(moves, [item for item in cluster.fates if item.pool in names])
+        why = [*_why(cluster, pools[0]), *pods]
         found.append(ChangeRow(names, pools[0].action, sum(pool.nodes for pool in pools), cost, why))
     return found
 

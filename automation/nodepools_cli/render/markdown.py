@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from itertools import repeat
 
 from nodepools.spec.hints import printable
@@ -40,28 +41,26 @@ def escape(lines: str | Sequence[str], limit: int | None = None) -> str:
     return "<br>".join(_WORD.sub(_word, line) for line in text.split("\n"))
 
 
-def _cell(cell: doc.Cell | doc.BeforeAfter, longest: int | None = None) -> str:
-    if isinstance(cell, doc.BeforeAfter):
-        setting, before, after = (_code(printable(text)) for text in cell)
-        return f"{setting}: {before} → {after}"
+def _cell(cell: doc.Cell) -> str:
     if isinstance(cell, doc.Styled):
         return f"*{escape(cell.text)}*"
     if isinstance(cell, str):
         return escape(cell)
-    return "<br>".join(escape(line, longest) if isinstance(line, str) else _cell(line) for line in cell)
+    lines = []
+    for line in cell:
+        if isinstance(line, str):
+            lines.append(escape(line, _LONGEST))
+        else:
+            setting, before, after = (_code(printable(text)) for text in astuple(line))
+            lines.append(f"{setting}: {before} → {after}")
+    return "<br>".join(lines)
 
 
-def _table(table: doc.Table, longest: int | None) -> Iterator[tuple[int, str]]:
+def _table(table: doc.Table) -> Iterator[tuple[int, str]]:
     yield 0, f"| {' | '.join(table.headings)} |"
     yield 0, "|" + "".join("--:|" if heading in table.numbers else "---|" for heading in table.headings)
     for row, rank in zip(table.rows, table.ranks or repeat(0), strict=False):
-        yield rank, f"| {' | '.join(_cell(cell, longest) for cell in row)} |"
-
-
-def _items(items: Sequence[doc.Item], longest: int | None) -> Iterator[tuple[int, str]]:
-    for item in items:
-        yield item.rank, f"- **{item.kind.capitalize()}:** " + escape(item.text.split("\n"), longest)
-        yield from ((item.rank, f"  - <code>{escape(edit)}</code>") for edit in item.edits)
+        yield rank, f"| {' | '.join(map(_cell, row))} |"
 
 
 def _fenced(code: doc.Code) -> str:
@@ -71,42 +70,45 @@ def _fenced(code: doc.Code) -> str:
     return f"{fence}{code.language}\n{body}\n{fence}"
 
 
-def _block(block: doc.Block, longest: int | None) -> Iterator[tuple[int, str]]:
+def _block(block: doc.Block) -> Iterator[tuple[int, str]]:
     """Its lines, each with its rank."""
     match block:
         case doc.Heading():
             yield 0, f"{'#' * block.level} {escape(block.text)}"
         case doc.Paragraph() if block.lines:
-            yield 0, escape(block.lines)
+            label = f"**{block.label.text}**: " if block.label.text else ""
+            yield 0, label + escape(block.lines)
         case doc.Footnote() if block.lines:
-            yield 0, f"<sub>{escape(block.lines, longest and 2 * longest)}</sub>"
+            yield 0, f"<sub>{escape(block.lines, 2 * _LONGEST)}</sub>"
         case doc.Items():
-            yield from _items(block.items, longest)
+            for item in block.items:
+                yield item.rank, f"- **{item.kind.capitalize()}:** " + escape(item.text.split("\n"), _LONGEST)
+        case doc.Remark():
+            yield 0, f"- **{block.kind.text}**: {escape(block.text)}"
+            yield from ((0, f"  - <code>{escape(str(edit))}</code>") for edit in block.edits)
         case doc.Bullets():
             yield from ((0, f"- {escape(line)}") for line in block.lines)
         case doc.Code() if block.lines:
             yield 0, _fenced(block)
         case doc.Table():
-            yield from _table(block, longest)
+            yield from _table(block)
 
 
-def _in_order(blocks: Iterable[doc.Block]) -> Iterator[doc.Block]:
+def _for_markdown(blocks: Iterable[doc.Block]) -> Iterator[doc.Block]:
     for block in blocks:
-        if isinstance(block, doc.Section):
-            yield from _in_order([*block.summary, *block.details])
-        elif isinstance(block, doc.Either):
-            yield from _in_order(block.markdown)
+        if isinstance(block, doc.Either):
+            yield from _for_markdown(block.markdown)
         else:
             yield block
 
 
-def _lines(blocks: Iterable[doc.Block], longest: int | None) -> list[tuple[int, str]]:
+def _lines(blocks: Iterable[doc.Block]) -> list[tuple[int, str]]:
     """An empty line parts the blocks, but items that follow items join their list."""
     lines: list[tuple[int, str]] = []
     in_list = False
-    for block in _in_order(blocks):
-        if own := list(_block(block, longest)):
-            is_list = isinstance(block, doc.Items)
+    for block in _for_markdown(blocks):
+        if own := list(_block(block)):
+            is_list = isinstance(block, doc.Items | doc.Remark)
             if lines and not (in_list and is_list):
                 lines.append((0, ""))
             lines += own
@@ -115,12 +117,12 @@ def _lines(blocks: Iterable[doc.Block], longest: int | None) -> list[tuple[int, 
 
 
 def render(blocks: Iterable[doc.Block]) -> str:
-    return "".join(f"{line}\n" for _, line in _lines(blocks, None))
+    return "".join(f"{line}\n" for _, line in _lines(blocks))
 
 
 def comment(blocks: Iterable[doc.Block]) -> str:
     """As much of a plan as one pull-request comment holds."""
-    lines = _lines(blocks, _LONGEST)
+    lines = _lines(blocks)
     room, kept = LIMIT - 200, set()
     for index in sorted(range(len(lines)), key=lambda index: lines[index][0]):
         if (room := room - len(lines[index][1].encode()) - 1) < 0:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from nodepools.spec.hints import printable
 from nodepools_cli.api import ClusterNodes, NodeStatus, Replacement
 from nodepools_cli.api.plan import describe
 from nodepools_cli.render import document as doc
@@ -74,5 +73,5 @@ def replacement_layout(replacement: Replacement) -> Iterator[doc.Block]:
     yield doc.Paragraph(lines, wrap=False)
     problems = {"warning": replacement.warnings, "allowed by `drain.allowDisruption`": replacement.allowed}
     for kind, found in problems.items():
-        items = [doc.Item(kind, printable(describe(replacement.cluster, item))) for item in found]
-        yield doc.Items(items, {kind: "yellow"}, aligned=False)
+        for item in found:
+            yield doc.Remark(doc.Styled(kind, "yellow"), describe(replacement.cluster, item))

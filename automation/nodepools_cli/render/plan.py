@@ -31,11 +31,13 @@ def layout(plans: Sequence[Plan]) -> Iterator[doc.Block]:
     for plan in plans:
         if len(plans) > 1:
             yield doc.Divider(plan.stack)
-        verdict = doc.Heading(f"Stack {plan.stack}: {headline.verdict(plan)}")
-        yield doc.Section(
-            _details(plan, first_priced=bool(priced) and plan is priced[0]),
-            [verdict, doc.Items(_ranked(headline.headline(plan), _HEADLINE), _STYLES), doc.Gap()],
-        )
+        verdict = [
+            doc.Heading(f"Stack {plan.stack}: {headline.verdict(plan)}"),
+            doc.Items(_ranked(headline.headline(plan), _HEADLINE), _STYLES),
+        ]
+        yield doc.Either(markdown=verdict)
+        yield from _details(plan, first_priced=bool(priced) and plan is priced[0])
+        yield doc.Either(terminal=[*verdict, doc.Gap()])  # There it is still on the screen when `up` asks.
     if priced:
         yield doc.Either(markdown=[doc.Footnote([LEFT_OUT])])
 
@@ -70,11 +72,7 @@ def _as_table(clusters: Sequence[ClusterPlan]) -> Iterator[doc.Block]:
         for row in formatting.rows(cluster):
             if row.action != "none":
                 pools = ", ".join(row.pools) or doc.Styled(formatting.base_label(cluster), "italic")
-                why = [
-                    item if isinstance(item, str) else doc.BeforeAfter(item.setting, item.before, item.after)
-                    for item in row.why
-                ]
-                rows.append([cluster.name, pools, row.action, str(row.nodes or ""), row.cost, why])
+                rows.append([cluster.name, pools, row.action, str(row.nodes or ""), row.cost, row.why])
                 ranks.append(_ACTION_RANKS.get(row.action, _UPDATE))
     if clusters:
         headings = ("Cluster", "Pools", "Action", "Nodes", "Monthly", "Why")

@@ -118,9 +118,7 @@ class ProgressView:
             now = self._clock()
             if self._live:
                 with suppress(OSError):
-                    self._live.update(
-                        ProgressTable(list(self._rows.values()), now, self._since), refresh=True
-                    )
+                    self._live.update(ProgressTable(self._rows.values(), now, self._since), refresh=True)
                 return
             for row in self._rows.values():
                 when, cause = self._printed.get((row.stack, row.name), (now, ""))
@@ -136,7 +134,7 @@ class ProgressView:
             live.update("")
             live.stop()
             if self._rows:
-                live.console.print(ProgressTable(list(self._rows.values()), self._clock()))
+                live.console.print(ProgressTable(self._rows.values(), self._clock()))
                 live.console.print()
 
     def _print(self, stack: str, message: str, style: str = "") -> None:

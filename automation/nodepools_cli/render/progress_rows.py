@@ -1,6 +1,6 @@
 """Where each cluster and pool of a run stands, and how that reads as a line or as a table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -89,7 +89,7 @@ class Row:
 class ProgressTable:
     """The rows, by stack and cluster. While it runs, those at rest give way if the terminal is too short."""
 
-    rows: Sequence[Row]
+    rows: Collection[Row]
     now: float
     running_since: float | None = None
 

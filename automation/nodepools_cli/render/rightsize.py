@@ -10,6 +10,7 @@ from nodepools_cli.render import document as doc
 from nodepools_cli.render.bars import bar
 from nodepools_cli.rightsize.report import PoolAdvice, RightsizeReport, Sizing, WithoutRequests
 
+_KEY = "nodepools:clusters"
 _HEADINGS = ("Pool", "Now", "A month", "Advised", "A month", "Saving")
 _RESOURCES = {
     "cpu": ("CPU", UNIT, ""),
@@ -79,10 +80,10 @@ def _details(pool: PoolAdvice) -> Iterator[str]:
     yield from pool.notes
 
 
-def _edit(report: RightsizeReport) -> Iterator[doc.Block]:
+def _edit(report: RightsizeReport, key: str) -> Iterator[doc.Block]:
     if pools := {pool.name: dict(pool.edit) for pool in report.pools if pool.edit}:
         written = yaml.safe_dump({report.cluster: {"pools": pools}}, sort_keys=False)
-        yield from (doc.Gap(), doc.Paragraph("Change these settings under nodepools:clusters:", "bold"))
+        yield from (doc.Gap(), doc.Paragraph(f"Change these settings under {key}:", "bold"))
         yield doc.Code(written.splitlines(), "yaml")
 
 
@@ -103,18 +104,22 @@ def _ending(report: RightsizeReport) -> Iterator[str]:
 
 
 def layout(stack: str, report: RightsizeReport) -> Iterator[doc.Block]:
-    which = f"{stack}, cluster {report.cluster}"
-    yield doc.Either([doc.Heading(f"Stack {which}")], [doc.Heading(f"Right-sizing stack {which}", 2)])
-    yield doc.Section(_advice(report), [doc.Paragraph(_headline(report), "bold")])
-
-
-def _advice(report: RightsizeReport) -> Iterator[doc.Block]:
-    yield doc.Table(_HEADINGS, list(_rows(report)), numbers=("A month", "Saving"))
-    yield doc.Section(_pools(report), _edit(report))
-    yield from (doc.Gap(), doc.Paragraph(list(_ending(report)), "dim"))
-
-
-def _pools(report: RightsizeReport) -> Iterator[doc.Block]:
+    which, ending = f"{stack}, cluster {report.cluster}", list(_ending(report))
+    table = doc.Table(_HEADINGS, list(_rows(report)), numbers=("A month", "Saving"))
+    headline = doc.Paragraph(_headline(report), "bold")
+    yield doc.Either(
+        terminal=[doc.Heading(f"Stack {which}"), table],
+        markdown=[
+            doc.Heading(f"Right-sizing stack {which}", 2),
+            headline,
+            table,
+            *_edit(report, f"`{_KEY}`"),
+        ],
+    )
     for pool in report.pools:
         yield from (doc.Gap(), doc.Heading(f"{pool.name}: {_nodes(pool.after)}"))
         yield from (doc.Code(list(_bars(pool))), doc.Bullets(list(_details(pool))))
+    yield doc.Either(
+        terminal=[*_edit(report, _KEY), doc.Gap(), doc.Paragraph(ending, "dim"), headline],
+        markdown=[doc.Paragraph(" ".join(ending))],
+    )

@@ -1,12 +1,11 @@
 """Prints a document in a terminal. This module loads no Pulumi."""
 
-import io
 import re
 import shutil
 import sys
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TextIO
 
 import rich.table
@@ -18,11 +17,9 @@ from nodepools.spec.hints import printable
 from nodepools_cli import output
 from nodepools_cli.render import document as doc
 
-_Column = tuple[str, list[Text]]
 _TOGETHER = re.compile(r"`[^`]+`|-> \S+|(\S+ to )?\S+( \([^()]+\))? a month|\b\d+ \w+")
 _GLUE = "\x00"
 """Stands for a space at which no line may break. Printable text has none."""
-_NO_WRAPPING = 100_000
 
 
 def console(file: TextIO | None = None) -> Console:
@@ -41,8 +38,6 @@ def show(blocks: Iterable[doc.Block], out: Console | None = None) -> None:
     out = out or console()
     for block in blocks:
         match block:
-            case doc.Section():
-                show([*block.details, *block.summary], out)
             case doc.Either():
                 show(block.terminal, out)
             case doc.Heading():
@@ -53,12 +48,13 @@ def show(blocks: Iterable[doc.Block], out: Console | None = None) -> None:
                 _paragraph(out, doc.Paragraph(block.lines, "dim"))
             case doc.Items():
                 _items(out, block)
+            case doc.Remark():
+                lines = [block.text, *(f"    {edit}" for edit in block.edits)]
+                out.print(text(f"{block.kind.text}:", block.kind.style), text(lines), soft_wrap=True)
             case doc.Bullets():
                 _paragraph(out, doc.Paragraph(list(block.lines), margin=2, indent="  "))
             case doc.Code():
                 _paragraph(out, doc.Paragraph(list(block.lines), margin=2, wrap=False))
-            case doc.Table(plain=True):
-                _show_plain_table(out, block)
             case doc.Table():
                 _show_table(out, block)
             case doc.Divider():
@@ -67,21 +63,11 @@ def show(blocks: Iterable[doc.Block], out: Console | None = None) -> None:
                 out.print()
 
 
-def to_text(blocks: Iterable[doc.Block]) -> str:
-    """As a pipe would get it, less the last line feed."""
-    show(blocks, console(file := io.StringIO()))
-    return file.getvalue().removesuffix("\n")
-
-
 def _items(out: Console, block: doc.Items) -> None:
     widest = max((len(item.kind) for item in block.items), default=0)
     for item in block.items:
         label = doc.Styled(f"{item.kind}:", block.styles.get(item.kind, ""))
-        lines = item.text.split("\n")
-        if block.aligned:
-            _paragraph(out, doc.Paragraph(lines, label=label, margin=widest + 2))
-        else:
-            out.print(text(*label), text([*lines, *(f"    {edit}" for edit in item.edits)]), soft_wrap=True)
+        _paragraph(out, doc.Paragraph(item.text.split("\n"), label=label, margin=widest + 2))
 
 
 def _paragraph(out: Console, block: doc.Paragraph) -> None:
@@ -112,29 +98,22 @@ def _cell(cell: doc.Cell) -> Text:
     return text(cell if isinstance(cell, str) else list(map(str, cell)))
 
 
-def _show_plain_table(out: Console, block: doc.Table) -> None:
-    table = rich.table.Table(*block.headings, box=None, pad_edge=False)
+def _table(block: doc.Table, *, narrow: bool) -> rich.table.Table:
+    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=narrow)
+    shown = [at for at, heading in enumerate(block.headings) if not (narrow and heading in block.below)]
+    for at in shown:
+        table.add_column(block.headings[at], overflow="fold", no_wrap=block.headings[at] == block.unbroken)
     for row in block.rows:
-        table.add_row(*map(_cell, row))
-    Console(file=(drawn := io.StringIO()), width=_NO_WRAPPING, color_system=None).print(table)
-    out.print(text([line.rstrip() for line in drawn.getvalue().splitlines()]), soft_wrap=True)
-
-
-def _table(columns: Sequence[_Column], unbroken: str, *, tight: bool = False) -> rich.table.Table:
-    table = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=tight)
-    for heading, _ in columns:
-        table.add_column(heading, overflow="fold", no_wrap=heading == unbroken)
-    for row in zip(*(cells for _, cells in columns), strict=True):
-        table.add_row(*row)
+        table.add_row(*(_cell(row[at]) for at in shown))
     return table
 
 
-def _show_below(out: Console, column: _Column, names: Sequence[Text]) -> None:
-    """Each value once, with the rows that have it unless all do."""
-    heading, cells = column
+def _show_below(out: Console, block: doc.Table, heading: str) -> None:
+    """Each value of a column once, with the rows that have it unless all do."""
     holders = defaultdict(list)
-    for name, cell in zip(names, cells, strict=True):
-        holders[cell.plain.replace("\n", ", ")].append(name.plain)
+    for row in block.rows:
+        value = _cell(row[block.headings.index(heading)]).plain.replace("\n", ", ")
+        holders[value].append(_cell(row[0]).plain)
     for value, rows in holders.items():
         if value:
             of = f" of {', '.join(rows)}" if len(holders) > 1 else ""
@@ -142,14 +121,10 @@ def _show_below(out: Console, column: _Column, names: Sequence[Text]) -> None:
 
 
 def _show_table(out: Console, block: doc.Table) -> None:
-    unbroken, below = block.unbroken, block.below
-    columns = [(heading, [_cell(row[at]) for row in block.rows]) for at, heading in enumerate(block.headings)]
-    table = _table(columns, unbroken)
-    unlimited = out.options.update_width(sys.maxsize)
+    table, unlimited = _table(block, narrow=False), out.options.update_width(sys.maxsize)
     if not out.is_terminal or out.measure(table, options=unlimited).maximum <= out.width:
         out.print(table)
         return
-    out.print(_table([column for column in columns if column[0] not in below], unbroken, tight=True))
-    for column in columns:
-        if column[0] in below:
-            _show_below(out, column, columns[0][1])
+    out.print(_table(block, narrow=True))
+    for heading in block.below:
+        _show_below(out, block, heading)
