@@ -14,7 +14,7 @@ from nodepools_cli.importer.draft import Draft
 
 T = TypeVar("T")
 _TEXT, _WHOLE, _FLAG, _NUMBER = map(TypeAdapter[Any], (Text, StrictInt, bool, float))
-_LIST, _MAP = map(TypeAdapter[Any], (InstanceOf[list], InstanceOf[dict]))
+_LIST, _MAP = map(TypeAdapter[Any], (InstanceOf[list[Any]], InstanceOf[dict[Any, Any]]))
 
 
 @dataclass(frozen=True)

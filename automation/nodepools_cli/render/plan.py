@@ -31,7 +31,7 @@ def layout(plans: Sequence[Plan]) -> Iterator[doc.Block]:
     for plan in plans:
         if len(plans) > 1:
             yield doc.Divider(plan.stack)
-        verdict = [
+        verdict: list[doc.Block] = [
             doc.Heading(f"Stack {plan.stack}: {headline.verdict(plan)}"),
             doc.Items(_ranked(headline.headline(plan), _HEADLINE), _STYLES),
         ]
