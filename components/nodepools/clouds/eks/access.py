@@ -1,7 +1,6 @@
 """Who may use the cluster."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import pulumi
@@ -9,7 +8,6 @@ import pulumi_aws as aws
 
 from nodepools.clouds.eks.cluster_settings import Principal
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.clouds.eks.grants import ADMIN_POLICY, MASTERS_GROUP
 from nodepools.spec import Pool
 from nodepools.spec.generation import short_hash
@@ -23,14 +21,12 @@ def entry_stem(principal: Principal) -> str:
     return f"access-{short_hash(principal.arn, 8)}"
 
 
-def _user_name(
-    context: EksBuildContext, principal: Principal, last_spec: Mapping[str, Any] | None
-) -> str | None:
+def _user_name(context: EksBuildContext, principal: Principal) -> str | None:
     """The name to send. The provider keeps one that is left out, so a removed one gives way to EKS's own."""
     recorded = (context.state.get(ENTRY_TYPE, context.name(entry_stem(principal))) or {}).get("userName")
     if principal.username or not recorded:
         return principal.username
-    if last_spec is None:
+    if (last_spec := context.changes.last_run.get("spec")) is None:
         removed = context.edited and not recorded.startswith("arn:")
     else:
         before = (*each(last_spec, "aws.access.roles"), *each(last_spec, "aws.access.users"))
@@ -43,19 +39,14 @@ def _user_name(
     return f"arn:{partition}:sts::{account}:assumed-role/{path.rpartition('/')[2]}/" + "{{SessionName}}"
 
 
-def entry(
-    context: EksBuildContext,
-    plane: EksControlPlane,
-    principal: Principal,
-    last_spec: Mapping[str, Any] | None,
-) -> list[pulumi.Resource]:
-    """A principal's entry and policies. `last_spec` is the config last deployed, if state has that."""
+def entry(context: EksBuildContext, principal: Principal) -> list[pulumi.Resource]:
+    """A principal's entry and policies."""
     stem = entry_stem(principal)
     made = aws.eks.AccessEntry(
         context.name(stem),
-        cluster_name=plane.name,
+        cluster_name=context.plane.name,
         principal_arn=principal.arn,
-        user_name=_user_name(context, principal, last_spec),
+        user_name=_user_name(context, principal),
         # EKS refuses the group system:masters; its access policy grants the same.
         kubernetes_groups=sorted(set(principal.groups) - {MASTERS_GROUP}),
         tags=context.cluster.tags,
@@ -72,7 +63,7 @@ def entry(
         *(
             aws.eks.AccessPolicyAssociation(
                 context.name(f"{stem}-{policy}"),
-                cluster_name=plane.name,
+                cluster_name=context.plane.name,
                 principal_arn=made.principal_arn,
                 policy_arn=f"arn:{context.partition}:eks::aws:cluster-access-policy/{policy}",
                 access_scope=scope,
@@ -85,17 +76,12 @@ def entry(
 
 
 def node_entry(
-    context: EksBuildContext,
-    plane: EksControlPlane,
-    stem: str,
-    role_arn: pulumi.Input[str],
-    type_: str,
-    opts: pulumi.ResourceOptions,
+    context: EksBuildContext, stem: str, role_arn: pulumi.Input[str], type_: str, opts: pulumi.ResourceOptions
 ) -> pulumi.Resource:
     """Lets a role's nodes join. EKS would make a managed group's entry itself, but never delete it."""
     return aws.eks.AccessEntry(
         context.name(stem),
-        cluster_name=plane.name,
+        cluster_name=context.plane.name,
         principal_arn=role_arn,
         type=type_,
         tags=context.cluster.tags,

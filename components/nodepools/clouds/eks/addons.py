@@ -13,11 +13,9 @@ from nodepools.clouds.eks.addon_versions import deployed
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.cluster_settings import EksAddon
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.clouds.eks.wanted_addons import BEFORE_NODES, COREDNS, POD_IDENTITY_AGENT, wanted
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.refusals import refuse
-from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import Outputs, State
 from nodepools.resource_options import created_resources
 from nodepools.spec import Cluster, Finding
@@ -53,8 +51,8 @@ def warnings(cluster: Cluster, state: State) -> Iterator[str]:
 
 
 class ManagedAddons:
-    def __init__(self, context: EksBuildContext, plane: EksControlPlane, secrets: Secrets) -> None:
-        self._context, self._plane, self._secrets = context, plane, secrets
+    def __init__(self, context: EksBuildContext) -> None:
+        self._context = context
         self._wanted = wanted(context.cluster, context.partition)
         self._deployed = deployed(context.cluster, context.state)
         # Once there, the agent stays: pods that config does not know of may need it by now.
@@ -88,7 +86,7 @@ class ManagedAddons:
             values = {"computeType": "Fargate"} if on_fargate else {}
         text = json.dumps(values, sort_keys=True)
         # JSON's escapes would hide a secret from the transformation that seals the other inputs.
-        return pulumi.Output.secret(text) if self._secrets.within(values) else text
+        return pulumi.Output.secret(text) if self._context.secrets.within(values) else text
 
     def _make(self, name: str, after: Sequence[pulumi.Resource]) -> pulumi.Resource:
         context, addon = self._context, self._wanted[name]
@@ -99,7 +97,7 @@ class ManagedAddons:
             after = [*after, *ready, *self.agent]
         self.made[name] = aws.eks.Addon(
             context.name(name),
-            cluster_name=self._plane.name,
+            cluster_name=context.plane.name,
             addon_name=name,
             addon_version=addon.version,
             configuration_values=self._values(name),
@@ -110,6 +108,6 @@ class ManagedAddons:
             # Pods that are not ours may rely on the agent, so it keeps running even if the add-on is deleted.
             preserve=name == POD_IDENTITY_AGENT or None,
             tags=context.cluster.tags,
-            opts=context.options(depends_on=created_resources(after), deleted_with=self._plane.resource),
+            opts=context.options(depends_on=created_resources(after), deleted_with=context.plane.resource),
         )
         return self.made[name]

@@ -8,26 +8,21 @@ import pulumi_aws as aws
 from pulumi import ResourceOptions
 
 from nodepools.addons.autoscaler import autoscaler_policy, cluster_autoscaler
-from nodepools.clouds.eks import control_plane, pod_identity
+from nodepools.clouds.eks import pod_identity
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.discovery.live import LiveCluster
 from nodepools.run import engine
 
 _SECONDS_TO_TAKE_EFFECT = 15
 
 
 def make(
-    context: EksBuildContext,
-    plane: control_plane.EksControlPlane,
-    live: LiveCluster | None,
-    agent: list[pulumi.Resource],
-    opts: ResourceOptions,
+    context: EksBuildContext, agent: list[pulumi.Resource], opts: ResourceOptions
 ) -> list[pulumi.Resource]:
-    cluster = context.cluster
+    cluster, live = context.cluster, context.changes.live
     role = pod_identity.new_role(context, "autoscaler", []).role
     association = aws.eks.PodIdentityAssociation(
         context.name("autoscaler"),
-        cluster_name=plane.name,
+        cluster_name=context.plane.name,
         namespace="kube-system",
         service_account="cluster-autoscaler",
         role_arn=role.arn,

@@ -1,7 +1,6 @@
 """An EKS cluster and its pools."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import pulumi
@@ -27,7 +26,6 @@ from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.groups import Groups
 from nodepools.clouds.eks.inspection import EksInspection
-from nodepools.clouds.eks.outputs import EksOutputs, named_outputs
 from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, installs_autoscaler
 from nodepools.clouds.late_size import LateSizes
 from nodepools.component import NodePoolComponent
@@ -36,11 +34,22 @@ from nodepools.discovery.lookups import Lookups
 from nodepools.resource_options import BuiltPool, created_resources
 
 
-class EksNodePoolComponent(NodePoolComponent, EksOutputs):
+class EksNodePoolComponent(NodePoolComponent):
     """An EKS cluster with managed and self-managed groups, and Fargate. `opts` may carry an aws provider."""
 
     CLOUD = "aws"
     _found: EksInspection
+
+    cluster_arn: Output[str]
+    vpc_id: Output[str]
+    private_subnet_ids: Output[list[str]]
+    public_subnet_ids: Output[list[str]]
+    cluster_security_group_id: Output[str]
+    """The group that EKS made for the cluster."""
+    oidc_provider_arn: Output[str | None]
+    """The IAM provider that `aws.oidcProvider` makes."""
+    node_role_arns: Output[dict[str, str]]
+    """By pool key."""
 
     def _inspection(self) -> EksInspection:
         self.aws_provider = self.get_provider("aws:index:Provider") or identity.make_provider(
@@ -57,33 +66,30 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
         self._context = context = EksBuildContext(
             cluster,
             changes.state,
+            changes,
+            found.client,
+            self._secrets,
             self._options,
             found.partition,
             self._declared.is_edited,
             LateSizes(found.client, self._log),
-            partial(found.client.sdk, attempts=1),
         )
         found.addon_upgrade.register(ResourceOptions(parent=self))
-        self._network = network.make(context, found.network) if network.is_made(cluster) else found.network
+        context.network = network.make(context, found.network) if network.is_made(cluster) else found.network
         if cluster.spec.existing and changes.live:
-            plane = control_plane.found(changes.live)
+            context.plane = control_plane.found(changes.live)
         else:
-            log_group = logs.make(context, bool(found.log_group), found.client.sdk)
-            plane = control_plane.make(
-                context, self._network, changes, found.settings, found.creator, self._secrets, log_group
-            )
-        self._plane, self._cluster_resource = plane, plane.resource
-        self._addons = eks_addons.ManagedAddons(context, plane, self._secrets)
-        plane.before_nodes += self._addons.before_nodes()
-        groups = security_groups.make_named(context, self._network.vpc_id)
+            log_group = logs.make(context, bool(found.log_group))
+            context.plane = control_plane.make(context, found.settings, found.creator, log_group)
+        self._cluster_resource = context.plane.resource
+        self._addons = eks_addons.ManagedAddons(context)
+        groups = security_groups.make_named(context)
         self._groups = Groups(
             context,
-            plane,
-            self._network,
+            self._addons.before_nodes(),
             {name: group.id for name, group in groups.items()},
-            node_roles.make_entries(context, plane, found.roles_with_entry),
+            node_roles.make_entries(context, found.roles_with_entry),
             found.images,
-            self._secrets,
         )
         for principal in (*own.access.roles, *own.access.users):
             if principal.arn == found.creator:
@@ -92,21 +98,39 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
                     "entry is skipped"
                 )
             else:
-                self._made += access.entry(context, plane, principal, changes.last_run.get("spec"))
-        self._fargate = fargate.make(context, plane, self._network)
+                self._made += access.entry(context, principal)
+        self._fargate = fargate.make(context)
         self._made += [*groups.values(), *self._fargate]
-        self._made += security_groups.open_endpoint(context, plane.security_group_id)
-        self._made += [pod_identity.make(context, plane, each) for each in own.pod_identities.values()]
-        return plane.join.apply(found.kubeconfig)
+        self._made += security_groups.open_endpoint(context)
+        self._made += [pod_identity.make(context, each) for each in own.pod_identities.values()]
+        return context.plane.join.apply(found.kubeconfig)
 
     def _named_outputs(self) -> dict[str, Any]:
-        return named_outputs(self._changes, self._plane, self._network, self._groups.role_arns)
+        plane, network, live = self._context.plane, self._context.network, self._changes.live
+        made: Any = plane.resource
+        if made is None and live:
+            arn, issuer, provider = live.raw["arn"], _issuer(live.raw.get("identities")), None
+        else:
+            arn, issuer = made.eks_cluster.arn, made.eks_cluster.identities.apply(_issuer)
+            # A preview would take an output that pulumi-eks leaves out for an unknown one.
+            provider = made.oidc_provider_arn if self.cluster.spec.aws.oidc_provider else None
+        return {
+            "endpoint": plane.join.apply(lambda join: join.endpoint),
+            "oidc_issuer": issuer,
+            "cluster_arn": arn,
+            "vpc_id": network.vpc_id,
+            "private_subnet_ids": network.ids(public=False),
+            "public_subnet_ids": network.ids(public=True),
+            "cluster_security_group_id": plane.security_group_id,
+            "oidc_provider_arn": provider,
+            "node_role_arns": self._groups.role_arns,
+        }
 
     def _build_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
         return self._groups.make(change, opts)
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
-        cluster, context, plane = self.cluster, self._context, self._plane
+        cluster, context = self.cluster, self._context
         wanted, made = cluster.spec.addons, list[pulumi.Resource]()
         linux = [self.pools[key] for key, pool in cluster.pools.items() if not pool.is_windows]
         self._addons.after_nodes([*linux, *self._fargate])
@@ -119,5 +143,9 @@ class EksNodePoolComponent(NodePoolComponent, EksOutputs):
         made += metrics_server(cluster, opts)
         made += gpu_plugin(cluster, opts)
         if installs_autoscaler(cluster):
-            made += autoscaler.make(context, plane, self._changes.live, self._addons.agent, opts)
+            made += autoscaler.make(context, self._addons.agent, opts)
         return made
+
+
+def _issuer(identities: Any) -> str | None:
+    return str(identities[0]["oidcs"][0]["issuer"]) if identities else None

@@ -1,27 +1,25 @@
 """What the parts of an EKS cluster share while they are built."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import pulumi
 import pulumi_aws as aws
 
-from nodepools.clouds.eks.sdk import Sdk
+from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.late_size import LateSizes
+from nodepools.discovery.changes import Changes
 from nodepools.discovery.names import logical
+from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import State
 from nodepools.spec import Cluster
 from nodepools.spec.generation import short_hash
 
-
-@dataclass(frozen=True)
-class Subnet:
-    id: pulumi.Input[str]
-    zone: str | None
-    """None for a user's subnet whose zone no pool asks about."""
-    public: bool
+if TYPE_CHECKING:
+    from nodepools.clouds.eks.control_plane import EksControlPlane
+    from nodepools.clouds.eks.network import ClusterNetwork
 
 
 @dataclass
@@ -35,12 +33,17 @@ class Role:
 class EksBuildContext:
     cluster: Cluster
     state: State
+    changes: Changes
+    client: EksClient
+    secrets: Secrets
     options: Callable[..., pulumi.ResourceOptions]
     partition: str
     edited: bool
     """Whether the cluster is new or its config has changed. If not, nothing that is deployed may change."""
     sizes: LateSizes
-    sdk: Callable[[], Awaitable[Sdk]]
+    network: "ClusterNetwork" = field(init=False)
+    plane: "EksControlPlane" = field(init=False)
+    """It is made after the network, and before all other parts."""
 
     def name(self, stem: str) -> str:
         return logical(stem, self.cluster.owner)

@@ -1,7 +1,7 @@
 """The control plane."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pulumi
@@ -9,11 +9,8 @@ from pulumi import Output, ResourceOptions, ResourceTransformArgs, ResourceTrans
 
 from nodepools.clouds.eks import identity
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.network import ClusterNetwork
 from nodepools.clouds.eks.userdata import JoinInfo
-from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LiveCluster
-from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import Outputs
 
 CREATOR_TAG = "nodepools-creator"
@@ -28,7 +25,6 @@ class EksControlPlane:
     join: Output[JoinInfo]
     security_group_id: Output[str]
     resource: pulumi.Resource | None = None
-    before_nodes: list[pulumi.Resource] = field(default_factory=list)
 
 
 def authentication_mode(context: EksBuildContext, live: LiveCluster | None) -> str:
@@ -83,17 +79,11 @@ def found(live: LiveCluster) -> EksControlPlane:
 
 
 def make(
-    context: EksBuildContext,
-    network: ClusterNetwork,
-    changes: Changes,
-    settings: identity.Settings,
-    creator: str,
-    secrets: Secrets,
-    after: Sequence[pulumi.Resource],
+    context: EksBuildContext, settings: identity.Settings, creator: str, after: Sequence[pulumi.Resource]
 ) -> EksControlPlane:
     import pulumi_eks as eks
 
-    cluster, own, live = context.cluster, context.cluster.spec.aws, changes.live
+    cluster, own, live = context.cluster, context.cluster.spec.aws, context.changes.live
     policies = ["AmazonEKSClusterPolicy"]
     if any(pool.is_windows for pool in cluster.pools.values()):
         policies.append("AmazonEKSVPCResourceController")
@@ -106,17 +96,19 @@ def make(
     # The polling is needed only before aws-auth is first made.
     skip_polling = own.endpoint.public and own.endpoint.public_cidrs and (live or mode == "API")
     transforms = [_keep_aws_auth] if mode != "API" else []
-    if secrets.within(cluster.tags):
+    if context.secrets.within(cluster.tags):
         transforms.append(_seal_tags)
     # The provider keeps the old support type when none is given.
-    support = own.support_type or ("extended" if "aws.supportType" in changes.settings.wanted else None)
+    support = own.support_type or (
+        "extended" if "aws.supportType" in context.changes.settings.wanted else None
+    )
     made = eks.Cluster(
         context.name("cluster"),
         name=cluster.name,
         version=cluster.spec.version,
-        vpc_id=network.vpc_id,
-        private_subnet_ids=network.ids(public=False) or None,
-        public_subnet_ids=network.ids(public=True) or None,
+        vpc_id=context.network.vpc_id,
+        private_subnet_ids=context.network.ids(public=False) or None,
+        public_subnet_ids=context.network.ids(public=True) or None,
         service_role=role.role,
         authentication_mode=eks.AuthenticationMode(mode),
         provider_credential_opts=_credentials(context, settings),

@@ -4,12 +4,11 @@ The provider saves all that it was asked for, though the group keeps its old ver
 rest. With no refresh it then sees nothing to do, so these updates go through the SDK.
 """
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 from nodepools.clouds.eks import live, shrink
-from nodepools.clouds.eks.sdk import Sdk
+from nodepools.clouds.eks.client import EksClient
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool, taint_list
 from nodepools.discovery.settings import differences
@@ -83,10 +82,7 @@ def _missing_versions(change: PoolChange, group: Outputs, recorded: Outputs) -> 
 
 
 async def carry_out(
-    connect: Callable[[], Awaitable[Sdk]],
-    change: PoolChange,
-    template: Outputs | None,
-    deadline: Deadline,
+    client: EksClient, change: PoolChange, template: Outputs | None, deadline: Deadline
 ) -> None:
     """Send what the group lacks, just before the provider's update. `template` is that update's input."""
     pool, wanted = change.live, change.pool
@@ -95,7 +91,9 @@ async def carry_out(
 
     async def call(operation: str, **request: Any) -> dict[str, Any]:
         """A roll can outlast an assumed role's session, so each call signs in anew."""
-        send = partial((await connect()).call, "eks", operation, nodegroupName=pool.name, **request)
+        send = partial(
+            (await client.sdk(attempts=1)).call, "eks", operation, nodegroupName=pool.name, **request
+        )
         return await deadline.retry(send, _RETRY_MINUTES)
 
     group = (await call("describe_nodegroup", clusterName=cluster))["nodegroup"]
@@ -119,7 +117,7 @@ async def carry_out(
             errors = (f"{item['errorCode']}: {item['errorMessage']}" for item in update.get("errors", ()))
             raise UserError(f"EKS could not roll it: {'; '.join(errors).rstrip('.') or update['status']}")
 
-    unsent, sdk = unsent_settings(change, pool, change.recorded), await connect()
+    unsent, sdk = unsent_settings(change, pool, change.recorded), await client.sdk(attempts=1)
     if edit := _config_edit(change, group, unsent):
         await deadline.retry(partial(shrink.update_config, sdk, pool, "settings", **edit), _RETRY_MINUTES)
     if unsent & {"min", "max"}:

@@ -6,8 +6,6 @@ import pulumi_aws as aws
 from nodepools.clouds.eks import access
 from nodepools.clouds.eks.cluster_settings import FargateProfile
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import EksControlPlane
-from nodepools.clouds.eks.network import ClusterNetwork
 from nodepools.discovery.names import logical
 from nodepools.discovery.state import State
 from nodepools.discovery.updates import Selectors
@@ -35,17 +33,17 @@ def removed(cluster: Cluster, state: State) -> dict[str, Selectors]:
     }
 
 
-def make(context: EksBuildContext, plane: EksControlPlane, network: ClusterNetwork) -> list[pulumi.Resource]:
-    cluster = context.cluster
+def make(context: EksBuildContext) -> list[pulumi.Resource]:
+    cluster, network = context.cluster, context.network
     if not cluster.spec.aws.fargate:
         return []
     policy = context.policy("AmazonEKSFargatePodExecutionRolePolicy")
     role = context.role("fargate", "eks-fargate-pods.amazonaws.com", [policy], context.options())
-    entry = access.node_entry(context, plane, "fargate", role.role.arn, "FARGATE_LINUX", context.options())
+    entry = access.node_entry(context, "fargate", role.role.arn, "FARGATE_LINUX", context.options())
     return [
         aws.eks.FargateProfile(
             context.name(name := _name(cluster, key, profile)),
-            cluster_name=plane.name,
+            cluster_name=context.plane.name,
             fargate_profile_name=name,
             pod_execution_role_arn=role.role.arn,
             subnet_ids=network.ids(public=False),

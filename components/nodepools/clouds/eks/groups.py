@@ -10,10 +10,8 @@ from pulumi import ResourceOptions
 from nodepools.clouds.eks import access, images, launch_template, managed, security_groups, self_managed
 from nodepools.clouds.eks.cluster_settings import Ingress
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import EksControlPlane
-from nodepools.clouds.eks.network import ClusterNetwork, is_made
+from nodepools.clouds.eks.network import is_made
 from nodepools.discovery.changes import PoolChange
-from nodepools.discovery.secrets import Secrets
 from nodepools.resource_options import BuiltPool
 from nodepools.spec import Pool
 from nodepools.spec.generation import short_hash, slug
@@ -29,14 +27,12 @@ def pool_stem(pool: Pool) -> str:
 @dataclass
 class Groups:
     context: EksBuildContext
-    plane: EksControlPlane
-    network: ClusterNetwork
+    before_nodes: list[pulumi.Resource]
     named_groups: security_groups.Ids
     role_entries: dict[str, pulumi.Resource]
     """The access entries that we keep for the user's own roles, by ARN."""
     images: dict[str, str]
     """The image of each self-managed pool, by key."""
-    secrets: Secrets
     role_arns: dict[str, pulumi.Input[str]] = field(default_factory=dict)
     """The node role of each pool that has been made, by key."""
 
@@ -49,7 +45,7 @@ class Groups:
                 context,
                 change,
                 opts,
-                cluster_name=self.plane.name,
+                cluster_name=context.plane.name,
                 node_role_arn=raw["nodeRoleArn"],
                 subnet_ids=raw["subnetIds"],
                 # EKS refuses a version for a group with an image of its own.
@@ -63,25 +59,21 @@ class Groups:
             profile = aws.iam.InstanceProfile(
                 context.name(stem), role=role_name, tags=pool.tags, opts=opts
             ).arn
-        kept_version = launch_template.kept_version(change, context.state)
         template = launch_template.make(
+            context,
             change,
-            context.state,
-            self.plane,
             image_id=pool.spec.aws.ami_id or self.images.get(pool.key),
             security_groups=self._security_groups(pool, stem, opts),
             instance_profile=profile,
-            keep_tags=kept_version is not None,
-            secrets=self.secrets,
             opts=opts,
         )
-        first = [*role_ready, *self.plane.before_nodes, *self.network.routes]
+        first = [*role_ready, *self.before_nodes, *context.network.routes]
         opts = ResourceOptions.merge(opts, ResourceOptions(depends_on=first))
         # With "$Latest" the provider would miss a new version. The number is None if --target skipped it.
         newest = template.latest_version.apply(lambda number: str(int(number or 1)))
         # A preview does not know that number after any edit of the template, even of its own tags.
-        version = kept_version or newest
-        subnets = self.network.for_pool(pool)
+        version = launch_template.kept_version(change, context.state) or newest
+        subnets = context.network.for_pool(pool)
         record = {launch_template.VERSION_RECORD: template.latest_version}
         if pool.kind == "eks_self":
             return replace(
@@ -93,7 +85,7 @@ class Groups:
             context,
             change,
             opts,
-            cluster_name=self.plane.name,
+            cluster_name=context.plane.name,
             node_role_arn=role_arn,
             subnet_ids=subnets,
             launch_template={"id": template.id, "version": version},
@@ -112,7 +104,7 @@ class Groups:
         policies = [*map(self.context.policy, NODE_POLICIES), *pool.spec.aws.iam_policies]
         made = self.context.role(stem, "ec2.amazonaws.com", policies, opts, pool.tags)
         entry_type = access.node_entry_type(pool)
-        entry = access.node_entry(self.context, self.plane, stem, made.role.arn, entry_type, opts)
+        entry = access.node_entry(self.context, stem, made.role.arn, entry_type, opts)
         return made.role.arn, made.role.name, [entry, *made.ready]
 
     def _security_groups(self, pool: Pool, stem: str, opts: ResourceOptions) -> list[pulumi.Input[str]]:
@@ -123,7 +115,7 @@ class Groups:
         ssh = pool.spec.aws.ssh
         if ssh and (ssh.cidrs or ssh.source_security_groups):
             port = 3389 if pool.is_windows else 22
-            group = security_groups.group(self.context, f"{stem}-ssh", self.network.vpc_id, opts)
+            group = security_groups.group(self.context, f"{stem}-ssh", opts)
             rules = [Ingress(port=port, cidrs=ssh.cidrs)]
             security_groups.let_in(self.context, f"{stem}-ssh", group.id, rules, {}, opts)
             for source in sorted(set(ssh.source_security_groups)):
@@ -138,7 +130,7 @@ class Groups:
                 )
             groups.append(group.id)
         if pool.spec.aws.efa:
-            groups.append(security_groups.for_efa(self.context, f"{stem}-efa", self.network.vpc_id, opts))
+            groups.append(security_groups.for_efa(self.context, f"{stem}-efa", opts))
         return groups
 
     def _image(self, change: PoolChange) -> dict[str, Any]:
@@ -151,5 +143,5 @@ class Groups:
             # Taking the control plane's output makes Pulumi upgrade the control plane first.
             "version": change.settings.get("version")
             if pool.spec.version or pool.cluster.spec.existing
-            else self.plane.version,
+            else self.context.plane.version,
         }

@@ -9,12 +9,11 @@ import pulumi
 import pulumi_aws as aws
 
 from nodepools.clouds.eks import disk_figures, efa, images, userdata
-from nodepools.clouds.eks.control_plane import EksControlPlane
+from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.clouds.eks.pool_settings import Disk
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
-from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import Outputs, State
 from nodepools.spec import Pool
 from nodepools.spec.fields import ROLL, api_inputs, settings
@@ -123,14 +122,15 @@ def encoded_user_data(pool: Pool, template: Outputs | None, join: userdata.JoinI
     return without_hold if without_hold == (template or {}).get("userData") else with_hold
 
 
-def _user_data(
-    pool: Pool, template: Outputs | None, plane: EksControlPlane, secrets: Secrets
-) -> pulumi.Input[str] | None:
-    encoded = partial(encoded_user_data, pool, template)
+def _user_data(context: EksBuildContext, change: PoolChange) -> pulumi.Input[str] | None:
+    pool = change.pool
+    encoded = partial(encoded_user_data, pool, context.state.get(TEMPLATE_TYPE, change.name))
     data: pulumi.Input[str] | None = (
-        plane.join.apply(encoded) if userdata.joins_itself(pool) else encoded(None)
+        context.plane.join.apply(encoded) if userdata.joins_itself(pool) else encoded(None)
     )
-    return pulumi.Output.secret(data) if data is not None and secrets.within(pool.spec.model_dump()) else data
+    if data is not None and context.secrets.within(pool.spec.model_dump()):
+        return pulumi.Output.secret(data)
+    return data
 
 
 def machine_inputs(
@@ -159,23 +159,20 @@ def machine_inputs(
 
 
 def make(
+    context: EksBuildContext,
     change: PoolChange,
-    state: State,
-    plane: EksControlPlane,
     *,
     image_id: str | None,
     security_groups: list[pulumi.Input[str]],
     instance_profile: pulumi.Input[str] | None,
-    keep_tags: bool,
-    secrets: Secrets,
     opts: pulumi.ResourceOptions,
 ) -> aws.ec2.LaunchTemplate:
-    pool = change.pool
+    pool, state = change.pool, context.state
     inputs = machine_inputs(
         pool,
         image_id=image_id,
-        user_data=_user_data(pool, state.get(TEMPLATE_TYPE, change.name), plane, secrets),
-        cluster_group=plane.security_group_id,
+        user_data=_user_data(context, change),
+        cluster_group=context.plane.security_group_id,
         security_groups=security_groups,
     )
     for item in due_resets(change, state):
@@ -185,7 +182,7 @@ def make(
         {"resource_type": kind, "tags": instance_tags(pool)}
         for kind in ("instance", "volume", "network-interface")
     ]
-    if keep_tags:
+    if kept_version(change, state):
         opts = pulumi.ResourceOptions.merge(
             opts, pulumi.ResourceOptions(ignore_changes=["tagSpecifications"])
         )

@@ -1,6 +1,5 @@
 """The log group of the control plane. EKS makes a missing one itself, which keeps its events for ever."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import pulumi
@@ -8,7 +7,6 @@ import pulumi_aws as aws
 
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.lookups import Lookups
 from nodepools.run import engine
 from nodepools.spec import Cluster, UserError
@@ -30,7 +28,7 @@ async def find(cluster: Cluster, lookups: Lookups) -> dict[str, Any] | None:
     return found
 
 
-def make(context: EksBuildContext, is_live: bool, sdk: Callable[[], Awaitable[Sdk]]) -> list[pulumi.Resource]:
+def make(context: EksBuildContext, is_live: bool) -> list[pulumi.Resource]:
     """Make the group, or take over the live one. It is never deleted, since its logs would go with it."""
     recorded = context.state.get(LOG_GROUP_TYPE, context.name(STEM))
     if context.cluster.spec.aws.log_retention_days is None and recorded is None:
@@ -48,7 +46,7 @@ def make(context: EksBuildContext, is_live: bool, sdk: Callable[[], Awaitable[Sd
         """An import takes a resource as it is, so the live group gets its retention just before."""
         if importing and context.state.run.deploys_everything:
             try:
-                await (await sdk()).call(
+                await (await context.client.sdk()).call(
                     "logs", "put_retention_policy", logGroupName=name, retentionInDays=days
                 )
             except UserError as error:

@@ -65,7 +65,7 @@ def _after_catching_up(
     async def catch_up() -> int:
         template = await engine.value_of(pulumi.Output.from_input(inputs.get("launch_template")))
         deadline = Deadline(_roll_minutes(change), lambda line: pulumi.log.info(line, opts.parent))
-        await failed_roll.carry_out(context.sdk, change, template, deadline)
+        await failed_roll.carry_out(context.client, change, template, deadline)
         return change.nodes
 
     done = pulumi.Output.from_input(context.sizes.when_ready(change, inputs, opts, catch_up))
@@ -93,7 +93,7 @@ def _size(
 
     # The provider would roll the group first, and only then send a size from before the roll.
     async def send_bounds() -> int:
-        return await shrink.impose_bounds(await context.sdk(), live, pool.min, pool.max)
+        return await shrink.impose_bounds(await context.client.sdk(attempts=1), live, pool.min, pool.max)
 
     return context.sizes.when_ready(change, inputs, opts, send_bounds), ["scalingConfig"]
 

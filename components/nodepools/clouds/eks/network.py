@@ -8,7 +8,7 @@ from itertools import islice
 import pulumi
 import pulumi_aws as aws
 
-from nodepools.clouds.eks.context import EksBuildContext, Subnet
+from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.definition import deployed_zones
 from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.lookups import Lookups
@@ -18,6 +18,14 @@ from nodepools.spec import Cluster, Pool, UserError
 from nodepools.spec.outputs import is_unknown
 
 _NO_CONTROL_PLANE = ["use1-az3", "usw1-az2", "cac1-az3"]
+
+
+@dataclass(frozen=True)
+class Subnet:
+    id: pulumi.Input[str]
+    zone: str | None
+    """None for a user's subnet whose zone no pool asks about."""
+    public: bool
 
 
 @dataclass

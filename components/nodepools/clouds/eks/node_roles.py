@@ -7,7 +7,6 @@ import pulumi
 from nodepools.clouds.eks import access
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.discovery.lookups import Lookups
 from nodepools.spec import Cluster, Pool, UserError
 from nodepools.spec.generation import short_hash
@@ -37,14 +36,12 @@ async def with_entry(cluster: Cluster, lookups: Lookups) -> set[str]:
     return {arn for arn, found in zip(users, answers, strict=True) if found}
 
 
-def make_entries(
-    context: EksBuildContext, plane: EksControlPlane, live: set[str]
-) -> dict[str, pulumi.Resource]:
+def make_entries(context: EksBuildContext, live: set[str]) -> dict[str, pulumi.Resource]:
     """An entry that someone else made is left alone. Ours are never deleted: other nodes may use the role."""
     entries = {}
     for arn, pool in _users(context.cluster).items():
         stem = f"node-role-{short_hash(arn, 8)}"
         if arn not in live or context.state.get(access.ENTRY_TYPE, context.name(stem)):
             opts = context.options(retain_on_delete=True)
-            entries[arn] = access.node_entry(context, plane, stem, arn, access.node_entry_type(pool), opts)
+            entries[arn] = access.node_entry(context, stem, arn, access.node_entry_type(pool), opts)
     return entries

@@ -8,7 +8,6 @@ import pulumi_aws as aws
 
 from nodepools.clouds.eks.cluster_settings import PodIdentity, PodRole
 from nodepools.clouds.eks.context import EksBuildContext, Role
-from nodepools.clouds.eks.control_plane import EksControlPlane
 from nodepools.clouds.eks.details import AwsReader
 from nodepools.discovery.names import logical
 from nodepools.discovery.state import State
@@ -77,12 +76,12 @@ def role(
     return made.role.arn, made.ready
 
 
-def make(context: EksBuildContext, plane: EksControlPlane, identity: PodIdentity) -> pulumi.Resource:
+def make(context: EksBuildContext, identity: PodIdentity) -> pulumi.Resource:
     name = stem(identity.namespace, identity.service_account)
     arn, ready = role(context, name, identity)
     return aws.eks.PodIdentityAssociation(
         context.name(name),
-        cluster_name=plane.name,
+        cluster_name=context.plane.name,
         namespace=identity.namespace,
         service_account=identity.service_account,
         role_arn=arn,

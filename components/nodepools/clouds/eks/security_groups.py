@@ -37,11 +37,11 @@ def endpoint_rule(cidrs: Iterable[str]) -> Ingress:
     return Ingress(port=_HTTPS, cidrs=tuple(cidrs))
 
 
-def group(
-    context: EksBuildContext, stem: str, vpc_id: pulumi.Input[str], opts: pulumi.ResourceOptions
-) -> aws.ec2.SecurityGroup:
+def group(context: EksBuildContext, stem: str, opts: pulumi.ResourceOptions) -> aws.ec2.SecurityGroup:
     """It has no outbound rule. Nodes get that from the cluster's own group, or from one of the user's."""
-    return aws.ec2.SecurityGroup(context.name(stem), vpc_id=vpc_id, tags=context.cluster.tags, opts=opts)
+    return aws.ec2.SecurityGroup(
+        context.name(stem), vpc_id=context.network.vpc_id, tags=context.cluster.tags, opts=opts
+    )
 
 
 def let_in(
@@ -67,27 +67,25 @@ def let_in(
     ]
 
 
-def make_named(context: EksBuildContext, vpc_id: pulumi.Input[str]) -> dict[str, aws.ec2.SecurityGroup]:
+def make_named(context: EksBuildContext) -> dict[str, aws.ec2.SecurityGroup]:
     """The groups come before any rule, because they may name each other."""
     wanted = dict(sorted(context.cluster.spec.aws.security_groups.items()))
-    groups = {name: group(context, named_group_stem(name), vpc_id, context.options()) for name in wanted}
+    groups = {name: group(context, named_group_stem(name), context.options()) for name in wanted}
     ids = {name: made.id for name, made in groups.items()}
     for name, given in wanted.items():
         let_in(context, named_group_stem(name), ids[name], given.ingress, ids, context.options())
     return groups
 
 
-def open_endpoint(context: EksBuildContext, cluster_group_id: pulumi.Input[str]) -> list[pulumi.Resource]:
+def open_endpoint(context: EksBuildContext) -> list[pulumi.Resource]:
     """The private endpoint is in the group that EKS made, which by itself lets in only its members."""
     rule = endpoint_rule(context.cluster.spec.aws.endpoint.private_cidrs)
-    return let_in(context, ENDPOINT_STEM, cluster_group_id, [rule], {}, context.options())
+    return let_in(context, ENDPOINT_STEM, context.plane.security_group_id, [rule], {}, context.options())
 
 
-def for_efa(
-    context: EksBuildContext, stem: str, vpc_id: pulumi.Input[str], opts: pulumi.ResourceOptions
-) -> pulumi.Input[str]:
+def for_efa(context: EksBuildContext, stem: str, opts: pulumi.ResourceOptions) -> pulumi.Input[str]:
     """EFA traffic is not IP, so only rules for all traffic that name the group itself let it pass."""
-    made = group(context, stem, vpc_id, opts)
+    made = group(context, stem, opts)
     for rule in (aws.vpc.SecurityGroupIngressRule, aws.vpc.SecurityGroupEgressRule):
         rule(
             context.name(stem),
