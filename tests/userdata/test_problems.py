@@ -5,7 +5,8 @@ from itertools import product
 
 import pytest
 
-from nodepools.clouds.eks.userdata import problems, render
+from nodepools.clouds.eks.userdata import render
+from nodepools.clouds.eks.userdata.checks import problems
 from tests.userdata.pools import JOIN, KINDS, SYSTEMS, pool
 
 SETTINGS = {
@@ -65,7 +66,7 @@ def test_each_setting_either_changes_the_user_data_or_is_reported(system, kind):
 def test_refusals(system, kind, aws, words):
     (finding,) = problems(pool(system, kind, maxPods=20, aws=aws))
     assert finding.severity == "error"
-    assert finding.path[:5] == ("shop", "pools", "app", "aws", *aws)
+    assert finding.path[:2] == ("aws", *aws)
     assert words in finding.message
 
 

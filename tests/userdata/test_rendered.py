@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from nodepools.clouds.eks.userdata import problems, render
+from nodepools.clouds.eks.userdata import render
+from nodepools.clouds.eks.userdata.checks import problems
 from tests.userdata.pools import (
     JOIN,
     KINDS,

@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from nodepools.clouds.eks.userdata import problems, render
+from nodepools.clouds.eks.userdata import render
+from nodepools.clouds.eks.userdata.checks import problems
 from nodepools_sandbox import tools
 from tests.userdata.pools import JOIN, KINDS, pool, scripts
 

@@ -1,17 +1,21 @@
 """Who may use the cluster."""
 
+import asyncio
 import json
 from typing import Any
 
 import pulumi
 import pulumi_aws as aws
 
+from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.cluster_settings import Principal
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.grants import ADMIN_POLICY, MASTERS_GROUP
-from nodepools.spec import Pool
+from nodepools.discovery.lookups import Lookups
+from nodepools.spec import Cluster, Pool, UserError
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import each
+from nodepools.spec.outputs import is_unknown
 
 ENTRY_TYPE = "aws:eks/accessEntry:AccessEntry"
 POLICY_TYPE = "aws:eks/accessPolicyAssociation:AccessPolicyAssociation"
@@ -103,3 +107,37 @@ def accounts(context: EksBuildContext, opts: pulumi.ResourceOptions) -> pulumi.R
         data={"mapAccounts": json.dumps(sorted(context.cluster.spec.aws.access.accounts))},
         opts=opts,
     )
+
+
+def _role_users(cluster: Cluster) -> dict[str, Pool]:
+    """By the ARN of each of the user's own node roles, one pool that uses it. A role has only one entry."""
+    return {arn: pool for pool in cluster.pools.values() if (arn := pool.spec.aws.node_role_arn)}
+
+
+async def roles_with_entry(cluster: Cluster, lookups: Lookups) -> set[str]:
+    """The roles that have an entry on the live cluster. Raises UserError if nodes cannot join with it."""
+
+    async def has_entry(arn: str, pool: Pool) -> bool:
+        query = {"clusterName": cluster.name, "principalArn": arn}
+        found = await lookups.find("eks/getAccessEntry:getAccessEntry", query, ABSENT)
+        if found and found["type"] != (needed := node_entry_type(pool)):
+            raise UserError(
+                f"pool {pool.key}: {arn} has an access entry of type {found['type']}, and these nodes need "
+                f"{needed}; give `aws.nodeRoleArn` another role, or delete that entry if nothing uses it"
+            )
+        return bool(found)
+
+    users = {arn: pool for arn, pool in _role_users(cluster).items() if not is_unknown(arn)}
+    answers = await asyncio.gather(*(has_entry(*item) for item in users.items()))
+    return {arn for arn, found in zip(users, answers, strict=True) if found}
+
+
+def role_entries(context: EksBuildContext, live: set[str]) -> dict[str, pulumi.Resource]:
+    """An entry that someone else made is left alone. Ours are never deleted: other nodes may use the role."""
+    entries = {}
+    for arn, pool in _role_users(context.cluster).items():
+        stem = f"node-role-{short_hash(arn, 8)}"
+        if arn not in live or context.state.get(ENTRY_TYPE, context.name(stem)):
+            opts = context.options(retain_on_delete=True)
+            entries[arn] = node_entry(context, stem, arn, node_entry_type(pool), opts)
+    return entries

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
 import pulumi
@@ -13,12 +13,26 @@ from nodepools.clouds.eks.addon_versions import deployed
 from nodepools.clouds.eks.client import ABSENT
 from nodepools.clouds.eks.cluster_settings import EksAddon
 from nodepools.clouds.eks.context import EksBuildContext
-from nodepools.clouds.eks.wanted_addons import BEFORE_NODES, COREDNS, POD_IDENTITY_AGENT, wanted
+from nodepools.clouds.eks.wanted_addons import (
+    BEFORE_NODES,
+    COREDNS,
+    EBS_DRIVER,
+    POD_IDENTITY_AGENT,
+    VOLUME_DRIVERS,
+    wanted,
+)
+from nodepools.discovery.changes import Changes
 from nodepools.discovery.lookups import Lookups
 from nodepools.discovery.refusals import refuse
 from nodepools.discovery.state import Outputs, State
+from nodepools.kube.client import Kube, Object
+from nodepools.problem import Problem
 from nodepools.resource_options import created_resources
-from nodepools.spec import Cluster, Finding
+from nodepools.run.report import WorkloadProblem
+from nodepools.spec import Cluster, Finding, UserError
+
+_SECONDS_FOR_VOLUMES = 5
+_NAMED_CLAIMS = 5
 
 
 async def find(cluster: Cluster, lookups: Lookups, name: str) -> Outputs | None:
@@ -48,6 +62,47 @@ def warnings(cluster: Cluster, state: State) -> Iterator[str]:
     for name in sorted(deployed(cluster, state).keys() - wanted(cluster).keys()):
         if name.endswith("-csi-driver"):
             yield f"the add-on {name} will be removed; after that, no pod can mount or release its volumes"
+
+
+async def blockers(changes: Changes, kubeconfig: Callable[[], Awaitable[str]]) -> list[WorkloadProblem]:
+    """Keep a CSI add-on from being removed while claims are bound to its volumes."""
+    cluster = changes.cluster
+    removed = deployed(cluster, changes.state).keys() - wanted(cluster).keys()
+    if not (addons := sorted(removed & VOLUME_DRIVERS.keys())):
+        return []
+    try:
+        with await Kube.quick(await kubeconfig(), _SECONDS_FOR_VOLUMES) as kube:
+            volumes = await kube.list("persistentvolumes")
+    except UserError as error:
+        reason = f"the volumes of {', '.join(addons)} cannot be checked before it is removed: {error}"
+        return [WorkloadProblem.of_cluster(Problem("unread", cluster.key, reason), overridable=True)]
+    found = []
+    for name in addons:
+        if claims := _claims(volumes, VOLUME_DRIVERS[name]):
+            reason = f"without the add-on {name}, no pod could mount or release the volumes of {claims}"
+            problem = Problem(
+                "driver-in-use", cluster.key, reason, "keep the add-on, or delete those claims first"
+            )
+            found.append(WorkloadProblem.of_cluster(problem, overridable=True))
+    return found
+
+
+def _claims(volumes: list[Object], driver: str) -> str:
+    """The claims that are bound to the driver's volumes. Empty if there are none."""
+    names = sorted(
+        f"{item['spec']['claimRef']['namespace']}/{item['spec']['claimRef']['name']}"
+        for item in volumes
+        if item.get("status", {}).get("phase") == "Bound" and _driver(item) == driver
+    )
+    more = f" and {len(names) - _NAMED_CLAIMS} more" if names[_NAMED_CLAIMS:] else ""
+    return ", ".join(names[:_NAMED_CLAIMS]) + more
+
+
+def _driver(volume: Object) -> str | None:
+    """Kubernetes hands its own, older kind of EBS volume to the CSI driver too."""
+    if "awsElasticBlockStore" in volume["spec"]:
+        return VOLUME_DRIVERS[EBS_DRIVER]
+    return str(volume["spec"]["csi"]["driver"]) if "csi" in volume["spec"] else None
 
 
 class ManagedAddons:
@@ -111,3 +166,19 @@ class ManagedAddons:
             opts=context.options(depends_on=created_resources(after), deleted_with=context.plane.resource),
         )
         return self.made[name]
+
+
+def default_storage_class(context: EksBuildContext, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    """The driver can add a default class itself, but that one leaves its volumes unencrypted."""
+    from pulumi_kubernetes.storage.v1 import StorageClass
+
+    return StorageClass(
+        context.name("gp3"),
+        metadata={"name": "gp3", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+        provisioner="ebs.csi.aws.com",
+        parameters={"type": "gp3", "encrypted": "true"},
+        # A volume lies in one zone, so it is made only once its pod has a node.
+        volume_binding_mode="WaitForFirstConsumer",
+        allow_volume_expansion=True,
+        opts=opts,
+    )

@@ -1,9 +1,13 @@
-"""How many pods a node has addresses for. The VPC CNI gives each pod one of the node's own."""
+"""A node's network interfaces: how many pods they have addresses for, and which are fabric adapters.
+
+The VPC CNI gives each pod one of the node's own addresses.
+"""
 
 from nodepools.spec.resolved import Pool
 
 HOST_NETWORK_PODS = 2  # aws-node and kube-proxy
 _ADDRESSES_A_PREFIX = 16
+_NO_EFA_ON_FIRST_CARD = ("p6-b300.",)
 _XEN_FAMILIES = {
     *("c1", "c3", "c4", "d2", "f1", "g3", "g3s", "h1", "i2", "i3", "m1", "m2", "m3", "m4", "p2", "p3"),
     *("r3", "r4", "t1", "t2", "x1", "x1e"),
@@ -41,3 +45,10 @@ def default_max_pods(pool: Pool) -> int | None:
         if known and known.max_pods
     ]
     return min(limits) if delegates_prefixes(pool) and limits and len(limits) == len(pool.machines) else None
+
+
+def efa_cards(pool: Pool) -> range:
+    """The cards that get an adapter: as many as every size takes, and one where the catalog does not say."""
+    count = min((int(known.efa_interfaces or 1) if known else 1 for known in pool.machines), default=1)
+    first = int(any(size.startswith(_NO_EFA_ON_FIRST_CARD) for size in pool.sizes))
+    return range(first, first + count)

@@ -19,7 +19,7 @@ def make(
     context: EksBuildContext, agent: list[pulumi.Resource], opts: ResourceOptions
 ) -> list[pulumi.Resource]:
     cluster, live = context.cluster, context.changes.live
-    role = pod_identity.new_role(context, "autoscaler", []).role
+    role, _ = pod_identity.new_role(context, "autoscaler", [])
     association = aws.eks.PodIdentityAssociation(
         context.name("autoscaler"),
         cluster_name=context.plane.name,

@@ -1,17 +1,9 @@
-"""The tags by which Cluster Autoscaler finds a group, and knows its nodes while it has none."""
+"""The tags by which Cluster Autoscaler knows a group's nodes while it has none."""
 
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.spec import Pool
 
 TEMPLATE_TAG = "k8s.io/cluster-autoscaler/node-template"
-
-
-def discovery(pool: Pool) -> dict[str, str]:
-    """EKS puts these on a managed group by itself."""
-    return {
-        "k8s.io/cluster-autoscaler/enabled": "true",
-        f"k8s.io/cluster-autoscaler/{pool.cluster.name}": "owned",
-    }
 
 
 def node_template(pool: Pool) -> dict[str, str]:

@@ -1,19 +1,20 @@
-"""AWS outside Pulumi's resources: looking at a cluster's groups, tagging one, and removing its nodes."""
+"""AWS outside Pulumi's resources: looking at a cluster's groups, and tagging, resizing or closing one."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nodepools.clouds.eks import closing, identity, live, shrink
+from nodepools.clouds.eks import identity, live, shrink
 from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.client import CloudClient
-from nodepools.discovery.live import LiveCluster, LivePool, tag_map
+from nodepools.discovery.live import CLOSED, LiveCluster, LivePool, is_closed, tag_map
 from nodepools.discovery.lookups import Lookups
-from nodepools.kube.deadline import Deadline
-from nodepools.spec import Cluster
+from nodepools.kube.deadline import Deadline, Transient
+from nodepools.spec import Cluster, UserError
 
 ABSENT = ("couldn't find resource", "ResourceNotFoundException", "empty result")
+_MAX_TAINTS = 50
 
 
 class EksClient(CloudClient):
@@ -102,7 +103,15 @@ class EksClient(CloudClient):
 
     async def set_bounds(self, pool: LivePool, minimum: int, maximum: int) -> bool:
         # A request that boto3 repeated would carry a size that may be out of date by then.
-        return await shrink.set_bounds(await self.sdk(attempts=1), pool, minimum, maximum)
+        sdk = await self.sdk(attempts=1)
+        group = await shrink.describe_group(sdk, pool)
+        if group["DesiredCapacity"] > maximum:
+            return False
+        if pool.kind == "eks":
+            maximum = max(maximum, 1)  # EKS takes no maximum of 0.
+        if (group["MinSize"], group["MaxSize"]) != (minimum, maximum):
+            await shrink.send_bounds(sdk, pool, group, minimum, maximum)
+        return True
 
     async def delete_pool(self, pool: LivePool) -> None:
         sdk = await self.sdk(attempts=1)
@@ -114,7 +123,43 @@ class EksClient(CloudClient):
             )
 
     async def cap(self, pool: LivePool) -> None:
-        await closing.cap(await self.sdk(attempts=1), pool)
+        sdk = await self.sdk(attempts=1)
+        if pool.kind == "eks" and (await _node_group(sdk, pool)).get("status") != "ACTIVE":
+            return
+        group = await shrink.find_group(sdk, pool)
+        if group is None or group.get("Status"):  # Only a group that is being deleted has a status.
+            return
+        size = group["DesiredCapacity"]
+        maximum = max(size, 1) if pool.kind == "eks" else size
+        if maximum < group["MaxSize"]:
+            await shrink.send_bounds(sdk, pool, group, min(group["MinSize"], size), maximum)
 
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
-        await closing.set_closed(await self.sdk(), pool, closed)
+        """Add or remove a managed group's closing taint. A self-managed group has its cap alone."""
+        if pool.kind != "eks":
+            return
+        sdk = await self.sdk()
+        group = await _node_group(sdk, pool)
+        status, taints = group.get("status"), group.get("taints") or []
+        if is_closed(taints) == closed:
+            return
+        taint = {"key": CLOSED.key, "value": CLOSED.value, "effect": CLOSED.eks_effect}
+        if closed and status == "ACTIVE" and len(taints) < _MAX_TAINTS:
+            await shrink.update_config(sdk, pool, "taints", taints={"addOrUpdateTaints": [taint]})
+        elif not closed and status in ("ACTIVE", "DEGRADED"):
+            await shrink.update_config(sdk, pool, "taints", taints={"removeTaints": [taint]})
+
+
+async def _node_group(sdk: Sdk, pool: LivePool) -> dict[str, Any]:
+    """Empty if it is gone. While EKS works on it, it takes no edit and may have extra nodes."""
+    try:
+        found = await sdk.call(
+            "eks", "describe_nodegroup", clusterName=pool.raw["clusterName"], nodegroupName=pool.name
+        )
+    except UserError as error:
+        if "ResourceNotFoundException" in str(error):
+            return {}
+        raise
+    if (status := found["nodegroup"]["status"]) in ("CREATING", "UPDATING"):
+        raise Transient(f"EKS is still working on the pool {pool.name}, which is {status}")
+    return dict(found["nodegroup"])

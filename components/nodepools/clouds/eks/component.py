@@ -16,10 +16,8 @@ from nodepools.clouds.eks import (
     identity,
     logs,
     network,
-    node_roles,
     pod_identity,
     security_groups,
-    storage,
 )
 from nodepools.clouds.eks import addons as eks_addons
 from nodepools.clouds.eks.client import EksClient
@@ -88,7 +86,7 @@ class EksNodePoolComponent(NodePoolComponent):
             context,
             self._addons.before_nodes(),
             {name: group.id for name, group in groups.items()},
-            node_roles.make_entries(context, found.roles_with_entry),
+            access.role_entries(context, found.roles_with_entry),
             found.images,
         )
         for principal in (*own.access.roles, *own.access.users):
@@ -106,7 +104,7 @@ class EksNodePoolComponent(NodePoolComponent):
         return context.plane.join.apply(found.kubeconfig)
 
     def _named_outputs(self) -> dict[str, Any]:
-        plane, network, live = self._context.plane, self._context.network, self._changes.live
+        plane, vpc, live = self._context.plane, self._context.network, self._changes.live
         made: Any = plane.resource
         if made is None and live:
             arn, issuer, provider = live.raw["arn"], _issuer(live.raw.get("identities")), None
@@ -118,9 +116,9 @@ class EksNodePoolComponent(NodePoolComponent):
             "endpoint": plane.join.apply(lambda join: join.endpoint),
             "oidc_issuer": issuer,
             "cluster_arn": arn,
-            "vpc_id": network.vpc_id,
-            "private_subnet_ids": network.ids(public=False),
-            "public_subnet_ids": network.ids(public=True),
+            "vpc_id": vpc.vpc_id,
+            "private_subnet_ids": vpc.ids(public=False),
+            "public_subnet_ids": vpc.ids(public=True),
             "cluster_security_group_id": plane.security_group_id,
             "oidc_provider_arn": provider,
             "node_role_arns": self._groups.role_arns,
@@ -137,7 +135,7 @@ class EksNodePoolComponent(NodePoolComponent):
         made += self._addons.made.values()
         if wanted.block_storage:
             after = ResourceOptions(depends_on=created_resources([self._addons.made[EBS_DRIVER]]))
-            made.append(storage.default_class(context, ResourceOptions.merge(opts, after)))
+            made.append(eks_addons.default_storage_class(context, ResourceOptions.merge(opts, after)))
         if cluster.spec.aws.access.accounts:
             made.append(access.accounts(context, opts))
         made += metrics_server(cluster, opts)

@@ -23,13 +23,6 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Role:
-    role: aws.iam.Role
-    ready: list[pulumi.Resource]
-    """The policy attachments. A group must depend on them, or its deletion can strand instances."""
-
-
-@dataclass
 class EksBuildContext:
     cluster: Cluster
     state: State
@@ -59,8 +52,11 @@ class EksBuildContext:
         opts: pulumi.ResourceOptions,
         tags: dict[str, str] | None = None,
         actions: tuple[str, ...] = ("sts:AssumeRole",),
-    ) -> Role:
-        """Make a role. Its name is random, as EKS refuses one that is made again under its old name."""
+    ) -> tuple[aws.iam.Role, list[pulumi.Resource]]:
+        """Make a role and its attachments. A group must wait for those, or its deletion can strand instances.
+
+        Its name is random, as EKS refuses one that is made again under its old name.
+        """
         statement: dict[str, Any] = {"Effect": "Allow", "Principal": {"Service": service}, "Action": actions}
         role = aws.iam.Role(
             self.name(stem),
@@ -75,4 +71,4 @@ class EksBuildContext:
             )
             for arn in sorted(set(policies))
         ]
-        return Role(role, attachments)
+        return role, attachments

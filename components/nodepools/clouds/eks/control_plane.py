@@ -87,7 +87,7 @@ def make(
     policies = ["AmazonEKSClusterPolicy"]
     if any(pool.is_windows for pool in cluster.pools.values()):
         policies.append("AmazonEKSVPCResourceController")
-    role = context.role(
+    role, attachments = context.role(
         "control-plane", "eks.amazonaws.com", map(context.policy, policies), context.options()
     )
     mode = authentication_mode(context, live)
@@ -109,7 +109,7 @@ def make(
         vpc_id=context.network.vpc_id,
         private_subnet_ids=context.network.ids(public=False) or None,
         public_subnet_ids=context.network.ids(public=True) or None,
-        service_role=role.role,
+        service_role=role,
         authentication_mode=eks.AuthenticationMode(mode),
         provider_credential_opts=_credentials(context, settings),
         endpoint_private_access=own.endpoint.private,
@@ -131,7 +131,7 @@ def make(
         kube_proxy_addon_options={"enabled": False},
         coredns_addon_options={"enabled": False},
         opts=context.options(
-            protect=cluster.spec.protect, depends_on=[*role.ready, *after], transforms=transforms
+            protect=cluster.spec.protect, depends_on=[*attachments, *after], transforms=transforms
         ),
     )
     inner = made.eks_cluster

@@ -38,19 +38,19 @@ def make(context: EksBuildContext) -> list[pulumi.Resource]:
     if not cluster.spec.aws.fargate:
         return []
     policy = context.policy("AmazonEKSFargatePodExecutionRolePolicy")
-    role = context.role("fargate", "eks-fargate-pods.amazonaws.com", [policy], context.options())
-    entry = access.node_entry(context, "fargate", role.role.arn, "FARGATE_LINUX", context.options())
+    role, attachments = context.role("fargate", "eks-fargate-pods.amazonaws.com", [policy], context.options())
+    entry = access.node_entry(context, "fargate", role.arn, "FARGATE_LINUX", context.options())
     return [
         aws.eks.FargateProfile(
             context.name(name := _name(cluster, key, profile)),
             cluster_name=context.plane.name,
             fargate_profile_name=name,
-            pod_execution_role_arn=role.role.arn,
+            pod_execution_role_arn=role.arn,
             subnet_ids=network.ids(public=False),
             selectors=[{"namespace": item.namespace, "labels": item.labels} for item in profile.selectors],
             tags=cluster.tags | profile.tags,
             opts=context.options(
-                depends_on=[entry, *role.ready, *network.routes], delete_before_replace=False
+                depends_on=[entry, *attachments, *network.routes], delete_before_replace=False
             ),
         )
         for key, profile in sorted(cluster.spec.aws.fargate.items())

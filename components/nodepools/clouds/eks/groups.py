@@ -73,12 +73,10 @@ class Groups:
         newest = template.latest_version.apply(lambda number: str(int(number or 1)))
         # A preview does not know that number after any edit of the template, even of its own tags.
         version = launch_template.kept_version(change, context.state) or newest
-        subnets = context.network.for_pool(pool)
         record = {launch_template.VERSION_RECORD: template.latest_version}
         if pool.kind == "eks_self":
-            return replace(
-                self_managed.make(context, change, opts, template.id, version, subnets), record=record
-            )
+            return replace(self_managed.make(context, change, opts, template.id, version), record=record)
+        subnets = context.network.for_pool(pool)
         if change.live and not is_made(context.cluster):
             subnets = change.live.raw["subnetIds"]
         group = managed.make(
@@ -102,10 +100,10 @@ class Groups:
         if arn := pool.spec.aws.node_role_arn:
             return arn, arn.rpartition("/")[2], [self.role_entries[arn]] if arn in self.role_entries else []
         policies = [*map(self.context.policy, NODE_POLICIES), *pool.spec.aws.iam_policies]
-        made = self.context.role(stem, "ec2.amazonaws.com", policies, opts, pool.tags)
+        role, attachments = self.context.role(stem, "ec2.amazonaws.com", policies, opts, pool.tags)
         entry_type = access.node_entry_type(pool)
-        entry = access.node_entry(self.context, stem, made.role.arn, entry_type, opts)
-        return made.role.arn, made.role.name, [entry, *made.ready]
+        entry = access.node_entry(self.context, stem, role.arn, entry_type, opts)
+        return role.arn, role.name, [entry, *attachments]
 
     def _security_groups(self, pool: Pool, stem: str, opts: ResourceOptions) -> list[pulumi.Input[str]]:
         def known(name_or_id: str) -> pulumi.Input[str]:

@@ -3,23 +3,21 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 
-from nodepools.clouds.eks import addons as eks_addons
 from nodepools.clouds.eks import (
+    access,
     control_plane,
     drift,
     identity,
     images,
-    instance_tags,
     launch_template,
     logs,
     network,
-    node_roles,
     pod_identity,
     reachability,
     resource_drift,
     updates,
-    volume_drivers,
 )
+from nodepools.clouds.eks import addons as eks_addons
 from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.details import AwsReader
@@ -99,13 +97,10 @@ class EksInspection(Inspection):
         self.settings, caller = await asyncio.gather(
             self._lookups.settings(*identity.KEYS), find("index/getCallerIdentity:getCallerIdentity", {})
         )
-        have = {
-            "region": self.settings.get("region", cluster.spec.region),
-            "aws.assumeRoleArn": identity.role_arn(self.settings),
-            "aws.profile": self.settings.get("profile"),
-        }
-        for (path, actual), wanted in zip(
-            have.items(), (cluster.spec.region, own.assume_role_arn, own.profile), strict=True
+        for path, wanted, actual in (
+            ("region", cluster.spec.region, self.settings.get("region", cluster.spec.region)),
+            ("aws.assumeRoleArn", own.assume_role_arn, identity.role_arn(self.settings)),
+            ("aws.profile", own.profile, self.settings.get("profile")),
         ):
             if wanted and wanted != actual:
                 raise UserError(
@@ -129,21 +124,23 @@ class EksInspection(Inspection):
             self._find_creator(changes, caller["arn"]),
             asyncio.gather(*(self._find_image(change, changes) for change in self_managed)),
         )
-        self.roles_with_entry = await node_roles.with_entry(cluster, self._lookups) if changes.live else set()
+        self.roles_with_entry = (
+            await access.roles_with_entry(cluster, self._lookups) if changes.live else set()
+        )
         self.images = {change.pool.key: image for change, image in zip(self_managed, image_ids, strict=True)}
         for pool in cluster.pools.values():
             if not pool.spec.adopt:
                 self.network.for_pool(pool)
         if own.fargate and not self.network.ids(public=False):
             raise UserError("Fargate needs private subnets; set `aws.network.privateSubnetIds`")
-        for message in (*instance_tags.notices(changes), *launch_template.notices(changes)):
+        for message in (*launch_template.tag_notices(changes), *launch_template.disk_notices(changes)):
             self.log.warn(message)
         self.addon_upgrade = self.client.addon_upgrade = AddonUpgrade(changes, self.client.sdk)
         if moves := await self.addon_upgrade.plan(self.log.warn):
             self.report.upgrade = ClusterUpgrade(addons=moves)
 
     async def _cloud_blockers(self) -> list[WorkloadProblem]:
-        return await volume_drivers.blockers(self.changes, self._kubeconfig)
+        return await eks_addons.blockers(self.changes, self._kubeconfig)
 
     async def _kubeconfig(self) -> str:
         assert self.changes.live

@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 import pulumi_aws as aws
 
-from nodepools.clouds.eks import disk_figures, efa, images, userdata
+from nodepools.clouds.eks import addresses, disk_figures, images, userdata
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.clouds.eks.pool_settings import Disk
@@ -84,7 +84,7 @@ def due_resets(change: PoolChange, state: State) -> list[disk_figures.Leftover]:
     return leftovers(change, state) if change.rolls or is_edited(change, state) else []
 
 
-def notices(changes: Changes) -> Iterator[str]:
+def disk_notices(changes: Changes) -> Iterator[str]:
     for key, change in changes.pools.items():
         if due_resets(change, changes.state):
             continue
@@ -104,7 +104,7 @@ def _interfaces(pool: Pool, groups: list[pulumi.Input[str]]) -> list[Any]:
     if not own.efa:
         return [] if own.public_ip is None else [shared]
     # Only the first card carries IP traffic too.
-    cards = efa.network_cards(pool)
+    cards = addresses.efa_cards(pool)
     return [
         shared
         | {"network_card_index": card, "device_index": min(card, 1)}
@@ -197,3 +197,35 @@ def kept_version(change: PoolChange, state: State) -> str | None:
         return None
     template = state.get(TEMPLATE_TYPE, change.name)
     return str(int(template["latestVersion"])) if template else None
+
+
+def _kept_tags(change: PoolChange, state: State) -> dict[str, str] | None:
+    """The tags of the template's version that the group stays on. None if it takes config's."""
+    template = state.get(TEMPLATE_TYPE, change.name)
+    if template is None or not kept_version(change, state):
+        return None
+    blocks = template.get("tagSpecifications") or ()
+    return next((item.get("tags") or {} for item in blocks if item["resourceType"] == "instance"), {})
+
+
+def missing_tags(change: PoolChange, state: State) -> dict[str, str]:
+    """The tags that the Auto Scaling group must give to new instances. Its values win over the template's."""
+    if (have := _kept_tags(change, state)) is None:
+        return {}
+    return {key: tag for key, tag in instance_tags(change.pool).items() if have.get(key) != tag}
+
+
+def tag_notices(changes: Changes) -> Iterator[str]:
+    """How edited tags reach a managed group's instances with no roll. Said by the run that edits them."""
+    keys = [
+        key
+        for key, change in changes.pools.items()
+        if (change.deployed or {}).get("tags") != change.pool.tags
+        and _kept_tags(change, changes.state) not in (None, instance_tags(change.pool))
+    ]
+    if keys:
+        yield (
+            f"the tags of {', '.join(keys)} change with no roll. New instances get added and changed tags. "
+            "Running instances, volumes and network interfaces follow, and removed tags go, when the pool "
+            "next rolls or is replaced; change its `revision` to do that now"
+        )

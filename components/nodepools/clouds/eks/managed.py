@@ -8,7 +8,7 @@ import pulumi_aws as aws
 from pulumi import ResourceOptions
 from pydantic.alias_generators import to_snake
 
-from nodepools.clouds.eks import autoscaler_tags, failed_roll, instance_tags, shrink
+from nodepools.clouds.eks import autoscaler_tags, failed_roll, launch_template, shrink
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.discovery.changes import PoolChange
 from nodepools.kube.deadline import Deadline
@@ -154,6 +154,6 @@ def _tag_scaling_group(
         ),
         *(
             tag(f"instance-{short_hash(key, 8)}", key, value, on_instances=True)
-            for key, value in instance_tags.missing_from_template(change, context.state).items()
+            for key, value in launch_template.missing_tags(change, context.state).items()
         ),
     ]

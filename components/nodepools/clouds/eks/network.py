@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 from itertools import islice
+from typing import Any
 
 import pulumi
 import pulumi_aws as aws
@@ -120,24 +121,22 @@ async def _zones(cluster: Cluster, state: State, lookups: Lookups) -> list[str]:
 def make(context: EksBuildContext, planned: ClusterNetwork) -> ClusterNetwork:
     cluster, given = context.cluster, context.cluster.spec.aws.network
 
-    def tags(stem: str) -> dict[str, str]:
-        return cluster.tags | {"Name": f"{cluster.name}-{stem}"}
+    def named(stem: str, tags: dict[str, str] | None = None, **options: Any) -> dict[str, Any]:
+        """The arguments that each tagged resource of the VPC takes."""
+        return {
+            "resource_name": context.name(stem),
+            "tags": cluster.tags | {"Name": f"{cluster.name}-{stem}"} | (tags or {}),
+            "opts": context.options(**options),
+        }
 
     vpc = aws.ec2.Vpc(
-        context.name("vpc"),
-        cidr_block=given.cidr,
-        enable_dns_hostnames=True,
-        enable_dns_support=True,
-        tags=tags("vpc"),
-        opts=context.options(),
+        **named("vpc"), cidr_block=given.cidr, enable_dns_hostnames=True, enable_dns_support=True
     )
-    gateway = aws.ec2.InternetGateway(
-        context.name("internet"), vpc_id=vpc.id, tags=tags("internet"), opts=context.options()
-    )
+    gateway = aws.ec2.InternetGateway(**named("internet"), vpc_id=vpc.id)
     network = ClusterNetwork(vpc.id, [])
 
     def table(stem: str, **target: pulumi.Input[str]) -> aws.ec2.RouteTable:
-        made = aws.ec2.RouteTable(context.name(stem), vpc_id=vpc.id, tags=tags(stem), opts=context.options())
+        made = aws.ec2.RouteTable(**named(stem), vpc_id=vpc.id)
         network.routes.append(
             aws.ec2.Route(
                 context.name(stem),
@@ -153,16 +152,13 @@ def make(context: EksBuildContext, planned: ClusterNetwork) -> ClusterNetwork:
         role, extra = (
             ("elb", given.public_subnet_tags) if plan.public else ("internal-elb", given.private_subnet_tags)
         )
+        tags = {f"kubernetes.io/role/{role}": "1", f"kubernetes.io/cluster/{cluster.name}": "shared"}
         made = aws.ec2.Subnet(
-            context.name(stem),
+            **named(stem, tags | extra),
             vpc_id=vpc.id,
             cidr_block=plan.id,
             availability_zone=plan.zone,
             map_public_ip_on_launch=plan.public,
-            tags=tags(stem)
-            | {f"kubernetes.io/role/{role}": "1", f"kubernetes.io/cluster/{cluster.name}": "shared"}
-            | extra,
-            opts=context.options(),
         )
         network.routes.append(
             aws.ec2.RouteTableAssociation(
@@ -178,18 +174,8 @@ def make(context: EksBuildContext, planned: ClusterNetwork) -> ClusterNetwork:
         public = subnet(f"public-{index}", plan, outward)
         if index == 0 or given.nat == "perZone":
             stem = f"nat-{index}"
-            address = aws.ec2.Eip(
-                context.name(stem), domain="vpc", tags=tags(stem), opts=context.options(depends_on=[gateway])
-            )
-            nats.append(
-                aws.ec2.NatGateway(
-                    context.name(stem),
-                    subnet_id=public.id,
-                    allocation_id=address.id,
-                    tags=tags(stem),
-                    opts=context.options(),
-                )
-            )
+            address = aws.ec2.Eip(**named(stem, depends_on=[gateway]), domain="vpc")
+            nats.append(aws.ec2.NatGateway(**named(stem), subnet_id=public.id, allocation_id=address.id))
     for index, plan in enumerate(item for item in planned.subnets if not item.public):
         subnet(f"private-{index}", plan, table(f"private-{index}", nat_gateway_id=nats[index % len(nats)].id))
     return network

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 
 from nodepools.clouds.eks.cluster_settings import PodIdentity, PodRole
-from nodepools.clouds.eks.context import EksBuildContext, Role
+from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.details import AwsReader
 from nodepools.discovery.names import logical
 from nodepools.discovery.state import State
@@ -61,7 +61,9 @@ async def already_associated(cluster: Cluster, state: State, reader: AwsReader) 
     ]
 
 
-def new_role(context: EksBuildContext, name: str, policies: Iterable[str]) -> Role:
+def new_role(
+    context: EksBuildContext, name: str, policies: Iterable[str]
+) -> tuple[aws.iam.Role, list[pulumi.Resource]]:
     actions = ("sts:AssumeRole", "sts:TagSession")
     return context.role(name, "pods.eks.amazonaws.com", policies, context.options(), actions=actions)
 
@@ -72,8 +74,8 @@ def role(
     """The role's ARN, and what must exist before pods use it."""
     if given.role_arn:
         return given.role_arn, []
-    made = new_role(context, name, given.iam_policies)
-    return made.role.arn, made.ready
+    made, attachments = new_role(context, name, given.iam_policies)
+    return made.arn, attachments
 
 
 def make(context: EksBuildContext, identity: PodIdentity) -> pulumi.Resource:

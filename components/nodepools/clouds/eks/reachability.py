@@ -1,7 +1,7 @@
 """Whether the security groups of a cluster's live nodes let in a pool's nodes.
 
 Nodes that are shut out still join and turn Ready, but their pods reach neither CoreDNS nor any other pod on
-the old nodes. Terraform's EKS module and pulumi-eks both make such cluster_group by default.
+the old nodes. Terraform's EKS module and pulumi-eks both make such groups by default.
 """
 
 import asyncio
@@ -24,7 +24,7 @@ async def check(changes: Changes, details: Mapping[str, Details], reader: AwsRea
     old = {
         name: groups
         for name, pool in changes.live.pools.items()
-        if pool.nodes and (groups := _groups(pool, details.get(name, Details()), cluster_group))
+        if pool.nodes and (groups := _groups(pool, details[name], cluster_group))
     }
     pools = [change for change in changes.pools.values() if not change.pool.spec.adopt]
     found = await asyncio.gather(*(_check(change, old, cluster_group, reader) for change in pools))

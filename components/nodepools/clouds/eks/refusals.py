@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nodepools.clouds.eks import autoscaler_tags, images, instance_tags, launch_template
+from nodepools.clouds.eks import autoscaler_tags, images, launch_template
 from nodepools.clouds.eks.definition import MAX_TAGS, TAGS_FROM_EKS
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
@@ -108,7 +108,7 @@ def _unwanted_upgrade(change: PoolChange, cluster_version: tuple[int, ...]) -> I
 
 
 def _too_many_tags(change: PoolChange, changes: Changes) -> Iterator[Finding]:
-    pool, edited = change.pool, instance_tags.missing_from_template(change, changes.state)
+    pool, edited = change.pool, launch_template.missing_tags(change, changes.state)
     room = MAX_TAGS - TAGS_FROM_EKS - (len(autoscaler_tags.node_template(pool)) if pool.spec.autoscale else 0)
     if len(edited) > room:
         yield refuse_pool(

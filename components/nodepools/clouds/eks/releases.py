@@ -1,10 +1,11 @@
 """The versions, node images and add-ons that EKS offers, and its upgrade insights."""
 
+import asyncio
 from datetime import UTC
 from typing import Any
 
 from nodepools.clouds.definition import HOURS_A_MONTH
-from nodepools.clouds.eks import addon_versions, images, upgrade_failures
+from nodepools.clouds.eks import addon_versions, images, wanted_addons
 from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.definition import EXTENDED_SUPPORT_USD_AN_HOUR
 from nodepools.clouds.eks.launch_template import TEMPLATE_TYPE
@@ -135,9 +136,54 @@ class EksReleases(Releases):
         return pool.kind == "eks"
 
     async def failures(self, next_minor: str) -> list[Obstacle]:
+        """What would fail after the control plane has moved, and can be looked up before."""
         if next_minor not in await self._cluster_versions():
             return [Obstacle("not-offered", next_minor, "EKS does not offer it yet", "revert `version`")]
-        return await upgrade_failures.find(self._client, self.changes, next_minor)
+        found = await asyncio.gather(
+            *(self._pool_failure(change, next_minor) for change in self.changes.pools.values()),
+            *(self._addon_failure(name, next_minor) for name in wanted_addons.wanted(self.cluster)),
+        )
+        return [item for item in found if item]
+
+    async def _pool_failure(self, change: PoolChange, version: str) -> Obstacle | None:
+        """A self-managed pool's image has been looked up by now, since its launch template needs the id."""
+        pool, live = change.pool, change.live
+        if pool.kind != "eks" or (live and not change.rolls):
+            return None
+        if live and live.failed:
+            reason = f"EKS cannot roll {live.name}, which is {live.status}"
+            return Obstacle("cannot-roll", live.name, reason, "change its `revision` too", pool=pool.key)
+        ami_type = live.settings["aws.amiType"] if live else images.ami_type(pool)
+        if pool.spec.aws.ami_id or not (image := images.image(ami_type)):
+            return None
+        # AWS publishes only the newest id for Windows.
+        release = None if image.family == "windows" else pool.spec.aws.release_version
+        version = minor_text(change.settings.get("version") or version)
+        if await self._client.parameter(images.image_parameter(ami_type, version, release)):
+            return None
+        if release:
+            reason = f"AWS publishes no release {release} of {ami_type}"
+            fix = "correct `aws.releaseVersion`, or remove it"
+        else:
+            reason = f"AWS publishes no {ami_type} image for it"
+            fix = "hold the pool's `version`, or change its `os`"
+        return Obstacle("no-image", ami_type, reason, fix, pool=pool.key)
+
+    async def _addon_failure(self, name: str, version: str) -> Obstacle | None:
+        """An add-on that this run leaves as it is fails no step, but it may not work with the new version."""
+        offered = await addon_versions.offered(await self._client.sdk(), name, version)
+        pin = self.cluster.spec.aws.pinned_version(name)
+        deployed = addon_versions.deployed(self.cluster, self.changes.state).get(name)
+        left_alone = deployed is not None and pin in (None, deployed.get("addonVersion"))
+        if not offered:
+            reason = f"EKS does not offer the add-on {name} for it"
+            return Obstacle("not-offered", name, reason, "wait, or remove the add-on", overridable=left_alone)
+        if pin and pin not in offered:
+            default = next(filter(offered.get, offered), "another version")
+            reason = f"EKS does not offer the pinned {pin} of the add-on {name}"
+            fix = f"pin {default}, or remove the pin"
+            return Obstacle("not-offered", name, reason, fix, overridable=left_alone)
+        return None
 
     async def clears(self, blocker: UpgradeBlocker) -> bool:
         """Insights have names and no codes. One whose cause is not wholly in this run's hands stands."""

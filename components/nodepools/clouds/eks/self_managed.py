@@ -18,16 +18,18 @@ def make(
     opts: ResourceOptions,
     template_id: pulumi.Input[str],
     version: pulumi.Input[str],
-    subnets: list[pulumi.Input[str]],
 ) -> BuiltPool:
     pool = change.pool
     on_instances = change.tags | {f"kubernetes.io/cluster/{pool.cluster.name}": "owned"}
-    found_by = autoscaler_tags.discovery(pool) if pool.spec.autoscale else {}
-    tags = autoscaler_tags.node_template(pool) | found_by | on_instances
+    tags = autoscaler_tags.node_template(pool)
+    if pool.spec.autoscale:  # The autoscaler finds the group by these, which EKS gives a managed one itself.
+        tags["k8s.io/cluster-autoscaler/enabled"] = "true"
+        tags[f"k8s.io/cluster-autoscaler/{pool.cluster.name}"] = "owned"
+    tags |= on_instances
     inputs: dict[str, Any] = {
         "min_size": pool.min,
         "max_size": pool.max,
-        "vpc_zone_identifiers": subnets,
+        "vpc_zone_identifiers": context.network.for_pool(pool),
         "mixed_instances_policy": {
             "launch_template": {
                 "launch_template_specification": {"launch_template_id": template_id, "version": version},

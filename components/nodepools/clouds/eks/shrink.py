@@ -22,7 +22,7 @@ _UPDATE_POLLS, _POLL_SECONDS = 150, 2
 async def remove_nodes(sdk: Sdk, pool: LivePool, nodes: Sequence[Mapping[str, Any]]) -> None:
     """End these nodes' instances. It starts from what the group holds now, so it can be repeated."""
     chosen = set(map(_instance_id, nodes))
-    group = await _describe(sdk, pool)
+    group = await describe_group(sdk, pool)
     name = group["AutoScalingGroupName"]
     zones = {
         instance["InstanceId"]: instance["AvailabilityZone"]
@@ -45,20 +45,9 @@ async def remove_nodes(sdk: Sdk, pool: LivePool, nodes: Sequence[Mapping[str, An
         del zones[instance]
 
 
-async def set_bounds(sdk: Sdk, pool: LivePool, minimum: int, maximum: int) -> bool:
-    group = await _describe(sdk, pool)
-    if group["DesiredCapacity"] > maximum:
-        return False
-    if pool.kind == "eks":
-        maximum = max(maximum, 1)  # EKS takes no maximum of 0.
-    if (group["MinSize"], group["MaxSize"]) != (minimum, maximum):
-        await send_bounds(sdk, pool, group, minimum, maximum)
-    return True
-
-
 async def impose_bounds(sdk: Sdk, pool: LivePool, minimum: int, maximum: int) -> int:
     """Set the bounds as the provider would, even where that takes nodes away. Returns the pool's size."""
-    group = await _describe(sdk, pool)
+    group = await describe_group(sdk, pool)
     await send_bounds(sdk, pool, group, minimum, maximum)
     return _within(group, minimum, maximum)
 
@@ -85,7 +74,7 @@ async def find_group(sdk: Sdk, pool: LivePool) -> Group | None:
     return next(map(dict, found["AutoScalingGroups"]), None)
 
 
-async def _describe(sdk: Sdk, pool: LivePool) -> Group:
+async def describe_group(sdk: Sdk, pool: LivePool) -> Group:
     if group := await find_group(sdk, pool):
         return group
     raise UserError(f"the pool {pool.name} has no Auto Scaling group; run again with --refresh")

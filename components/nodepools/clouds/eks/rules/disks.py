@@ -4,7 +4,7 @@ from nodepools.clouds.eks import images
 from nodepools.clouds.eks.definition import default_disk_gb
 from nodepools.clouds.eks.pool_settings import Disk
 from nodepools.clouds.eks.rules.cluster import key_region
-from nodepools.clouds.eks.userdata.disks import slot
+from nodepools.clouds.eks.userdata.amazon_linux import slot
 from nodepools.spec.resolved import Pool
 from nodepools.spec.rules.reporter import Reporter
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from nodepools.clouds.eks.pool_settings import KubeletArgs
 from nodepools.clouds.eks.rules import kubelet_flags as known
 from nodepools.clouds.eks.userdata import kubelet as spelling
 from nodepools.spec.generation import minor
@@ -80,7 +79,7 @@ def _split(words: Sequence[str]) -> Iterator[tuple[str | None, str | None]]:
 
 def values(pool: Pool) -> dict[str, str]:
     """The last value that is given to each flag."""
-    words = KubeletArgs.parse(pool.spec.aws.kubelet_args).rest
+    words = pool.spec.aws.parsed_kubelet_args.rest
     return {name: value for name, value in _split(words) if name and value is not None}
 
 
@@ -89,7 +88,7 @@ def check(pool: Pool, report: Reporter) -> None:
     version = minor(pool.spec.version or pool.cluster.spec.version or "")
     # Config does not say which kubelet an image of the user's has.
     version = () if pool.spec.aws.ami_id else version
-    for name, value in _split(KubeletArgs.parse(pool.spec.aws.kubelet_args).rest):
+    for name, value in _split(pool.spec.aws.parsed_kubelet_args.rest):
         if name is None:
             message = (
                 f"{show(value)} is not a flag, so the kubelet would not start; write each as --flag=value"

@@ -2,11 +2,12 @@
 
 import re
 
-from nodepools.clouds.eks import images, userdata
+from nodepools.clouds.eks import images
 from nodepools.clouds.eks.definition import MAX_TAGS, TAGS_FROM_EKS
 from nodepools.clouds.eks.rules import bottlerocket, disks, iam, kubelet, sizes
 from nodepools.clouds.eks.rules import image as eks_image
 from nodepools.clouds.eks.rules import network as eks_network
+from nodepools.clouds.eks.userdata import checks as user_data_checks
 from nodepools.spec.fields import settings
 from nodepools.spec.generation import minor
 from nodepools.spec.hints import show
@@ -35,11 +36,11 @@ def check(pool: Pool, report: Reporter) -> None:
     _access(pool, report.under("aws"))
     _own_role(pool, report.under("aws"))
     sizes.check(pool, report)
-    problems = userdata.problems(pool)
+    problems = user_data_checks.problems(pool)
     for problem in problems:
         depends_on = "os aws.amiType aws.amiId aws.selfManaged"
-        report.add(problem.severity, problem.code, problem.path[3:], problem.message, depends_on)
-    refused = {problem.path[3:] for problem in problems}
+        report.add(problem.severity, problem.code, problem.path, problem.message, depends_on)
+    refused = {problem.path for problem in problems}
     if aws.kubelet_args and ("aws", "kubeletArgs") not in refused:
         kubelet.check(pool, report)
     if ("aws", "kubelet") not in refused:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from nodepools.clouds.eks import addresses, efa, images
+from nodepools.clouds.eks import addresses, images
 from nodepools.clouds.eks.rules import kubelet
 from nodepools.clouds.eks.rules.network import has_one_zone
 from nodepools.clouds.eks.userdata import joins_itself
@@ -149,6 +149,6 @@ def _efa(pool: Pool, report: Reporter) -> None:
     if not has_one_zone(pool):
         message = "EFA traffic cannot leave a zone; give the pool one in zones, or one id in aws.subnets"
         report.error("efa", at, message, "zones aws.subnets")
-    if efa.network_cards(pool).stop > 1 and (aws.public_ip or aws.subnets == ("public",)):
+    if addresses.efa_cards(pool).stop > 1 and (aws.public_ip or aws.subnets == ("public",)):
         message = "EC2 gives no public address to a node with several interfaces; use private subnets"
         report.error("efa", at, message, "aws.publicIp aws.subnets")

@@ -4,7 +4,7 @@ from nodepools.clouds.eks import addresses
 from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools, profiles_for
 from nodepools.clouds.eks.wanted_addons import POD_IDENTITY_AGENT, installs_autoscaler, wanted
 from nodepools.spec.resolved import Cluster, Pool
-from nodepools.spec.rules.reporter import Reporter
+from nodepools.spec.rules.reporter import Reporter, Severity
 
 _NAMESPACE = "kube-system"
 _AUTOSCALER = {"app.kubernetes.io/name": "cluster-autoscaler"}
@@ -13,27 +13,23 @@ _POOL_SETTINGS = ("os", "taints", "count", "autoscale", "aws.amiType", "aws.kube
 _NEEDED_POOL = "a Linux pool that starts with a node, and has no hard taint but CriticalAddonsOnly"
 
 
-def _autoscales(cluster: Cluster) -> bool:
-    return any(pool.spec.autoscale for pool in cluster.pools.values())
-
-
 def check(cluster: Cluster, report: Reporter) -> None:
     report = report.depends_on("existing addons aws.fargate pools.*.autoscale")
     # With no autoscaled pool, an autoscaler that cannot work does no harm.
-    add = report.error if _autoscales(cluster) else report.warning
+    severity: Severity = "error" if any(pool.spec.autoscale for pool in cluster.pools.values()) else "warning"
     if installs_autoscaler(cluster) and profiles_for(cluster, _NAMESPACE, _AUTOSCALER):
         message = (
             "a profile takes the autoscaler's pod, which gets no AWS credentials on Fargate; narrow its "
             "kube-system selector, as with labels: {k8s-app: kube-dns}"
         )
-        add("fargate", "aws.fargate", message)
+        report.add(severity, "fargate", "aws.fargate", message)
     if cluster.spec.existing or not (cluster.pools or cluster.spec.aws.fargate):
         return
     report = report.depends_on(" ".join(f"pools.*.{key}" for key in _POOL_SETTINGS))
     if pools := coredns_pools(cluster):
         _pod_slots(cluster, pools, report.depends_on("pools.*.size pools.*.maxPods"))
     elif coredns_on_fargate(cluster):
-        _without_nodes(cluster, report)
+        _without_nodes(cluster, report, severity)
     elif cluster.pools and all(pool.is_windows for pool in cluster.pools.values()):
         report.error(
             "no-linux-pool", "pools", "CoreDNS needs Linux, and every pool runs Windows; add a Linux pool"
@@ -46,11 +42,10 @@ def check(cluster: Cluster, report: Reporter) -> None:
         report.error("unschedulable-addon", "pools", message)
 
 
-def _without_nodes(cluster: Cluster, report: Reporter) -> None:
+def _without_nodes(cluster: Cluster, report: Reporter, severity: Severity) -> None:
     if installs_autoscaler(cluster) and not profiles_for(cluster, _NAMESPACE, _AUTOSCALER):
-        add = report.error if _autoscales(cluster) else report.warning
         message = f"the autoscaler has nowhere to run, so no pool would ever grow; it needs {_NEEDED_POOL}"
-        add("unschedulable-addon", "pools", message)
+        report.add(severity, "unschedulable-addon", "pools", message)
     if cluster.spec.addons.metrics_server and not profiles_for(cluster, _NAMESPACE, _METRICS_SERVER):
         message = (
             f"metrics-server has nowhere to run; it needs {_NEEDED_POOL}, or a Fargate selector for "

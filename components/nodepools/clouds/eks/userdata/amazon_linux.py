@@ -10,7 +10,6 @@ import shlex
 from typing import Any
 
 from nodepools.clouds.eks.userdata import kubelet
-from nodepools.clouds.eks.userdata.disks import mount_commands
 from nodepools.clouds.eks.userdata.join import JoinInfo, kubelet_flags, max_pods
 from nodepools.spec.resolved import Pool
 
@@ -31,14 +30,52 @@ hold() {{
 trap hold EXIT
 """
 
+# By UUID, because NVMe devices may be numbered differently after a reboot.
+_MOUNT = """\
+count=0
+mount_next() {
+  count=$((count + 1))
+  blkid "$1" || mkfs.xfs "$1"
+  uuid=$(blkid -s UUID -o value "$1")
+  mkdir -p "/local$count"
+  echo "UUID=$uuid /local$count auto defaults,noatime,nofail 0 2" >> /etc/fstab
+  mount "/local$count"
+}
+"""
+
+# Nitro shows a volume as /dev/nvmeXn1, to which udev links its sd or its xvd name; Xen has the xvd name.
+_VOLUME = """\
+mount_volume() {
+  for _ in $(seq 60); do
+    for name in "/dev/xvd$1" "/dev/sd$1"; do
+      if [ -e "$name" ]; then
+        mount_next "$(realpath "$name")"
+        return
+      fi
+    done
+    sleep 2
+  done
+  echo "nodepools: the volume /dev/xvd$1 did not appear" >&2
+  return 1
+}
+"""
+
+# Each disk has several links.
+_LOCAL = """\
+shopt -s nullglob
+for disk in $(for link in /dev/disk/by-id/*NVMe_Instance_Storage_*; do realpath "$link"; done | sort -uV); do
+  mount_next "$disk"
+done
+"""
+
 
 def al2023(pool: Pool, join: JoinInfo | None, *, hold: bool) -> str | None:
-    scripts = _before_joining(mount_commands(pool), _pre_script(pool), "", hold=hold)
+    scripts = _before_joining(_mount_commands(pool), _pre_script(pool), "", hold=hold)
     return _multipart(_node_config(pool, join), [*scripts, _post_script(pool)])
 
 
 def al2(pool: Pool, join: JoinInfo | None, *, hold: bool) -> str | None:
-    disks = mount_commands(pool) + (
+    disks = _mount_commands(pool) + (
         "setup-local-disks raid0\n" if pool.spec.aws.local_disks == "raid0" else ""
     )
     bootstrap = _bootstrap(pool, join) if join else _extend_bootstrap(pool)
@@ -51,6 +88,21 @@ def _before_joining(disks: str, pre_script: str, bootstrap: str, *, hold: bool) 
     if hold and (disks or pre_script):
         return [f"{_HOLD_ON_FAILURE}{disks}{pre_script}trap - EXIT\n{bootstrap}"]
     return [disks, pre_script, bootstrap]
+
+
+def slot(device: str) -> str:
+    """`f` for `/dev/sdf` and for `/dev/xvdf`, which are one attachment point."""
+    return re.sub(r"^(/dev/)?(sd|xvd)", "", device)
+
+
+def _mount_commands(pool: Pool) -> str:
+    """Shell that formats the extra disks, if there are any, and mounts them at /local1, /local2 and so on.
+
+    Volumes come first, in config's order, then the size's own disks.
+    """
+    volumes = "".join(f"mount_volume {shlex.quote(slot(each.device))}\n" for each in pool.spec.aws.volumes)
+    commands = (volumes and _VOLUME + volumes) + (_LOCAL if pool.spec.aws.local_disks == "mount" else "")
+    return commands and _MOUNT + commands
 
 
 def _multipart(node_config: str, scripts: list[str]) -> str | None:

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from nodepools.clouds.eks.images import family
-from nodepools.clouds.eks.userdata import kubelet
-from nodepools.clouds.eks.userdata.document import render
+from nodepools.clouds.eks.userdata import kubelet, render
 from nodepools.clouds.eks.userdata.join import JoinInfo, joins_itself
-from nodepools.spec.findings import Finding, KeyPath
+from nodepools.spec.findings import Finding
 from nodepools.spec.resolved import Pool
 
 LIMIT = 16384
@@ -37,8 +36,6 @@ _UNSAFE_FLAG = {
 
 def problems(pool: Pool) -> list[Finding]:
     """Why the pool's user data would not do what its config says. `render` is sound when none is an error."""
-    if pool.cluster.kind != "eks":
-        return []
     found = list(_unsupported(pool))
     refused = {finding.path for finding in found}
     for check in (_scripts, _kubelet_arguments, _bootstrap_arguments, _bottlerocket_settings, _document):
@@ -46,11 +43,9 @@ def problems(pool: Pool) -> list[Finding]:
     return found
 
 
-def _finding(
-    pool: Pool, code: str, key: str, message: str, severity: Literal["error", "warning"] = "error"
-) -> Finding:
-    path: KeyPath = (pool.cluster.key, "pools", pool.key, *key.split("."))
-    return Finding(severity, f"user-data-{code}", path, message)
+def _finding(code: str, key: str, message: str, severity: Literal["error", "warning"] = "error") -> Finding:
+    """Its path starts at the pool."""
+    return Finding(severity, f"user-data-{code}", tuple(key.split(".")), message)
 
 
 def _unsupported(pool: Pool) -> Iterator[Finding]:
@@ -89,11 +84,11 @@ def _unsupported(pool: Pool) -> Iterator[Finding]:
     if system == "windows":
         reasons["aws.localDisks"] = "local disks are not set up on Windows; do that in aws.preScript"
         reasons["aws.kubelet"] = "these settings are for Linux nodes; remove them"
-    yield from (_finding(pool, "unsupported", key, why) for key, why in reasons.items() if values[key])
+    yield from (_finding("unsupported", key, why) for key, why in reasons.items() if values[key])
     if aws.volumes and system in ("bottlerocket", "windows"):
         where = "aws.preScript" if system == "windows" else "a bootstrap container"
         message = f"on {name} volumes are attached, but not formatted or mounted; do that in {where}"
-        yield _finding(pool, "unmounted", "aws.volumes", message, "warning")
+        yield _finding("unmounted", "aws.volumes", message, "warning")
 
 
 def _scripts(pool: Pool) -> Iterator[Finding]:
@@ -101,7 +96,7 @@ def _scripts(pool: Pool) -> Iterator[Finding]:
     for key, script in (("aws.preScript", aws.pre_script), ("aws.postScript", aws.post_script)):
         if match := re.match(r"\s*(#cloud-config|MIME-Version:|Content-Type:|<powershell>)", script, re.I):
             message = f"{match[1]} starts a whole user data document; give only the script's commands"
-            yield _finding(pool, "not-a-script", key, message)
+            yield _finding("not-a-script", key, message)
 
 
 def _kubelet_arguments(pool: Pool) -> Iterator[Finding]:
@@ -113,9 +108,9 @@ def _kubelet_arguments(pool: Pool) -> Iterator[Finding]:
                 f"{flag!r} would not reach the kubelet intact, as the image reads its flags a second time; "
                 "write it as --flag=value in plain ASCII, without spaces, inner quotes or escapes"
             )
-            yield _finding(pool, "unsafe-text", key, message)
+            yield _finding("unsafe-text", key, message)
         if pool.spec.max_pods is not None and re.match(r"--max[-_]pods(=|$)", flag):
-            yield _finding(pool, "conflict", key, "--max-pods would override maxPods; keep only maxPods")
+            yield _finding("conflict", key, "--max-pods would override maxPods; keep only maxPods")
     yield from _lost_backslashes(pool, key, aws.kubelet_args)
 
 
@@ -125,22 +120,22 @@ def _bootstrap_arguments(pool: Pool) -> Iterator[Finding]:
     for word in words:
         if word.lower().partition("=")[0] in _OWN_ARGUMENTS.get(system, ()):
             message = f"{word} is already passed; remove it, and put kubelet flags in aws.kubeletArgs"
-            yield _finding(pool, "conflict", key, message)
+            yield _finding("conflict", key, message)
         elif re.search(r"[^ -~]", word) or (system == "windows" and re.search(r"<[A-Za-z/]", word)):
             message = f"{word!r} cannot be passed safely; use plain ASCII on one line, without tags"
-            yield _finding(pool, "unsafe-text", key, message)
+            yield _finding("unsafe-text", key, message)
     if system == "windows" and (
         len(words) % 2 or not all(re.fullmatch(r"-[A-Za-z]\w*", w) for w in words[::2])
     ):
         message = f"{text!r} is not pairs of a name and a value; write such as -DNSClusterIP 10.100.0.10"
-        yield _finding(pool, "unsafe-text", key, message)
+        yield _finding("unsafe-text", key, message)
     yield from _lost_backslashes(pool, key, text)
 
 
 def _lost_backslashes(pool: Pool, key: str, text: str) -> Iterator[Finding]:
     if pool.is_windows and text.count("\\") != "".join(shlex.split(text)).count("\\"):
         message = "a backslash here is read as an escape; put each path in single quotes"
-        yield _finding(pool, "unsafe-text", key, message)
+        yield _finding("unsafe-text", key, message)
 
 
 def _bottlerocket_settings(pool: Pool) -> Iterator[Finding]:
@@ -148,15 +143,15 @@ def _bottlerocket_settings(pool: Pool) -> Iterator[Finding]:
     if family(pool) != "bottlerocket":
         return
     if "settings" in settings:
-        yield _finding(pool, "conflict", f"{key}.settings", "this level is implied; move its keys up by one")
+        yield _finding("conflict", f"{key}.settings", "this level is implied; move its keys up by one")
     kubernetes = settings.get("kubernetes")
     if not isinstance(kubernetes, Mapping | None):
-        yield _finding(pool, "conflict", f"{key}.kubernetes", f"{kubernetes!r} must be a map of settings")
+        yield _finding("conflict", f"{key}.kubernetes", f"{kubernetes!r} must be a map of settings")
         return
     own = _OWN_SETTINGS | ({} if pool.spec.max_pods is None else {"max-pods": "keep only maxPods"})
     for name, fix in own.items():
         if kubernetes and kubernetes.get(name) is not None:
-            yield _finding(pool, "conflict", f"{key}.kubernetes.{name}", f"this is set for you; {fix}")
+            yield _finding("conflict", f"{key}.kubernetes.{name}", f"this is set for you; {fix}")
 
 
 def _document(pool: Pool) -> Iterator[Finding]:
@@ -177,20 +172,20 @@ def _document(pool: Pool) -> Iterator[Finding]:
         text = render(pool, join) or ""
         size = len(text.encode())
     except (TypeError, UnicodeError) as error:
-        yield _finding(pool, "unsafe-text", key, f"the user data cannot be written ({error}); use plain text")
+        yield _finding("unsafe-text", key, f"the user data cannot be written ({error}); use plain text")
         return
     if size > (room := LIMIT if joins_itself(pool) else LIMIT - EKS_SHARE):
         message = (
             f"the user data would be about {size:,} bytes, and there is room for {room:,}; "
             "shorten this, or have the node download it"
         )
-        yield _finding(pool, "too-large", key, message)
+        yield _finding("too-large", key, message)
     if bottlerocket and not joins_itself(pool) and _defeats_eks_merge(text, aws.bottlerocket):
         message = (
             "EKS cannot merge settings with a double quote in a value, a dot in a table's name or a list "
             "of mixed types; rewrite them, or set aws.selfManaged"
         )
-        yield _finding(pool, "unsafe-text", "aws.bottlerocket", message)
+        yield _finding("unsafe-text", "aws.bottlerocket", message)
 
 
 def _defeats_eks_merge(toml: str, settings: Any) -> bool:
