@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 
 from nodepools.clouds.eks.component import EksNodePoolComponent
+from nodepools.clouds.eks.inspection import EksInspection
 from nodepools.run.engine_process import EngineProcess
 
 pytestmark = pytest.mark.slow
@@ -18,7 +19,7 @@ def deploy(aws):
     build = EksNodePoolComponent._build_cluster
     with mock.patch.object(EksNodePoolComponent, "_build_cluster", autospec=True, side_effect=build) as spy:
         aws.result = aws.up()
-    changes = spy.call_args.args[1]
+    changes = spy.call_args.args[0]._changes
     rolled = {entry.name for entry in aws.cloud.journal(seen) if entry.operation == "roll"}
     assert {change.pool.cloud_name for change in changes.pools.values() if change.rolls} == rolled
     return changes
@@ -103,13 +104,13 @@ def test_a_template_edited_by_hand_rolls_the_group_only_with_a_refresh(aws, in_u
     else:
         aws.by_hand("LaunchTemplate", "app", keyName="mine")
     assert rolled(aws) == set()
-    inspect = EksNodePoolComponent._inspect
+    inspect = EksInspection._read_further
     with (
         mock.patch("nodepools.run.engine_process.find", return_value=EngineProcess(["up", "--refresh"])),
-        mock.patch.object(EksNodePoolComponent, "_inspect", autospec=True, side_effect=inspect) as spy,
+        mock.patch.object(EksInspection, "_read_further", autospec=True, side_effect=inspect) as spy,
     ):
         aws.drift()
-    assert [key for key, change in spy.call_args.args[1].pools.items() if change.rolls] == ["app"]
+    assert [key for key, change in spy.call_args.args[0].changes.pools.items() if change.rolls] == ["app"]
 
 
 def test_an_edited_fargate_profile_is_a_removed_one(aws):
