@@ -1,4 +1,4 @@
-"""Who may do what. Each cloud's `grants` module lists a cluster's, and a plan shows those that are new."""
+"""Who may do what. Each cloud's definition lists a cluster's, and a plan shows those that are new."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
