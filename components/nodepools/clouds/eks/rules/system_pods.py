@@ -3,8 +3,9 @@
 from nodepools.clouds.eks import addresses
 from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools, profiles_for
 from nodepools.clouds.eks.wanted_addons import POD_IDENTITY_AGENT, installs_autoscaler, wanted
+from nodepools.spec.findings import Severity
 from nodepools.spec.resolved import Cluster, Pool
-from nodepools.spec.rules.reporter import Reporter, Severity
+from nodepools.spec.rules.reporter import Reporter
 
 _NAMESPACE = "kube-system"
 _AUTOSCALER = {"app.kubernetes.io/name": "cluster-autoscaler"}

@@ -3,12 +3,12 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from nodepools.clouds.eks.images import family
 from nodepools.clouds.eks.userdata import kubelet, render
 from nodepools.clouds.eks.userdata.join import JoinInfo, joins_itself
-from nodepools.spec.findings import Finding
+from nodepools.spec.findings import Finding, Severity
 from nodepools.spec.resolved import Pool
 
 LIMIT = 16384
@@ -43,7 +43,7 @@ def problems(pool: Pool) -> list[Finding]:
     return found
 
 
-def _finding(code: str, key: str, message: str, severity: Literal["error", "warning"] = "error") -> Finding:
+def _finding(code: str, key: str, message: str, severity: Severity = "error") -> Finding:
     """Its path starts at the pool."""
     return Finding(severity, f"user-data-{code}", tuple(key.split(".")), message)
 
