@@ -12,13 +12,21 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from nodepools.handover import marks
+from nodepools.handover.guardian import Guardian
 from nodepools.kube import tasks
 from nodepools.kube.client import Kube
 from nodepools.kube.deadline import Deadline, Transient
+from nodepools.run.stack_lock import StackLock
 from nodepools.spec import UserError
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
+
+
+def cordoned(name):
+    owner = "done" if name == "settled" else "us"
+    return {"metadata": {"name": name, "annotations": {marks.CORDONED_BY: owner}}}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -48,6 +56,8 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
             self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
             self.server.closing.wait()
+        elif plural == "nodes":
+            self.reply(200, {"items": list(map(cordoned, ("ours", "removed", "settled"))), "metadata": {}})
         elif "continue" in query:
             self.reply(200, {"items": [2], "metadata": {"resourceVersion": "9"}})
         else:
@@ -55,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_PATCH(self):
         self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.patched.append(self.path)
         self.server.writing.set()
         self.server.closing.wait(0.2)
         self.server.seen.append(self.headers["Content-Type"])
@@ -65,20 +76,25 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as found:
         found.seen, found.closing, found.writing = [], threading.Event(), threading.Event()
+        found.patched = []
         threading.Thread(target=found.serve_forever, args=[0.01], daemon=True).start()
         yield found
         found.closing.set()
         found.shutdown()
 
 
-def connect(server, request_seconds=30):
+def kubeconfig_of(server):
     kubeconfig = {
         "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
         "users": [{"name": "c", "user": {"token": "dummy"}}],
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
         "current-context": "c",
     }
-    return Kube(json.dumps(kubeconfig), Deadline(0, print), request_seconds)
+    return json.dumps(kubeconfig)
+
+
+def connect(server, request_seconds=30):
+    return Kube(kubeconfig_of(server), Deadline(0, print), request_seconds)
 
 
 def test_a_list_follows_its_pages_with_the_credential(server):
@@ -169,3 +185,19 @@ def test_no_key_or_certificate_stays_on_disk_however_the_program_ends(tmp_path, 
             program.kill()
         assert program.communicate() == (b"", b"")
     eventually(lambda: not any(tmp_path.iterdir()), 30)
+
+
+def test_a_guardian_lifts_the_marks_that_its_starter_has_not_settled(server, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as engine:
+        guardian = Guardian(
+            engine.pid, StackLock("", "project", "dev"), os.environ | {"TMPDIR": str(tmp_path)}
+        )
+        guardian.guard_marks("done", kubeconfig_of(server), keep=[])
+        guardian.guard_marks("done", "", keep=[])
+        guardian.guard_marks("us", kubeconfig_of(server), keep=[])
+        guardian.guard_marks("us", kubeconfig_of(server), keep=["removed"])
+        engine.kill()
+    guardian.close()
+    assert eventually(lambda: server.patched, 30) == ["/api/v1/nodes/ours"]
+    eventually(lambda: not any(tmp_path.iterdir()), 30)
+    assert len(server.patched) == 1

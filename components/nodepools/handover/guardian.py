@@ -181,7 +181,7 @@ def _forget_pending_deletions(lock: StackLock) -> None:
     for path in (stacks / lock.project / f"{lock.stack}.json", stacks / f"{lock.stack}.json"):
         with suppress(OSError, ValueError, KeyError, TypeError):
             stored = json.loads(path.read_bytes())
-            if _forget(stored["checkpoint"]["latest"]):
+            if _drop_from(stored["checkpoint"]["latest"]):
                 partial = path.with_suffix(f".{os.getpid()}.partial")
                 partial.touch(path.stat().st_mode)
                 partial.write_text(json.dumps(stored, indent=4), encoding="utf-8")
@@ -190,7 +190,7 @@ def _forget_pending_deletions(lock: StackLock) -> None:
                 partial.unlink(missing_ok=True)
 
 
-def _forget(deployment: dict[str, Any]) -> bool:
+def _drop_from(deployment: dict[str, Any]) -> bool:
     """Nothing in state depends on these pools: the engine deletes a resource only after its dependents."""
     pending = deployment.get("pending_operations") or ()
     if not (deleting := {item["resource"]["urn"] for item in pending if item["type"] == "deleting"}):

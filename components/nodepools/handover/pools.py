@@ -89,7 +89,7 @@ class Pools:
     async def reopen_old(self, pool: LivePool, kube: Kube) -> None:
         """Undoes `cap` and `close` on a pool that is no longer in config, and must serve on for now."""
         name = names.logical(pool.name, self._changes.cluster.owner)
-        deployed = (self._changes.state.get(names.POOL_COMPONENT, name) or {}).get("settings") or {}
+        deployed = self._changes.state.pool_settings(name) or {}
         await self._unclose(pool, kube)
         if deployed.get("autoscale") and not pool.failed:
             await self.set_bounds(pool, min(int(deployed["min"]), pool.nodes), int(deployed["max"]))

@@ -109,10 +109,8 @@ class StackLock:
             for path in folder.glob("*.json"):
                 with suppress(OSError, ValueError, KeyError, TypeError):  # It is being written, or has gone.
                     lock = json.loads(path.read_bytes())
-                    yield (
-                        path,
-                        Holder(lock["username"], lock["hostname"], int(lock["pid"]), lock["timestamp"]),
-                    )
+                    holder = Holder(lock["username"], lock["hostname"], int(lock["pid"]), lock["timestamp"])
+                    yield path, holder
 
     @contextmanager
     def cleaning_up(self) -> Iterator[None]:

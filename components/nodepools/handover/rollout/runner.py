@@ -5,7 +5,7 @@ Each stage is written to the nodes before it begins, so a later run goes on from
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 from nodepools.discovery.live import LivePool
@@ -64,7 +64,7 @@ class Runner:
         """Empties the old nodes of the staged pools. `leaving` and `arriving` are for the whole edit."""
         await self._look()
         if abandoned := [item for item in self._all if item.abandoned and (item.staged or item.reverts)]:
-            await self._move_back(abandoned, spare=lambda item, node: item.is_new(node))
+            await self._move_back(abandoned, spare_new=True)
             await self._record(abandoned, "rolled-back")
         await marks.patch_all(
             self._kube, self._removal.owner, lambda node: not leaving(node), marks.Patch.reopen
@@ -179,13 +179,12 @@ class Runner:
         await self._record(items, "rolled-back")
         raise UserError(f"{reason}\nThe pods were moved back to {origins}.")
 
-    async def _move_back(
-        self, items: list[StagedPool], spare: Callable[[StagedPool, Object], bool] = lambda *_: False
-    ) -> None:
+    async def _move_back(self, items: list[StagedPool], spare_new: bool = False) -> None:
         """Returns the moved pods to where they came from, and leaves the failed nodes cordoned."""
 
         def failed(node: Object) -> bool:
-            return any(item.has(node) and not (item.is_origin(node) or spare(item, node)) for item in items)
+            tried = (item for item in items if not (spare_new and item.is_new(node)))
+            return any(item.has(node) and not item.is_origin(node) for item in tried)
 
         def wanted_again(node: Object) -> bool:
             return any(item.is_origin(node) for item in items)
