@@ -85,8 +85,9 @@ class Sandbox:
         world = self._world = World(root, self._catalog)
         stack.callback(world.store.close)
         world.kube = stack.enter_context(Kubernetes(root / "kube", Source(world)))
+        pki = world.kube.pki
         plugins = stack.enter_context(PluginHost(world, root / "pulumi"))
-        arm = stack.enter_context(Endpoint(world, "azure", world.kube.pki.server_context))
+        arm = stack.enter_context(Endpoint(world, "azure", pki.server_context))
         aws = stack.enter_context(Endpoint(world, "aws"))
         digitalocean = stack.enter_context(Endpoint(world, "digitalocean"))
         rolls = threading.Thread(target=roller.watch, args=(world,), name="rolls", daemon=True)
@@ -104,9 +105,7 @@ class Sandbox:
             **engine.env,
             **plugins.env,
             **world.kube.env,
-            **dict.fromkeys(
-                ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), str(world.kube.pki.ca)
-            ),
+            **dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), str(pki.ca)),
             "PATH": os.pathsep.join(map(str, path)),
             "KUBECONFIG": os.devnull,
             "CHECKPOINT_DISABLE": "1",

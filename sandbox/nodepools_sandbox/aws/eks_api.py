@@ -1,48 +1,86 @@
 """The EKS operations that are called through boto3."""
 
+from typing import Any
+
 from nodepools_sandbox import props, rolls
-from nodepools_sandbox.aws import upgrades_api
+from nodepools_sandbox.aws import releases
 from nodepools_sandbox.aws.addons import ADDONS, ASSOCIATIONS
 from nodepools_sandbox.aws.base import check_tags, refuse
 from nodepools_sandbox.aws.clusters import ACCESS_POLICIES, CLUSTERS, ENTRIES
 from nodepools_sandbox.aws.node_groups import NODE_GROUPS, by_key_and_effect
 from nodepools_sandbox.errors import CloudError
+from nodepools_sandbox.faults import Target
 from nodepools_sandbox.pools import new_uid
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record
 from nodepools_sandbox.web import Request
 from nodepools_sandbox.world import Call, LateFailure
 
+_PAGE = 4
+"""Far fewer than EKS lists at once, so that a client which reads only the first page is found out."""
+
 
 def serve(call: Call, request: Request) -> Props:
-    if (answer := upgrades_api.serve(call, request)) is not None:
-        return answer
+    query = {key: values[0] for key, values in request.query.items()}
     match request.method, request.path:
-        case "GET", ["clusters", name]:
+        case "GET", ["cluster-versions"]:
+            with call.operation("read", Target("eks:ClusterVersions", "")):
+                found = releases.cluster_versions(call)
+            if query.get("includeAll") != "true":
+                found = [item for item in found if item["versionStatus"] != "UNSUPPORTED"]
+            page, more = _page(found, query)
+            return {"clusterVersions": page} | more
+        case "GET", ["addons", "supported-versions"]:
+            name, version = query["addonName"], query["kubernetesVersion"]
+            with call.operation("read", Target("eks:AddonVersions", name)):
+                page, more = _page(releases.addon_versions(call, name, version), query)
+            return {"addons": [{"addonName": name, "addonVersions": page}]} | more
+        case (("POST" | "DELETE"), ["tags", arn]):
+            add = request.json().get("tags", {}) if request.method == "POST" else {}
+            return _tag(call, arn, add, request.query.get("tagKeys", []))
+        case _, ["clusters", cluster, "node-groups", name, *rest]:
+            return _serve_node_group(call, request, f"{cluster}:{name}", rest)
+        case _, ["clusters", name, *rest]:
+            return _serve_cluster(call, request, query, name, rest)
+    raise _unknown(request)
+
+
+def _serve_cluster(call: Call, request: Request, query: dict[str, str], name: str, path: list[str]) -> Props:
+    match request.method, path:
+        case "GET", []:
             record = CLUSTERS.fetch(call, name)
             state = props.omit(record.state, "vpcConfig encryptionConfig")
             state |= {"resourcesVpcConfig": record.state["vpcConfig"], "tags": CLUSTERS.tags(record)}
             return {"cluster": state}
-        case _, ["clusters", cluster, "node-groups", name, *rest]:
-            if answer := _serve_node_group(call, request, f"{cluster}:{name}", rest):
-                return answer
-        case "GET", ["clusters", cluster, "updates", id_]:
-            kind, key = (
-                (ADDONS, "addonName") if "addonName" in request.query else (NODE_GROUPS, "nodegroupName")
+        case "POST", ["insights"]:
+            with call.operation("read", Target("eks:Insights", name)):
+                record = CLUSTERS.need(call, name)
+            return {"insights": _filtered(record.meta.get("insights", []), request.json().get("filter", {}))}
+        case "GET", ["addons"]:
+            with call.operation("read", ADDONS.target("")):
+                record = CLUSTERS.need(call, name)
+            names, more = _page([item.name for item in ADDONS.of(call, record)], query)
+            return {"addons": names} | more
+        case "GET", ["addons", addon]:
+            record = ADDONS.fetch(call, f"{name}:{addon}")
+            shown = props.pick(
+                record.state, "addonName clusterName addonVersion configurationValues serviceAccountRoleArn"
             )
-            record = kind.fetch(call, f"{cluster}:{request.query[key][0]}")
-            return {"update": _find_update(call, record, id_)}
-        case "GET", ["clusters", name, "pod-identity-associations"]:
-            filters = {
-                key: request.query[key][0] for key in request.query.keys() & {"namespace", "serviceAccount"}
-            }
+            return {"addon": shown | {"status": "UPDATE_FAILED" if "failed" in record.meta else "ACTIVE"}}
+        case "POST", ["addons", addon, "update"]:
+            return {"update": _update_addon(call, name, addon, request.json())}
+        case "GET", ["updates", id_]:
+            kind, key = (ADDONS, "addonName") if "addonName" in query else (NODE_GROUPS, "nodegroupName")
+            return {"update": _find_update(call, kind.fetch(call, f"{name}:{query[key]}"), id_)}
+        case "GET", ["pod-identity-associations"]:
+            filters = props.pick(query, "namespace serviceAccount")
             found = (item for item in _associations(call, name) if filters.items() <= item.items())
             return {"associations": [props.omit(item, "roleArn") for item in found]}
-        case "GET", ["clusters", name, "pod-identity-associations", id_]:
+        case "GET", ["pod-identity-associations", id_]:
             named = [item for item in _associations(call, name) if item["associationId"] == id_]
             refuse(not named, f"No association found for ID: {id_}", "ResourceNotFoundException", 404)
             return {"association": named[0]}
-        case "GET", ["clusters", name, "access-entries", principal, "access-policies"]:
+        case "GET", ["access-entries", principal, "access-policies"]:
             record = ENTRIES.fetch(call, f"{name}:{principal}")
             policies = (each.state for each in ACCESS_POLICIES.of(call, record))
             own = [
@@ -51,15 +89,10 @@ def serve(call: Call, request: Request) -> Props:
                 if each["principalArn"] == principal
             ]
             return {"associatedAccessPolicies": own}
-        case (("POST" | "DELETE"), ["tags", arn]):
-            add = request.json().get("tags", {}) if request.method == "POST" else {}
-            return _tag(call, arn, add, request.query.get("tagKeys", []))
-    raise CloudError(
-        404, "UnknownOperationException", f"The sandbox does not serve /{'/'.join(request.path)}."
-    )
+    raise _unknown(request)
 
 
-def _serve_node_group(call: Call, request: Request, id_: str, path: list[str]) -> Props | None:
+def _serve_node_group(call: Call, request: Request, id_: str, path: list[str]) -> Props:
     match request.method, path:
         case "GET", []:
             return {"nodegroup": _node_group(call, NODE_GROUPS.fetch(call, id_))}
@@ -71,7 +104,12 @@ def _serve_node_group(call: Call, request: Request, id_: str, path: list[str]) -
             described = _node_group(call, NODE_GROUPS.need(call, id_))
             NODE_GROUPS.delete(call, id_)
             return {"nodegroup": described | {"status": "DELETING"}}
-    return None
+    raise _unknown(request)
+
+
+def _unknown(request: Request) -> CloudError:
+    message = f"The sandbox does not serve /{'/'.join(request.path)}."
+    return CloudError(404, "UnknownOperationException", message)
 
 
 def _find_update(call: Call, record: Record, id_: str) -> Props:
@@ -164,3 +202,39 @@ def _tag(call: Call, arn: str, add: Props, drop: list[str]) -> Props:
         check_tags(record.state["tags"])
         call.store.put(record)
     return {}
+
+
+def _page(items: list[Any], query: dict[str, str]) -> tuple[list[Any], Props]:
+    end = int(query.get("nextToken", 0)) + _PAGE
+    return items[end - _PAGE : end], {"nextToken": str(end)} if end < len(items) else {}
+
+
+def _filtered(insights: list[Props], wanted: Props) -> list[Props]:
+    def passes(item: Props) -> bool:
+        values = {
+            "categories": item["category"],
+            "kubernetesVersions": item["kubernetesVersion"],
+            "statuses": item["insightStatus"]["status"],
+        }
+        return all(values[key] in allowed for key, allowed in wanted.items())
+
+    return list(filter(passes, insights))
+
+
+def _update_addon(call: Call, cluster: str, name: str, body: Props) -> Props:
+    """The outcome is told by DescribeUpdate. A role that the request leaves out is taken off the add-on."""
+    id_, version = f"{cluster}:{name}", body.get("addonVersion")
+    offered = releases.addon_versions(call, name, CLUSTERS.need(call, cluster).state["version"])
+    refuse(
+        version and version not in [item["addonVersion"] for item in offered],
+        "Addon version specified is not supported",
+    )
+    sent = props.pick(body, "addonVersion configurationValues")
+    outcome: Props = {"id": new_uid(), "status": "Successful", "type": "AddonUpdate", "errors": []}
+    try:
+        ADDONS.update(call, id_, sent | {"serviceAccountRoleArn": body.get("serviceAccountRoleArn")})
+    except LateFailure as error:
+        outcome |= {"status": "Failed", "errors": [{"errorCode": "Unknown", "errorMessage": error.message}]}
+    outcome["params"] = [{"type": "AddonVersion", "value": ADDONS.need(call, id_).state["addonVersion"]}]
+    ADDONS.keep_update(call, id_, outcome)
+    return {"id": outcome["id"], "status": "InProgress", "type": "AddonUpdate"}
