@@ -91,7 +91,8 @@ async def _read(data: dict[str, Any], resolved: Resolved) -> dict[KeyPath, list[
         in_list = isinstance(path[-1], int)
         items = value if in_list and isinstance(value, list | tuple) else [value]
         if not all(isinstance(item, str | int | float) for item in items):
-            why = f"must give text{' or a list of texts' * in_list}; pick that out of its value with `apply`"
+            wanted = "text or a list of texts" if in_list else "text"
+            why = f"must give {wanted}; pick that out of its value with `apply`"
             raise _error(resolved.cluster, path, why)
         values[path] = list(map(_text, items))
         if await output.is_secret():
