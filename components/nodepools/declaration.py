@@ -17,6 +17,7 @@ from nodepools.run import engine
 from nodepools.run.report import save_findings
 from nodepools.spec import Cluster, ClusterSpec, ConfigError, Finding
 from nodepools.spec.generation import short_hash
+from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 
 # The engine would save the components' new inputs, dependencies and `protect`, and apply none of them.
@@ -29,12 +30,16 @@ NOT_DEPLOYED = (
 def stop_on_errors(findings: Iterable[Finding], secrets: Secrets) -> None:
     """End the run with all of the errors. The system taint is left to the policies, which take exemptions."""
     errors = [item for item in findings if item.severity == "error" and item.code != SYSTEM_TAINT_CODE]
-    if not errors:
-        return
-    text = secrets.redact(str(ConfigError(errors)))
+    if errors:
+        raise refusal(ConfigError(errors), secrets)
+
+
+def refusal(error: ConfigError | FileError, secrets: Secrets) -> pulumi.RunError:
+    """The error that ends the run. The command gets its findings one by one too."""
+    text = secrets.redact(str(error))
     if folder := engine.current_run().request.report_dir:
-        save_findings(folder, text, secrets.redact(list(map(str, errors))))
-    raise pulumi.RunError(text)
+        save_findings(folder, text, secrets.redact(list(map(str, error.findings))))
+    return pulumi.RunError(text)
 
 
 class Declaration:

@@ -7,7 +7,7 @@ import pulumi
 
 from nodepools import enforcement, stack_refusals
 from nodepools.component import NodePoolComponent, build
-from nodepools.declaration import stop_on_errors
+from nodepools.declaration import refusal, stop_on_errors
 from nodepools.discovery import names
 from nodepools.discovery.secrets import Secrets
 from nodepools.discovery.state import stack_state
@@ -18,6 +18,7 @@ from nodepools.run.kind import Run
 from nodepools.spec import Cluster, UserError, stackfile
 from nodepools.spec.config_file import CLUSTERS, EXTENDS
 from nodepools.spec.given import GivenClusters
+from nodepools.spec.located import FileError
 
 
 def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComponent]:
@@ -26,6 +27,8 @@ def deploy(opts: pulumi.ResourceOptions | None = None) -> dict[str, NodePoolComp
     gc.set_threshold(100_000)
     try:
         clusters, secrets = _read_config(engine.current_run())
+    except FileError as error:
+        raise refusal(error, Secrets()) from None
     except UserError as error:
         raise pulumi.RunError(str(error)) from None
     clean_stop.begin()

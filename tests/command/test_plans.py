@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from nodepools.run.kind import ALLOW_DISRUPTION
-from nodepools.spec import UserError
+from nodepools.spec import UserError, stackfile
 from nodepools_cli.api import Project
 from nodepools_cli.main import main
 from tests.command.previews import (
@@ -247,3 +247,24 @@ def test_no_control_character_leaves_an_error_or_an_import(pulumi, capsys):
     out, err = capsys.readouterr()
     assert r"\x1b]0;t\x07" in err and not RAW.search(out + err)
     assert "a\u202ez" in json.dumps(yaml.safe_load(out), ensure_ascii=False)
+
+
+@slow
+def test_a_stack_file_that_cannot_be_read_is_refused_with_its_findings(pulumi, run, monkeypatch):
+    # Under --sandbox it is refused as soon as the stack is opened.
+    monkeypatch.setattr(Project, "stack", lambda *_: stackfile.load("Pulumi.dev.yaml").raise_errors())
+    (pulumi.folder / "Pulumi.dev.yaml").write_text("config: [")
+    verdict, finding = run("plan", status=1).out.strip().split("\n")
+    assert verdict == "Stack dev: Refused." and finding.startswith("error: Pulumi.dev.yaml:")
+
+
+@slow
+def test_a_preview_that_fails_beside_a_violation_says_each_once(pulumi, run):
+    policy = {"policyName": "ours", "enforcementLevel": "mandatory", "message": "too large"}
+    pulumi.plays(events=[*says("error", "no token"), {"policyEvent": policy}], fails=["preview"])
+    assert run("plan", status=1).out.strip().split("\n") == [
+        "Stack dev: Blocked by 1 policy violation.",
+        "error:  no token",
+        "policy: ours: too large",
+    ]
+    assert planned().errors == ["no token\nours: too large"]

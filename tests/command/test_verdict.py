@@ -156,3 +156,11 @@ def test_the_program_hands_over_the_findings_of_its_refusal(tmp_path, monkeypatc
         run_program({"main": {"cloud": "digitalocean", "region": "fra1", "version": "1.35", "pools": pools}})
     count, typo = sorted(load_findings(tmp_path)[str(error.value)])
     assert count.startswith("clusters.main.pools.app.count") and "cuont" in typo
+
+
+def test_the_program_hands_over_the_findings_in_a_file_too(tmp_path, monkeypatch):
+    monkeypatch.setenv(REPORT_DIR, str(tmp_path))
+    with pytest.raises(sdk.RunError) as error:
+        run_program({}, extends=["missing.yaml"])
+    (finding,) = load_findings(tmp_path)[str(error.value)]
+    assert "missing.yaml" in finding

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from nodepools.spec import UserError
@@ -20,6 +20,8 @@ class Outcome(Generic[T]):
     value: T | None = None
     error: str | None = None
     interrupted: bool = False
+    cause: Exception | None = field(default=None, repr=False, compare=False)
+    """What the operation raised."""
 
 
 def each(stacks: Iterable[str], operation: Callable[[str], T], parallel: int = 1) -> list[Outcome[T]]:
@@ -49,5 +51,5 @@ def each(stacks: Iterable[str], operation: Callable[[str], T], parallel: int = 1
             outcomes.append(Outcome(stack, None, "not started: interrupted", interrupted))
         except Exception as error:
             message = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-            outcomes.append(Outcome(stack, None, message, interrupted))
+            outcomes.append(Outcome(stack, None, message, interrupted, error))
     return outcomes

@@ -10,6 +10,7 @@ from nodepools.record import Record
 from nodepools.run.report import Disruption, Drift, Preflight, WorkloadFate, WorkloadMove, WorkloadProblem
 from nodepools.run.upgrade_report import Change, ClusterUpgrade
 from nodepools.spec.grants import Grant
+from nodepools.spec.located import FileError
 from nodepools.spec.policy_options import POLICIES
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api.cost import Cost, total
@@ -213,11 +214,17 @@ class Plan(Record):
     reported: dict[str, Problem] = Field(default_factory=dict, exclude=True)
     """The problem behind each of `warnings` that the program's reports hold too."""
     findings: dict[str, list[str]] = Field(default_factory=dict, exclude=True)
-    """For each of `errors` that refuses the config, the mistakes that it lists."""
+    """What to show in place of one of `errors`: the mistakes that it lists, and no violation."""
     _files_digest: str = ""
     """Of the project as the command read it before the preview. It is private: config may hold secrets."""
     _config_digest: str = ""
     """Of the clusters that the engine gave the program."""
+
+    @classmethod
+    def failed(cls, stack: str, error: str, cause: Exception | None) -> "Plan":
+        """The plan of a stack that could not be previewed."""
+        findings = {error: list(map(str, cause.findings))} if isinstance(cause, FileError) else {}
+        return cls(stack=stack, errors=[error], findings=findings)
 
     @computed_field
     @property

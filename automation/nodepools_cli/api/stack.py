@@ -18,7 +18,6 @@ from nodepools.run.report import Drift
 from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, policy_config
-from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli import signals
@@ -78,10 +77,8 @@ class Stack:
             self._check(policies=True)
             state, recovered = self._settle()
         except UserError as error:
-            plan = Plan(stack=self.name, errors=[str(error)], allow_disruption=allow_disruption)
-            if isinstance(error, FileError):
-                plan.findings = {str(error): list(map(str, error.findings))}
-            plan.locked = isinstance(error, LockedError)
+            plan = Plan.failed(self.name, str(error), error)
+            plan.allow_disruption, plan.locked = allow_disruption, isinstance(error, LockedError)
             return self._with_policy_file(plan)
         with self._policies() as policies:
             run = self._preview(
@@ -101,6 +98,9 @@ class Stack:
         if run.error and (run.events.errors or plan.preview_ok):
             plan.errors.append(run.error)
             plan.findings = run.findings
+            if any(item.blocks for item in plan.violations):  # The error ends with them.
+                logged = "\n".join(dict.fromkeys(run.events.errors))
+                plan.findings = {run.error: run.findings.get(logged, [logged])}
         return plan
 
     def up(self, plan: Plan | None = None, *, allow_disruption: bool = False, refresh: bool = False) -> Plan:

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     )
     with common.open_project(args) as project:
         outcomes = common.on_stacks(args, project, plan)
-    plans = [item.value or Plan(stack=item.stack, errors=[item.error or ""]) for item in outcomes]
+    plans = [item.value or Plan.failed(item.stack, item.error or "", item.cause) for item in outcomes]
     if args.format == "json":
         common.print_json(found.to_json() for found in plans)
     elif args.format == "markdown":

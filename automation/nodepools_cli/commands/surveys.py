@@ -31,17 +31,11 @@ def _look(args: argparse.Namespace) -> list["Outcome[Survey[Any]]"]:
     from nodepools_cli.api import IncompleteError, Stack
 
     looks: dict[str, Any] = {"status": Stack.status, "drift": Stack.drift, "outdated": Stack.outdated}
-
-    def keeping_findings(stack: Stack) -> tuple["Survey[Any]", str | None]:
-        try:
-            return looks[args.subcommand](stack), None
-        except IncompleteError as error:
-            return error.found, str(error)
-
     with common.open_project(args) as project:
-        outcomes = common.on_stacks(args, project, keeping_findings)
+        outcomes = common.on_stacks(args, project, looks[args.subcommand])
     return [
-        replace(item, value=item.value[0], error=item.value[1]) if item.value else item for item in outcomes
+        replace(item, value=item.cause.found) if isinstance(item.cause, IncompleteError) else item
+        for item in outcomes
     ]
 
 

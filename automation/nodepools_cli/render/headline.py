@@ -78,12 +78,9 @@ def _workloads(cluster: ClusterPlan, problems: Sequence[WorkloadProblem]) -> Ite
 
 
 def _obstacles(plan: Plan) -> Iterator[Item]:
-    violations = [str(item) for item in plan.violations if item.blocks]
     for error in plan.errors:
-        for violation in violations:  # A failed run's error ends with them.
-            error = error.replace(f"\n{violation}", "")
         yield from (Item("error", text) for text in plan.findings.get(error, [error]))
-    yield from (Item("policy", text) for text in violations)
+    yield from (Item("policy", str(item)) for item in plan.violations if item.blocks)
     for cluster in plan.clusters:
         blockers = cluster.blockers_in_force(allow_disruption=plan.allow_disruption)
         yield from (Item("blocker", text) for text in _workloads(cluster, blockers))
