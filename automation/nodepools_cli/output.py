@@ -7,21 +7,17 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import TextIO
 
 
-def printable_lines(text: str) -> str:
-    """`text` with every control character but the line feed written as an escape."""
-    if text.replace("\n", "").isprintable():
-        return text
-    from nodepools.spec.hints import printable
-
-    return printable(text, keep="\n")
-
-
 class _Escaping:
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
 
     def write(self, text: str) -> int:
-        self.stream.write(printable_lines(text))
+        """Every control character but the line feed is written as an escape."""
+        if text.replace("\n", "").isprintable():
+            return self.stream.write(text)
+        from nodepools.spec.hints import printable
+
+        self.stream.write(printable(text, keep="\n"))
         return len(text)
 
     def flush(self) -> None:

@@ -221,6 +221,7 @@ def test_no_control_character_leaves_a_command(pulumi, run, arguments, status):
     preflight = {
         "warnings": [problem(HOSTILE, "why")],
         "moves": [{"workload": HOSTILE, "pool": "app", "pods": 1}],
+        "fates": [{"workload": HOSTILE, "pool": "app", "pods": 1, "fate": "moves"}],
     }
     policy = {"policyName": "p", "enforcementLevel": "advisory", "message": HOSTILE}
     pulumi.plays(

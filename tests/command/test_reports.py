@@ -8,7 +8,7 @@ import re
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from nodepools.run.report import ClusterReport, Disruption, WorkloadMove
+from nodepools.run.report import ClusterReport, Disruption, WorkloadFate, WorkloadMove
 from nodepools.run.upgrade_report import Change, ClusterUpgrade
 from nodepools.spec.findings import ConfigError, Finding
 from nodepools.spec.grants import Grant
@@ -117,6 +117,7 @@ def test_the_headline_has_the_gravest_first():
     shop.pools[0].renewed_by = ["size"]
     shop.blockers = [problem("shop/web", "no eviction is allowed")]
     shop.moves, shop.peak_nodes = [WorkloadMove(workload="shop/web", pool="app", pods=3)], 7
+    shop.fates = [WorkloadFate(workload="shop/web", pool="app", pods=3, fate="moves")]
     shop.irreversible, shop.access = ["It is for good."], [Grant("ann", "cluster-admin")]
     shop.upgrade = ClusterUpgrade(extended_support_usd_before=365)
     for text in (

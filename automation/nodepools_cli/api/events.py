@@ -33,15 +33,10 @@ def resource_name(urn: str) -> str:
     return urn.split("::", 3)[3]
 
 
-def package_and_kind(urn: str) -> tuple[str, str]:
-    package, *_, kind = urn.split("::", 3)[2].rpartition("$")[2].split(":")
-    return package, kind
-
-
 def short_name(urn: str) -> str:
     """A resource as `Type name`."""
-    package, kind = package_and_kind(urn)
-    name = resource_name(urn)
+    _, _, types, name = urn.split("::", 3)
+    package, *_, kind = types.rpartition("$")[2].split(":")
     return f"{kind} provider {name}" if package == "pulumi" else f"{kind} {name}"
 
 

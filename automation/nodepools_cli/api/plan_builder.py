@@ -66,9 +66,9 @@ def _causes(
 
 
 def _brief(value: Any) -> str:
-    text = (
-        " ".join(shown(value[0] if isinstance(value, list) and len(value) == 1 else value).split()) or "unset"
-    )
+    if isinstance(value, list) and len(value) == 1:
+        (value,) = value
+    text = " ".join(shown(value).split()) or "unset"
     return text if len(text) <= 120 else f"{text[:117]}..."
 
 

@@ -7,7 +7,7 @@ from pulumi.automation import OpType, StepEventMetadata
 
 from nodepools.discovery import names
 from nodepools.run.progress import Progress, Stage
-from nodepools_cli.api.plan import Plan
+from nodepools_cli.api.plan import ClusterPlan
 
 MAIN_TYPES = {*names.CLUSTER_TYPES.values(), *names.POOL_TYPES.values()}
 _COMPONENTS = {*names.CLUSTER_COMPONENTS.values(), names.POOL_COMPONENT}
@@ -34,9 +34,7 @@ class StepProgress:
     An update cannot say the latter, since it deletes a resource before its parent.
     """
 
-    def __init__(
-        self, tell: Callable[[Progress], None], preview: Iterable[StepEventMetadata], plan: Plan | None = None
-    ) -> None:
+    def __init__(self, tell: Callable[[Progress], None], preview: Iterable[StepEventMetadata]) -> None:
         self.tell = tell
         self._known = {step.urn: step for step in preview}
         self._to_come: dict[Place, set[str]] = defaultdict(set)
@@ -48,11 +46,9 @@ class StepProgress:
             self._to_come[place].add(step.urn)
             if component and step.type in MAIN_TYPES:
                 self._stages[component.urn] = _STAGES[step.op]
-        if plan:
-            self._announce(plan)
 
-    def _announce(self, plan: Plan) -> None:
-        for cluster in plan.clusters:
+    def announce(self, clusters: Iterable[ClusterPlan]) -> None:
+        for cluster in clusters:
             if cluster.action != "none":
                 self.tell(Progress(cluster=cluster.name, stage="pending"))
             for pool in cluster.pools:

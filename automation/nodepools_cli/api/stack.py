@@ -81,9 +81,8 @@ class Stack:
             plan.allow_disruption, plan.locked = allow_disruption, isinstance(error, LockedError)
             return self._with_policy_file(plan)
         with self._policies() as policies:
-            run = self._preview(
-                Request(allow_disruption=allow_disruption), refresh=refresh or None, **policies
-            )
+            request = Request(allow_disruption=allow_disruption)
+            run = self._preview(request, refresh=refresh or None, **policies)
         plan = plan_builder.build(self.name, run, state.retained(), self.folder)
         if workloads is not None:
             from nodepools_cli.api import plan_workloads
@@ -256,10 +255,10 @@ class Stack:
             self._driver.import_(killed.version, settled)
         refresh = self._driver.refresh()
         # Also after a refresh that failed part-way: the next `recover` finds nothing pending.
-        if messages and recovery.restore_inputs(
-            refreshed := self._driver.export().deployment, killed.deployment
-        ):
-            self._driver.import_(killed.version, refreshed)
+        if messages:
+            refreshed = self._driver.export().deployment
+            if recovery.restore_inputs(refreshed, killed.deployment):
+                self._driver.import_(killed.version, refreshed)
         refresh.check()
         return messages
 
@@ -274,10 +273,8 @@ class Stack:
             return state, []
         self._say("recovering from a run that was killed")
         with signals.deferred():
-            messages = self._mend_state()
-        return self._driver.export(secrets=False), [
-            f"left by a run that was killed: {line}" for line in messages
-        ]
+            messages = [f"left by a run that was killed: {line}" for line in self._mend_state()]
+        return self._driver.export(secrets=False), messages
 
     def _settled_state(self) -> ExportedState:
         state, recovered = self._settle()
@@ -351,11 +348,9 @@ class Stack:
     def _with_policy_file(self, plan: Plan) -> Plan:
         config = self.config
         plan.policy_config = config.policy_config.name if config.policy_config else None
-        broken = any(error.code == policy_config.ERROR_CODE for error in config.errors)
-        if not broken:
-            plan.warnings[:0] = [
-                item.message for item in config.findings if item.code == policy_config.ERROR_CODE
-            ]
+        found = [item for item in config.findings if item.code == policy_config.ERROR_CODE]
+        if not any(item.severity == "error" for item in found):
+            plan.warnings[:0] = [item.message for item in found]
         return plan
 
     def _preview(self, request: Request, **options: Any) -> RunResult:
@@ -368,8 +363,9 @@ class Stack:
         """A listener that reports the steps of an update or a destroy as they happen."""
         events = Events(self._say, set(retained))
         if self._tell:
-            plan = approved if isinstance(approved, Plan) else None
-            events.progress = StepProgress(self._tell, self._previewed.steps, plan)
+            events.progress = StepProgress(self._tell, self._previewed.steps)
+            if isinstance(approved, Plan):
+                events.progress.announce(approved.clusters)
             checked = approved.clusters if isinstance(approved, Plan) else [approved]
             shown = (plain_text(str(item)) for each in checked for item in each.warnings)
             events.warned = {*self._previewed.warnings, *shown}

@@ -9,7 +9,7 @@ from pulumi.automation import OpType, StepEventMetadata
 from nodepools import clouds
 from nodepools.discovery.live import tag_map
 from nodepools.run.engine import SECRET_SIGNATURE
-from nodepools_cli.api.events import package_and_kind, short_name
+from nodepools_cli.api.events import short_name
 from nodepools_cli.api.plan import Step
 from nodepools_cli.api.state import KUBERNETES_PROVIDER
 
@@ -97,7 +97,7 @@ class PlannedResource:
         changed = self.changed
         if self.step.op == OpType.UPDATE and (cloud := _CLOUD_BY_TYPE.get(self.step.type)):
             changed = changed.difference(cloud.bookkeeping_inputs)
-        _, kind = package_and_kind(self.step.urn)
+        kind = self.step.type.rpartition(":")[2]
         return Step(self.step.op.value, short_name(self.step.urn), tuple(sorted(changed)), kind)
 
 

@@ -55,25 +55,21 @@ def run(args: argparse.Namespace) -> int:
     if args.refresh:
         from nodepools.spec.price_lists import download
 
-        prices.saved(SizeCatalog())  # A malformed file stops it before the downloads, which can take minutes.
+        catalog = SizeCatalog()
+        prices.saved(catalog)  # A malformed file stops it before the downloads, which can take minutes.
         lists = {}
         for cloud, region in regions:
             print(f"Downloading the prices of {cloud} {region} ...", file=sys.stderr)
             lists[cloud, region] = download(cloud, region, args.url)
-        print(
-            f"Wrote {prices.save(SizeCatalog(), lists)}. Commit it, so that every plan uses it.",
-            file=sys.stderr,
-        )
+        print(f"Wrote {prices.save(catalog, lists)}. Commit it, so that every plan uses it.", file=sys.stderr)
     sources = {(cloud, region): prices.RegionalPrices(cloud, region).source for cloud, region in regions}
     if args.format == "json":
         rows = [{"cloud": key[0], "region": key[1], "prices": asdict(item)} for key, item in sources.items()]
         print(json.dumps({"regions": rows}, indent=2))
     else:
         for (cloud, region), item in sources.items():
-            how = (
-                f"unknown; run `{prices.REFRESH}`"
-                if item.source == "unknown"
-                else f"{item.source}, {item.dated}"
-            )
-            print(f"{cloud} {region}: {how}")
+            if item.source == "unknown":
+                print(f"{cloud} {region}: unknown; run `{prices.REFRESH}`")
+            else:
+                print(f"{cloud} {region}: {item.source}, {item.dated}")
     return 0

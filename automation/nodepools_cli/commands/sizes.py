@@ -80,9 +80,8 @@ def run(args: argparse.Namespace) -> int:
             {to_camel(key): value for key, value in asdict(machine).items()} | {"prices": asdict(source)}
             for machine, source in shown
         ]
-        print(
-            json.dumps({"pricesDated": prices.source.dated, "matches": len(found), "sizes": sizes}, indent=2)
-        )
+        result = {"pricesDated": prices.source.dated, "matches": len(found), "sizes": sizes}
+        print(json.dumps(result, indent=2))
     elif not found:
         print("No size matches; ask for less.")
     else:

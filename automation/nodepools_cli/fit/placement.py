@@ -165,9 +165,8 @@ class Simulation:
     def _take_room(self, daemon: PodSet, groups: Iterable[NodeGroup]) -> None:
         for group in groups:
             daemon.placed[group] = group.size
-            self._room[group] = resources.total(
-                [self._room[group], resources.times(daemon.template.requests, -1)]
-            )
+            taken = resources.times(daemon.template.requests, -1)
+            self._room[group] = resources.total([self._room[group], taken])
 
     def _add_nodes(self, batches: Sequence[PodSet], daemons: Sequence[PodSet]) -> None:
         """Publish no more nodes of a group than there are pods for it, so a huge maximum costs nothing."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from nodepools.run.report import WorkloadFate, WorkloadMove
+from nodepools.run.report import WorkloadFate
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api import ClusterPlan, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, bootstrap_size, total
@@ -14,7 +14,8 @@ T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 ACTIONS = ("delete", "replace", "roll", "update", "create", "none")
 """The gravest first."""
-_OTHER_FATES = (
+_FATES = (
+    ("moves", "moves"),
     ("finishes", "waits for the end of"),
     ("goes with its node", "ends with their nodes"),
     ("may be lost", "may lose"),
@@ -82,12 +83,12 @@ def steps(found: Sequence[Step], named: bool = True) -> Iterator[str]:
         what = f"{listed(properties)} of " if properties else ""
         if (named and len(alike) <= _FEW) or op in ("delete", "replace"):
             yield from map(str, alike)
-        elif len(types) <= _FEW:
-            yield f"{op} {what}{listed(f'{count} {name}' for name, count in types)}"
-        else:
-            if op != "create" and len(types) > _FEW + 1:
-                types[_FEW:] = [("others", sum(count for _, count in types[_FEW:]))]
-            yield f"{op} {what}{len(alike)} resources: {listed(f'{count} {name}' for name, count in types)}"
+            continue
+        if len(types) > _FEW:
+            what += f"{len(alike)} resources: "
+        if op != "create" and len(types) > _FEW + 1:
+            types[_FEW:] = [("others", sum(count for _, count in types[_FEW:]))]
+        yield f"{op} {what}{listed(f'{count} {name}' for name, count in types)}"
 
 
 def _why(cluster: ClusterPlan, pool: PoolPlan) -> Iterator[Cause | str]:
@@ -127,7 +128,7 @@ def base_label(cluster: ClusterPlan) -> str:
     return "control plane and bootstrap node" if bootstrap_size(cluster.cloud) else "control plane"
 
 
-def pods_by_workload(items: Iterable[WorkloadMove | WorkloadFate]) -> str:
+def pods_by_workload(items: Iterable[WorkloadFate]) -> str:
     """Such as `4 pods: 3 of shop/web and 1 of shop/db`."""
     pods = Counter[str]()
     for item in items:
@@ -136,12 +137,10 @@ def pods_by_workload(items: Iterable[WorkloadMove | WorkloadFate]) -> str:
     return f"{counted(pods.total(), 'pod')}: {listed(each, 10)}"
 
 
-def fates(moves: Sequence[WorkloadMove], found: Sequence[WorkloadFate]) -> Iterator[str]:
+def fates(found: Iterable[WorkloadFate]) -> Iterator[str]:
     """A line for each fate that some pod has."""
     by_fate = grouped(found, lambda item: str(item.fate))
-    if moving := by_fate.get("moves", []) if found else moves:
-        yield f"moves {pods_by_workload(moving)}"
-    for fate, verb in _OTHER_FATES:
+    for fate, verb in _FATES:
         if alike := by_fate.get(fate):
             yield f"{verb} {pods_by_workload(alike)}"
 
@@ -158,8 +157,7 @@ def rows(cluster: ClusterPlan) -> list[ChangeRow]:
     for pools in grouped(sorted(cluster.pools, key=lambda p: ACTIONS.index(p.action)), likeness).values():
         names = [pool.name for pool in pools]
         cost = _monthly(total(p.monthly_usd_before for p in pools), total(p.monthly_usd for p in pools))
-        moves = [item for item in cluster.moves if item.pool in names]
-        pods = fates(moves, [item for item in cluster.fates if item.pool in names])
+        pods = fates(item for item in cluster.fates if item.pool in names)
         why = [*_why(cluster, pools[0]), *pods]
         found.append(ChangeRow(names, pools[0].action, sum(pool.nodes for pool in pools), cost, why))
     return found
@@ -197,7 +195,7 @@ def _prices(cluster: ClusterPlan) -> str:
 
 def footnotes(plan: Plan) -> Iterator[str]:
     """Which policies judged the plan, and where its prices come from."""
-    if plan.policies_ran and not plan.locked:
+    if plan.policies_ran:
         passed = "Policies pass. " if plan.preview_ok and not plan.violations else ""
         yield f"{passed}Policy file: {plan.policy_config or 'none, so each policy has its default level'}"
     clusters = plan.clusters if plan.preview_ok else []

@@ -68,7 +68,7 @@ def replacement_layout(replacement: Replacement) -> Iterator[doc.Block]:
             lines.append(
                 f"  volumes need a new node in {', '.join(pool.volume_zones)}, which may take a few more"
             )
-    lines += [f"  {line}" for line in fates(replacement.moves, replacement.fates)]
+    lines += [f"  {line}" for line in fates(replacement.fates)]
     yield doc.Heading(f"Stack {replacement.stack}, cluster {replacement.cluster}")
     yield doc.Paragraph(lines, wrap=False)
     problems = {"warning": replacement.warnings, "allowed by `drain.allowDisruption`": replacement.allowed}

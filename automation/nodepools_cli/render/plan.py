@@ -12,7 +12,7 @@ _STYLES = {
     **dict.fromkeys(
         ("blocker", "error", "policy", "disruption", "workload", "evicts pods", "may lose"), "bold red"
     ),
-    **dict.fromkeys(("irreversible", "moves pods", "new access", "unchecked", "allowed"), "bold yellow"),
+    **dict.fromkeys(("irreversible", "moves pods", "new access", "allowed"), "bold yellow"),
     **dict.fromkeys(("update", "roll", "drift", "advisory", "warning"), "yellow"),
     "cost": "bold",
     "create": "green",

@@ -83,9 +83,8 @@ class ProgressView:
     def update(self, stack: str, news: Progress) -> None:
         with self._lock:
             if news.warning:
-                if (stack, news.warning) not in self._warnings and news.warning != self._last_detail.get(
-                    stack
-                ):
+                just_shown = news.warning == self._last_detail.get(stack)
+                if not (just_shown or (stack, news.warning) in self._warnings):
                     self._warnings.add((stack, news.warning))
                     about = f"{news.cluster}: " if news.cluster else ""
                     self._print(stack, f"warning: {about}{news.warning}", "yellow")
@@ -138,9 +137,9 @@ class ProgressView:
                 live.console.print()
 
     def _print(self, stack: str, message: str, style: str = "") -> None:
-        lines = [f"[{stack}] {line}" for line in message.split("\n")]
+        lines = text([f"[{stack}] {line}" for line in message.split("\n")], style)
         with self._lock, suppress(OSError):
             if self._live:
-                self._live.console.print(text(lines, style))
+                self._live.console.print(lines)
             else:
-                sys.stderr.write(output.printable_lines("".join(f"{line}\n" for line in lines)))
+                sys.stderr.write(f"{lines.plain}\n")

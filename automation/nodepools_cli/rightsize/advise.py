@@ -175,9 +175,8 @@ class _Advisor:
         nodes = search.nodes_at_current_size(key) if pool.spec.autoscale else pool.count
         runners_up = search.runners_up(key)
         notes = [*self._notes(key, search.keys), *self._risks(key, requested, room)]
-        if choice.nodes > 1 and any(
-            each.nodes == 1 and each.cost <= choice.cost * 1.05 for each in runners_up
-        ):
+        about_as_cheap = (each for each in runners_up if each.cost <= choice.cost * 1.05)
+        if choice.nodes > 1 and any(each.nodes == 1 for each in about_as_cheap):
             notes.append("One node would cost about the same, but all its pods would go down with it.")
         limited_by, reason = search.limit(key)
         return PoolAdvice(

@@ -171,13 +171,11 @@ class Search:
             return min(self.choices[key].nodes, current.pool.max)
         total = {name: max(n, need.system.get(name, 0)) for name, n in need.total.items()}
         bound = self._daemons.fewest_nodes(current.usable_groups, need.pods, total)
-        counts = range(
-            max(need.minimum.nodes, current.pool.max if bound is None else bound), current.pool.max
-        )
-        enough = (
-            n for n in counts if not self.trials.estimate({**self.choices, key: PoolChoice(current, n)})
-        )
-        return next(enough, current.pool.max)
+        if bound is not None:
+            for nodes in range(max(need.minimum.nodes, bound), current.pool.max):
+                if not self.trials.estimate({**self.choices, key: PoolChoice(current, nodes)}):
+                    return nodes
+        return current.pool.max
 
     def _cheapest(
         self, key: str, ceiling: float, *, prove: bool, without: Candidate | None = None

@@ -204,9 +204,9 @@ def _subscription(resource_id: str | None) -> str | None:
 
 
 def _versions(cluster: Instance | None) -> set[str | None]:
-    return (
-        {cluster.peek("kubernetes_version"), cluster.peek("current_kubernetes_version")} if cluster else set()
-    )
+    if not cluster:
+        return set()
+    return {cluster.peek("kubernetes_version"), cluster.peek("current_kubernetes_version")}
 
 
 def read(inventory: Instances) -> None:

@@ -27,7 +27,8 @@ def instance_tags(template: Block) -> dict[str, str]:
     tags: dict[str, str] = {}
     for spec in template.blocks("tag_specifications"):
         own = spec.pairs("tags")
-        tags |= own if spec.text("resource_type") == "instance" else {}
+        if spec.text("resource_type") == "instance":
+            tags |= own
     return tags
 
 
