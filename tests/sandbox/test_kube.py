@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -303,6 +304,16 @@ def test_a_cluster_lives_as_long_as_any_command_and_keeps_its_data(tmp_path):
         kube.delete_cluster("one")
         assert not kube.was_used("one")
         eventually(lambda: not processes_in(tmp_path))
+
+
+def test_a_command_that_lets_go_of_a_cluster_leaves_no_thread(tmp_path):
+    """One that is still in OpenSSL when the process exits can abort it."""
+    with Kubernetes(tmp_path, Cloud()) as other:
+        other.api("one")
+        before = set(threading.enumerate())
+        with Kubernetes(tmp_path, Cloud()) as kube:
+            kube.api("one")
+        assert set(threading.enumerate()) <= before
 
 
 @pytest.mark.exhaustive

@@ -64,12 +64,16 @@ class Api:
         with ignoring(404, 409):
             self._call("DELETE", path, options)
 
-    def watch(self, path: str) -> Iterator[tuple[str, Object]]:
-        """Yield each object as ADDED, then each change, until the server ends the stream."""
+    def watch(
+        self, path: str, streams: dict[str, urllib3.BaseHTTPResponse] | None = None
+    ) -> Iterator[tuple[str, Object]]:
+        """Yield each object as ADDED, then each change. Another thread can end it through `streams`."""
         with suppress(urllib3.exceptions.HTTPError):
             # With no version, a watch on an API server that has been restarted can stay silent for good.
             url = f"{path}?watch=1&resourceVersion=0"
             response = self._pool.request("GET", url, preload_content=False, timeout=None)
+            if streams is not None:
+                streams[path] = response
             with response:
                 if response.status != 200:
                     return

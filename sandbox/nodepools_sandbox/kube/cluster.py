@@ -41,7 +41,8 @@ class RunningCluster:
         self._kubelet: Kubelet | None = None
         self._synced: ClusterView | None = None
         self.closed = threading.Event()
-        threading.Thread(target=self._follow, name="kubernetes-nodes", daemon=True).start()
+        self._follower = threading.Thread(target=self._follow, name="kubernetes-nodes", daemon=True)
+        self._follower.start()
 
     def sync(self) -> Api:
         """Start what is not running, and bring nodes and manifests up to date."""
@@ -63,6 +64,8 @@ class RunningCluster:
                     self._kubelet.stop()
                 self._lost.close()
                 self._plane.close()
+        if threading.current_thread() is not self._follower:
+            self._follower.join()
 
     @contextmanager
     def _turn(self) -> Iterator[dict[str, list[str]]]:

@@ -19,6 +19,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from urllib3 import BaseHTTPResponse
+
 from nodepools_sandbox.control_plane.api import Api, ApiError, Object, ignoring, pod_path
 from nodepools_sandbox.kube import pod_status, volumes
 from nodepools_sandbox.kube.nodes import NODES, has_ended, kill_pod, pod_fault, pods_on
@@ -38,20 +40,31 @@ class Kubelet:
         self._stopped = threading.Event()
         self._inbox: queue.SimpleQueue[tuple[float, Step, Object]] = queue.SimpleQueue()
         self._attachments: dict[str, Object] = {}
-        threading.Thread(target=self._work, daemon=True).start()
+        self._streams: dict[str, BaseHTTPResponse] = {}
+        self._threads = [threading.Thread(target=self._work, daemon=True)]
         for watched in (
             ("/api/v1/pods", self._see_pod),
             ("/api/v1/persistentvolumeclaims", self._see_claim),
             (volumes.ATTACHMENTS, self._see_attachment),
         ):
-            threading.Thread(target=self._watch, args=watched, daemon=True).start()
+            self._threads.append(threading.Thread(target=self._watch, args=watched, daemon=True))
+        for thread in self._threads:
+            thread.start()
 
     def stop(self) -> None:
+        """End the threads, and wait for them: one that is in OpenSSL when the process exits can abort it."""
         self._stopped.set()
+        self._inbox.put((0, _stop, {}))  # only to wake the worker
+        for thread in self._threads:
+            while thread.is_alive():
+                for stream in self._streams.copy().values():
+                    with suppress(ValueError, RuntimeError, OSError):  # it has ended already
+                        stream.shutdown()
+                thread.join(0.05)
 
     def _watch(self, path: str, see: Callable[[Object, bool], None]) -> None:
         while not self._stopped.is_set():
-            for change, item in self.api.watch(path):
+            for change, item in self.api.watch(path, self._streams):
                 if self._stopped.is_set():
                     return
                 see(item, change == "DELETED")
@@ -95,7 +108,7 @@ class Kubelet:
                 wait = min(max(due[0][0] - time.monotonic(), 0), 1) if due else 1
                 delay, step, item = self._inbox.get(timeout=wait)
                 heapq.heappush(due, (time.monotonic() + delay, next(order), step, item))
-            while due and due[0][0] <= time.monotonic():
+            while due and due[0][0] <= time.monotonic() and not self._stopped.is_set():
                 _, _, step, item = heapq.heappop(due)
                 try:
                     with ignoring(404, 409, 422):  # the object has moved on, and its new state is on its way
