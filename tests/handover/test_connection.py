@@ -16,6 +16,7 @@ from nodepools.handover import marks
 from nodepools.handover.guardian import Guardian
 from nodepools.kube import tasks
 from nodepools.kube.client import Kube
+from nodepools.kube.connection import ClientConnection
 from nodepools.kube.deadline import Deadline, Transient
 from nodepools.run.stack_lock import StackLock
 from nodepools.spec import UserError
@@ -185,6 +186,36 @@ def test_no_key_or_certificate_stays_on_disk_however_the_program_ends(tmp_path, 
             program.kill()
         assert program.communicate() == (b"", b"")
     eventually(lambda: not any(tmp_path.iterdir()), 30)
+
+
+def test_a_plugin_that_asks_about_the_cluster_is_told_its_certificate_authority(tmp_path):
+    told, version = tmp_path / "told", "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "dummy"}})
+    plugin = {
+        "apiVersion": version,
+        "command": "sh",
+        "args": ["-c", 'printenv KUBERNETES_EXEC_INFO > "$0"; echo "$1"', str(told), answer],
+        "provideClusterInfo": True,
+    }
+    cluster = {"server": "https://127.0.0.1:1", "certificate-authority-data": "Q0E="}
+    kubeconfig = {
+        "current-context": "one",
+        "contexts": [{"name": "one", "context": {"cluster": "one", "user": "one"}}],
+        "clusters": [{"name": "one", "cluster": cluster}],
+        "users": [{"name": "one", "user": {"exec": plugin}}],
+    }
+    ClientConnection(json.dumps(kubeconfig), 1).close()
+    assert json.loads(told.read_text())["spec"]["cluster"] == cluster
+
+
+def test_another_clusters_proxy_does_not_overrule_no_proxy(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    kubeconfig = json.loads(kubeconfig_of(server))
+    other = {"server": "https://127.0.0.1:1", "proxy-url": "http://127.0.0.1:1"}
+    kubeconfig["clusters"].append({"name": "other", "cluster": other})
+    with Kube(json.dumps(kubeconfig), Deadline(0, print)) as kube:
+        assert asyncio.run(kube.list("pods")) == [1, 2]
 
 
 def test_a_guardian_lifts_the_marks_that_its_starter_has_not_settled(server, tmp_path):

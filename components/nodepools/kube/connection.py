@@ -49,13 +49,18 @@ class ClientConnection:
 
         settings = client.Configuration()
         try:
-            parsed = yaml.safe_load(kubeconfig) or {}
-            key_folder = _key_folder() if "client-key-data" in kubeconfig else None
+            parsed = yaml.safe_load(kubeconfig)
+            if not isinstance(parsed, dict):
+                raise config.ConfigException
+            # A plugin that asks about the cluster is told its entry, which must then stay whole.
+            plugins = [(entry.get("user") or {}).get("exec") or {} for entry in parsed.get("users") or ()]
+            keep_whole = any(plugin.get("provideClusterInfo") for plugin in plugins)
+            key_folder = _key_folder() if keep_whole or "client-key-data" in kubeconfig else None
             loader = config.kube_config.KubeConfigLoader(parsed, temp_file_path=key_folder)
             # The loader would write the CA's certificate to a file, which a kill leaves behind.
             name = loader.current_context["context"]["cluster"]
             cluster = next(entry["cluster"] for entry in parsed["clusters"] if entry["name"] == name)
-            if certificate := cluster.pop("certificate-authority-data", None):
+            if not keep_whole and (certificate := cluster.pop("certificate-authority-data", None)):
                 settings.ca_cert_data = base64.b64decode(certificate).decode("ascii", errors="ignore")
             loader.load_and_set(settings)
         except (yaml.YAMLError, config.ConfigException) as error:
@@ -63,7 +68,7 @@ class ClientConnection:
             raise UserError(
                 f"the cluster's kubeconfig cannot be used ({type(error).__name__}); run again with --refresh"
             ) from None
-        if "proxy-url" in kubeconfig:  # As for kubectl, it holds whatever NO_PROXY says.
+        if "proxy-url" in cluster:  # As for kubectl, it holds whatever NO_PROXY says.
             settings.no_proxy = ""
         settings.retries = False  # The caller retries, within its deadline.
         settings.connection_pool_maxsize = 2 * _REQUESTS_AT_ONCE
