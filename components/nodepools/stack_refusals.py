@@ -20,10 +20,11 @@ def find(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:
     owners = {cluster.owner for cluster in clusters}
     for cluster in clusters:
         yield from refusals.against_state(cluster, state, owners)
-    if state.run.is_update and state.run.process:
+    if state.run.is_update:
         for cluster in clusters:
-            yield from _forced_replacements(cluster, state, state.run.process)
-            yield from _missing_programs(cluster, state.run.process)
+            yield from _forced_replacements(cluster, state, state.run.process or EngineProcess())
+            if state.run.process:
+                yield from _missing_programs(cluster, state.run.process)
 
 
 def of_removed_entries(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:

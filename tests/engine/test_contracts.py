@@ -8,16 +8,20 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pulumi
 import pytest
 from pulumi import automation
 
-from nodepools.run import engine
+from nodepools import stack_refusals
+from nodepools.discovery import names
+from nodepools.discovery.state import State
+from nodepools.run import engine, engine_process
 from nodepools.run.engine_process import EngineProcess
-from nodepools.spec import catalog
+from nodepools.spec import Cluster, ClusterSpec, catalog
 from nodepools_sandbox import Sandbox
 from tests.engine.program import GROUP, program
-from tests.support.mocks import run_program
+from tests.support.mocks import ROOT, Clouds, clusters_of, run_program
 
 UP = ("up", "--yes", "--skip-preview")
 BOX = "urn:pulumi:dev::contracts::test:index:Box::box"
@@ -183,6 +187,26 @@ def test_under_mocks_a_run_is_a_whole_update():
     assert seen == [True, False, None]
 
 
+def test_under_mocks_a_preview_can_follow_an_update():
+    """`set_mocks` keeps the root resource, so all of a user's unit tests may share one."""
+    seen = []
+
+    def program():
+        for preview in (False, True):
+            pulumi.runtime.set_mocks(Clouds("us-east-1"), preview=preview)
+            seen.append(engine.current_run().is_preview)
+
+    run_program({}, program)
+    assert seen == [False, True]
+
+
+def test_an_engine_is_found_although_its_fork_looked_like_it_for_a_moment():
+    this = psutil.Process()
+    with mock.patch.object(engine_process, "_candidates", side_effect=[[this, this.parent()], [this]]):
+        found = engine_process.find("dev")
+    assert found and found.pid == this.pid
+
+
 def test_under_mocks_ctrl_c_still_raises():
     def program():
         signal.signal(signal.SIGINT, signal.default_int_handler)  # In place of the one of `asyncio.run`.
@@ -260,6 +284,16 @@ def test_only_a_newer_engine_takes_flags_from_variables(tmp_path, version, reads
     variables = {"PULUMI_OPTION_REFRESH": "true", "PULUMI_OPTION_TARGET": "", "PULUMI_OPTION_REPLACE": "urn"}
     process = EngineProcess(["up", "--refresh=false"], variables, str(executable))
     assert (process.refreshes, process.is_targeted) == (False, False)
+
+
+def test_a_replacement_by_variable_is_refused_although_the_engine_cannot_be_seen(monkeypatch):
+    monkeypatch.setenv("PULUMI_OPTION_REPLACE", "**")
+    monkeypatch.setattr(EngineProcess, "_reads_option_variables", True)
+    (entry,) = clusters_of(ROOT / "examples/doks.yaml").values()
+    cluster = Cluster("main", ClusterSpec.model_validate(entry), "nodepools", "dev")
+    kind, name = cluster.cloud.cluster_type, names.cluster_resource(cluster.cloud.name, cluster.owner)
+    state = State({f"urn:pulumi:dev::nodepools::{kind}::{name}": {"type": kind}})
+    assert "--replace cannot replace a cluster" in str(list(stack_refusals.find([cluster], state)))
 
 
 def test_only_an_engine_that_locks_the_stack_gets_a_guardian():

@@ -93,15 +93,19 @@ def input_names(args_class: type) -> list[str]:
 
 
 def once_per_run(make: Callable[[], T]) -> Callable[[], T]:
-    """Like `functools.cache`, but by the root resource: one process can run several inline programs."""
-    made: WeakKeyDictionary[pulumi.Resource, T] = WeakKeyDictionary()
+    """Like `functools.cache`, but by the root resource: one process can run several inline programs.
+
+    Under Pulumi's mocks, a preview and an update may share their root.
+    """
+    made: WeakKeyDictionary[pulumi.Resource, dict[bool, T]] = WeakKeyDictionary()
 
     def of_this_run() -> T:
         root = pulumi.runtime.get_root_resource()
         assert root is not None
-        if root not in made:
-            made[root] = make()
-        return made[root]
+        runs, is_preview = made.setdefault(root, {}), pulumi.runtime.is_dry_run()
+        if is_preview not in runs:
+            runs[is_preview] = make()
+        return runs[is_preview]
 
     return of_this_run
 

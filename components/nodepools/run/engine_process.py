@@ -144,9 +144,9 @@ def find(stack: str) -> EngineProcess | None:
     """None under Pulumi's mocks, or if the system hides other processes, or if several could be the one."""
     try:
         found = list(_candidates(stack))
-        if len(found) != 1:
-            return None
-        return _describe(found[0])
+        if len(found) > 1:  # While the engine starts a plugin, its fork has the same command line.
+            found = list(_candidates(stack))
+        return _describe(found[0]) if len(found) == 1 else None
     except (psutil.Error, OSError):
         return None
 
