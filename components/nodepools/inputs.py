@@ -94,15 +94,10 @@ async def _read(data: dict[str, Any], resolved: Resolved) -> dict[KeyPath, list[
             wanted = "text or a list of texts" if in_list else "text"
             why = f"must give {wanted}; pick that out of its value with `apply`"
             raise _error(resolved.cluster, path, why)
-        values[path] = list(map(_text, items))
+        values[path] = list(map(shown, items))  # The engine hands over every number as a float.
         if await output.is_secret():
             resolved.secrets += values[path]
     return values
-
-
-def _text(value: str | float) -> str:
-    """The engine hands over every number as a float."""
-    return value if isinstance(value, str) else shown(value)
 
 
 def _error(cluster: Cluster, path: KeyPath, why: str) -> pulumi.RunError:

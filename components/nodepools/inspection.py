@@ -177,7 +177,7 @@ class Inspection(ABC):
         """Record the workloads' health, before the cloud is asked to renew their nodes."""
         checked = self.report.preflight
         if checked and not checked.unchecked and self._run.deploys and roll.is_followed(self.changes):
-            abandoned = verdict.abandoned(checked, self._run)
+            abandoned = checked.abandoned_workloads(allow_disruption=self._run.request.allow_disruption)
             self.roll = await roll.begin(self.changes, await self._kubeconfig(), abandoned)
         return []
 

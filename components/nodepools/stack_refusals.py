@@ -28,29 +28,11 @@ def find(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:
 
 
 def of_removed_entries(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:
-    """The blockers of entries that have gone from config. Each has a report, for the command to show."""
-    run = state.run
-    for report in _removed_entries(state, {cluster.owner for cluster in clusters}):
-        if run.request.report_dir:
-            report.save(run.request.report_dir)
-        if report.preflight and not (run.command_shows_plan or run.request.allow_disruption):
-            for item in report.preflight.blockers:
-                yield Finding("error", "refused", (report.key,), f"{item.reason}. {HOW_TO_OVERRIDE}")
+    """The blockers of existing clusters that would lose pools undrained, as they have no entry any more.
 
-
-def undrained(key: str, pools: Iterable[str]) -> WorkloadProblem:
-    """The blocker for the pools, by cloud name, of an existing cluster whose entry has gone."""
-    listed = ", ".join(sorted(pools))
-    reason = f"with its entry gone, each of its pools ({listed}) is deleted with its pods on it"
-    problem = Problem("undrained", key, reason, "to drain it, first deploy `pools: {}`")
-    return WorkloadProblem.of_cluster(problem, overridable=True)
-
-
-def _removed_entries(state: State, owners: Collection[str]) -> Iterator[ClusterReport]:
-    """A report for each existing cluster that would lose pools undrained, as it has no entry any more.
-
-    `owners` are those of the entries in config.
+    Each has a report, for the command to show.
     """
+    run, owners = state.run, {cluster.owner for cluster in clusters}
     recorded = {
         outputs["identity"]["owner"]: (key, outputs["identity"])
         for type_ in names.CLUSTER_COMPONENTS.values()
@@ -59,8 +41,21 @@ def _removed_entries(state: State, owners: Collection[str]) -> Iterator[ClusterR
     }
     for owner, (key, was) in recorded.items():
         if was.get("existing") and owner not in owners and (pools := _deleted_pools(state, owner, recorded)):
-            found = Preflight(blockers=[undrained(key, pools)])
-            yield ClusterReport(key=key, cloud=was["cloud"], name=was["name"], owner=owner, preflight=found)
+            blocker = undrained(key, pools)
+            report = ClusterReport(key=key, cloud=was["cloud"], name=was["name"], owner=owner)
+            report.preflight = Preflight(blockers=[blocker])
+            if run.request.report_dir:
+                report.save(run.request.report_dir)
+            if not (run.command_shows_plan or run.request.allow_disruption):
+                yield Finding("error", "refused", (key,), f"{blocker.reason}. {HOW_TO_OVERRIDE}")
+
+
+def undrained(key: str, pools: Iterable[str]) -> WorkloadProblem:
+    """The blocker for the pools, by cloud name, of an existing cluster whose entry has gone."""
+    listed = ", ".join(sorted(pools))
+    reason = f"with its entry gone, each of its pools ({listed}) is deleted with its pods on it"
+    problem = Problem("undrained", key, reason, "to drain it, first deploy `pools: {}`")
+    return WorkloadProblem.of_cluster(problem, overridable=True)
 
 
 def _deleted_pools(state: State, owner: str, owners: Collection[str]) -> list[str]:

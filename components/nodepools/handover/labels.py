@@ -12,7 +12,7 @@ class LabelRemoval:
     """One cluster's labels to remove. It records them in state, so make it before any pool."""
 
     def __init__(self, removal: NodeRemoval) -> None:
-        self._removal, changes, log = removal, removal.changes, removal.log
+        self._removal, self._log, changes = removal, removal.log, removal.changes
         self._due = {
             change.pool.cloud_name: change.removed_labels
             for change in changes.pools.values()
@@ -22,9 +22,9 @@ class LabelRemoval:
         self._serial = record.serial + 1 if self._due else record.serial
         # Both stay in state for good, as dropping them would be a change in the next run.
         if self._due or record.in_state:
-            opts = pulumi.ResourceOptions(parent=log.resource)
+            opts = pulumi.ResourceOptions(parent=self._log.resource)
             pulumi.ComponentResource(names.REMOVED_LABELS, record.due_name, {}, opts).register_outputs(
-                {"serial": self._serial, "pools": log.secrets.seal(self._due)}
+                {"serial": self._serial, "pools": self._log.secrets.seal(self._due)}
             )
             self._done = pulumi.ComponentResource(names.REMOVED_LABELS, record.done_name, {}, opts)
 
@@ -44,9 +44,7 @@ class LabelRemoval:
                     for node in objects.labelled(nodes, [pool.node_labels])
                 }
                 if keys := sorted({key for labels in stale.values() for key in labels}):
-                    self._removal.log.say(
-                        f"removing the label {', '.join(keys)} from the nodes of {pool.name}"
-                    )
+                    self._log.say(f"removing the label {', '.join(keys)} from the nodes of {pool.name}")
                 await tasks.gather(
                     kube.patch(f"nodes/{name}", {"metadata": {"labels": labels}})
                     for name, labels in stale.items()

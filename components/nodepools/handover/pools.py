@@ -25,15 +25,11 @@ def in_pools(pools: Iterable[LivePool]) -> objects.NodeFilter:
 
 def takes_pods(node: Object, cluster: Cluster, pool: LivePool) -> bool:
     """Whether the node is Ready, rid of its start-up taints, and advertising any GPUs that it has."""
-    gpus = [
-        f"{wanted.gpu_vendor}.com/gpu"
-        for wanted in cluster.gpu_plugin_pools
-        if wanted.cloud_name == pool.name
-        and wanted.gpu_vendor == "nvidia"
-        and cluster.cloud.has_gpu_driver(wanted)
-    ]
-    advertised = all(node["status"].get("allocatable", {}).get(name, "0") != "0" for name in gpus)
-    return objects.ready(node) and advertised and not objects.has_startup_taint(node)
+    wanted = next((each for each in cluster.gpu_plugin_pools if each.cloud_name == pool.name), None)
+    has_gpus = wanted and wanted.gpu_vendor == "nvidia" and cluster.cloud.has_gpu_driver(wanted)
+    if has_gpus and node["status"].get("allocatable", {}).get("nvidia.com/gpu", "0") == "0":
+        return False
+    return objects.ready(node) and not objects.has_startup_taint(node)
 
 
 class Pools:

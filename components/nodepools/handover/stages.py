@@ -243,8 +243,9 @@ class Stages:
         """Stops at a blocker. Otherwise chooses the nodes of a shrink, and tags their pools."""
         kube = self._removal.kube
         found = await verdict.check(kube, now)
-        stop_on(found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption))
-        if abandoned := verdict.abandoned(found, self._changes.run):
+        allowed = self._changes.run.request.allow_disruption
+        stop_on(found.blockers_in_force(allow_disruption=allowed))
+        if abandoned := found.abandoned_workloads(allow_disruption=allowed):
             self._log.say(Notice(f"{', '.join(sorted(abandoned))} may be lost, as disruption is allowed"))
             self._removal.abandoned |= abandoned
         overridden = {item.pool for item in found.blockers}

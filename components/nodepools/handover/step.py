@@ -8,14 +8,13 @@ new size until its chosen nodes have been drained and removed.
 import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import pulumi
 
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.log import ClusterLog
-from nodepools.handover import clean_stop, mending, verdict
+from nodepools.handover import clean_stop, mending
 from nodepools.handover.labels import LabelRemoval
 from nodepools.handover.removal import NodeRemoval
 from nodepools.handover.roll import Roll
@@ -32,7 +31,7 @@ _WAYS_OUT = (
 )
 _HOLD_SECONDS = 120
 _DRAIN_AGAIN_SECONDS = 10
-_runs: WeakKeyDictionary[Any, list["Handover"]] = WeakKeyDictionary()
+_handovers = engine.once_per_run(list["Handover"])
 Outputs = Mapping[str, pulumi.Output[Any]]
 
 
@@ -50,7 +49,9 @@ class Handover:
         self._changes, self._client, self._report, self._log = changes, client, report, log
         self._key, self._roll = changes.cluster.key, roll
         self._removal = NodeRemoval(changes, client, report, log)
-        self._removal.abandoned |= verdict.abandoned(report.preflight, changes.run)
+        if report.preflight:
+            allowed = changes.run.request.allow_disruption
+            self._removal.abandoned |= report.preflight.abandoned_workloads(allow_disruption=allowed)
         self._labels = LabelRemoval(self._removal)
         self._stages = Stages(self._removal, self._known_kubeconfig)
         self._emptied: list[str] = []
@@ -59,7 +60,7 @@ class Handover:
         self._succeeded = False
         self._ended, self._cleaned_up = asyncio.Event(), asyncio.Event()
         self._shrunk: asyncio.Future[bool] | None = None
-        self._peers = _runs.setdefault(pulumi.runtime.get_root_resource() or log.resource, [])
+        self._peers = _handovers()
         self._peers.append(self)
 
     def after_shrinking(self) -> pulumi.Output[bool] | None:

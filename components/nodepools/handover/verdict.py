@@ -17,7 +17,6 @@ from nodepools.kube import cache
 from nodepools.kube.client import Kube
 from nodepools.kube.workloads import WorkloadIndex
 from nodepools.problem import Problem
-from nodepools.run.kind import Run
 from nodepools.run.report import Preflight, WorkloadProblem
 from nodepools.spec import UserError
 from nodepools.spec.resolved import HANDOVER_TAG
@@ -38,13 +37,14 @@ async def check_ahead(changes: Changes, kubeconfig: Awaitable[str]) -> Preflight
     try:
         with await Kube.quick(await kubeconfig, _CHECK_SECONDS) as kube:
             found = await check(kube, changes)
-            found = await staged_pool.annotate(found, changes, kube)
+            await staged_pool.annotate(found, changes, kube)
             found.blockers += await lacking_rights(kube, changes, found)
             if _is_unfinished(changes):
                 found.warnings += await _not_recovered(kube, changes)
             return found
     except UserError as error:
-        found = await staged_pool.annotate(Preflight(unchecked=str(error)), changes, None)
+        found = Preflight(unchecked=str(error))
+        await staged_pool.annotate(found, changes, None)
         found.blockers = [_unchecked(changes, str(error))]
         return found
 
@@ -72,11 +72,6 @@ def _hangs_on_starting_pods(found: Preflight, snapshot: Snapshot, changes: Chang
     return len(worst.blockers) > len(found.blockers) or worst.nodes_to_remove != found.nodes_to_remove
 
 
-def abandoned(found: Preflight | None, run: Run) -> set[str]:
-    """The names of the workloads that this run's `--allow-disruption` gives up."""
-    return found.abandoned_workloads(allow_disruption=run.request.allow_disruption) if found else set()
-
-
 async def lacking_rights(kube: Kube, changes: Changes, found: Preflight) -> list[WorkloadProblem]:
     """A blocker if we lack a right that this run needs. Raises UserError if the API server does not say.
 
@@ -85,9 +80,8 @@ async def lacking_rights(kube: Kube, changes: Changes, found: Preflight) -> list
     """
     if not (denied := await rights.denied(kube, _needed_rights(changes, found))):
         return []
-    if changes.run.is_preview and await rights.only_reads(
-        kube, [_namespace(each.workload) for each in found.fates]
-    ):
+    namespaces = [_namespace(each.workload) for each in found.fates]
+    if changes.run.is_preview and await rights.only_reads(kube, namespaces):
         return []
     reason = f"we may not {', '.join(map(str, denied))}, as this edit needs"
     problem = Problem("denied", changes.cluster.key, reason, "log in as someone who may")

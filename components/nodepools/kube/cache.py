@@ -38,9 +38,8 @@ class Cache:
         return self._items[kind].values()
 
     def workloads(self) -> WorkloadIndex:
-        return WorkloadIndex(
-            self["Pod"], {kind: self[kind] for kind in CONTROLLERS}, self["PodDisruptionBudget"]
-        )
+        controllers = {kind: self[kind] for kind in CONTROLLERS}
+        return WorkloadIndex(self["Pod"], controllers, self["PodDisruptionBudget"])
 
     def is_current(self) -> bool:
         """False while a broken watch is being mended. Raises the error of one that cannot be."""

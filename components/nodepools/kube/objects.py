@@ -86,6 +86,11 @@ def of_daemon_set(pod: Object) -> bool:
     return (controller(pod) or {}).get("kind") == "DaemonSet"
 
 
+def scaled(amount: int | str, of: int) -> float:
+    """A count, or a percentage of `of`, before Kubernetes rounds it."""
+    return float(amount.removesuffix("%")) * of / 100 if isinstance(amount, str) else amount
+
+
 def timestamp(text: str) -> float:
     """One of Kubernetes' times, in seconds since the epoch."""
     return datetime.fromisoformat(text).timestamp()
@@ -100,15 +105,20 @@ def node_name(pod: Object) -> str:
     return str(pod["spec"].get("nodeName", ""))
 
 
+def lasting_claims(pod_spec: Object, namespace: str) -> list[str]:
+    """The claims that a pod's replacement uses too. An ephemeral volume's claim is deleted with its pod."""
+    return [
+        f"{namespace}/{volume['persistentVolumeClaim']['claimName']}"
+        for volume in pod_spec.get("volumes") or ()
+        if "persistentVolumeClaim" in volume
+    ]
+
+
 def claims(pod: Object) -> list[str]:
     """The pod's PersistentVolumeClaims as `namespace/name`, with those made for its ephemeral volumes."""
-    namespace, found = pod["metadata"]["namespace"], []
-    for volume in pod["spec"].get("volumes") or ():
-        if "persistentVolumeClaim" in volume:
-            found.append(f"{namespace}/{volume['persistentVolumeClaim']['claimName']}")
-        elif "ephemeral" in volume:
-            found.append(f"{name(pod)}-{volume['name']}")
-    return found
+    volumes = pod["spec"].get("volumes") or ()
+    ephemeral = [f"{name(pod)}-{volume['name']}" for volume in volumes if "ephemeral" in volume]
+    return [*lasting_claims(pod["spec"], pod["metadata"]["namespace"]), *ephemeral]
 
 
 def container_statuses(pod: Object) -> list[Object]:

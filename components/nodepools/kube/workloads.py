@@ -46,6 +46,10 @@ class Workload:
         return self.controller is not None and self.key.startswith(f"{kind}/")
 
     @property
+    def active_pods(self) -> list[Object]:
+        return [pod for pod in self.pods if not (objects.finished(pod) or objects.terminating(pod))]
+
+    @property
     def job(self) -> Object | None:
         return self.controller if self.is_a("Job") else None
 

@@ -29,8 +29,6 @@ SECRET_SIGNATURE: str = rpc._special_sig_key
 """The key that marks a secret in engine events and in exported state."""
 MARKER_TYPE = "nodepools:index:Marker"
 _ATTEMPTS = 12
-# By the root resource, because one process can run several inline programs.
-_exports: WeakKeyDictionary[pulumi.Resource, asyncio.Future[list[dict[str, Any]]]] = WeakKeyDictionary()
 
 
 class _BuiltinError(Exception):
@@ -165,17 +163,16 @@ def _type_and_name(resource: dict[str, Any]) -> tuple[str, str]:
     return resource["type"], resource["urn"].split("::", 3)[3]
 
 
+@once_per_run
+def _start_export() -> asyncio.Future[list[dict[str, Any]]]:
+    process = current_run().process or EngineProcess()
+    return asyncio.ensure_future(asyncio.to_thread(process.export, stack_name(), show_secrets=False))
+
+
 async def _exported() -> list[dict[str, Any]] | None:
     """The resources in state when this was first asked, or None if they cannot be read."""
-    root = pulumi.runtime.get_root_resource()
-    if root is None or (process := current_run().process) is None:
-        return None
-    if root not in _exports:
-        _exports[root] = asyncio.ensure_future(
-            asyncio.to_thread(process.export, stack_name(), show_secrets=False)
-        )
     try:
-        return await _exports[root]
+        return await _start_export() if current_run().process else None
     except ExportError:
         return None
 

@@ -164,11 +164,7 @@ class Monitor:
 
     def live(self, workload: Workload) -> list[Object]:
         """Its pods that have not ended, and are not on their way out."""
-        return [
-            pod
-            for pod in workload.pods
-            if not (objects.terminating(pod) or objects.finished(pod) or objects.uid(pod) in self._going)
-        ]
+        return [pod for pod in workload.active_pods if objects.uid(pod) not in self._going]
 
     def _unchanged_for(self, workload: Workload) -> float:
         """Seconds since we first saw the workload with exactly these pods. A new run starts from 0."""

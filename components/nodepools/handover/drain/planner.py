@@ -79,8 +79,6 @@ class EvictionPlanner:
 
     def _longest_first(self, moves: list[Move]) -> list[Move]:
         """The workloads that need the most turns set the length of the drain, so their requests go first."""
-        if len(moves) < 2:
-            return moves
         at_once = Counter(move.workload.key for move in moves)
         turns = {key: self._left[key] / count for key, count in at_once.items()}
         return sorted(moves, key=lambda move: (not self._is_urgent(move), -turns[move.workload.key]))

@@ -1,6 +1,5 @@
 """Moving a one-replica Deployment with no gap, as `kubectl rollout restart` does."""
 
-import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -23,15 +22,15 @@ def possible(pod: Object, workload: Workload, claims: Mapping[str, Object]) -> b
     spec = workload.controller["spec"]
     strategy = spec.get("strategy", {})
     rolling = strategy.get("rollingUpdate", {})
-    own = {f"{objects.name(pod)}-{volume['name']}" for volume in pod["spec"].get("volumes") or ()}
+    lasting = objects.lasting_claims(pod["spec"], pod["metadata"]["namespace"])
     return (
         strategy.get("type") != "Recreate"
         and not spec.get("paused")
-        and math.ceil(_of_one(rolling.get("maxSurge", "25%"))) > 0
-        and math.floor(_of_one(rolling.get("maxUnavailable", "25%"))) == 0
+        and objects.scaled(rolling.get("maxSurge", "25%"), 1) > 0  # It is rounded up, and the next down.
+        and objects.scaled(rolling.get("maxUnavailable", "25%"), 1) < 1
         and not _excludes_a_second_pod(pod)
         and not _is_being_released(pod, workload.controller)
-        and all(claim in own or shareable(claims.get(claim)) for claim in objects.claims(pod))
+        and all(shareable(claims.get(claim)) for claim in lasting)
     )
 
 
@@ -59,11 +58,6 @@ def _is_being_released(pod: Object, deployment: Object) -> bool:
     """Whether a rollout of the user's is unfinished. If it is broken, a restart would never end."""
     status = deployment.get("status", {})
     return status.get("updatedReplicas", 0) < status.get("replicas", 0) and not under_way(pod, deployment)
-
-
-def _of_one(amount: int | str) -> float:
-    """A count or a percentage, as a share of one replica."""
-    return float(amount.removesuffix("%")) / 100 if isinstance(amount, str) else amount
 
 
 def shareable(claim: Object | None) -> bool:

@@ -9,7 +9,7 @@ from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import MAX_NODES, ReplaceProgress, digest
 from nodepools.handover.pools import takes_pods
 from nodepools.handover.preflight.evaluation import evaluate_removal
-from nodepools.handover.preflight.snapshot import Snapshot, lasting_claims, volume_zones
+from nodepools.handover.preflight.snapshot import Snapshot, volume_zones
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.run.report import Preflight
@@ -61,7 +61,7 @@ class Target:
             zone
             for pod in snapshot.all("Pod")
             if objects.node_name(pod) in self.names and objects.must_move(pod)
-            for claim in lasting_claims(pod["spec"], pod["metadata"]["namespace"])
+            for claim in objects.lasting_claims(pod["spec"], pod["metadata"]["namespace"])
             if (zone := zone_of.get(objects.node_name(pod)))
             and claim in snapshot.volumes
             and volume_zones(snapshot.volumes[claim]) == [zone]

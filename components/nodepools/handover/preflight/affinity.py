@@ -8,7 +8,7 @@ from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import active_pods, lasting_claims, node_affinity
+from nodepools.handover.preflight.snapshot import node_affinity
 from nodepools.kube import objects
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod
@@ -24,7 +24,7 @@ def problems(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     }
     for workload, move in attracted.items():
         pod = move.replacement
-        if len(active_pods(workload)) == 1 and not evictions.restarts(move.pod, plan.snapshot, plan.drain):
+        if len(workload.active_pods) == 1 and not evictions.restarts(move.pod, plan.snapshot, plan.drain):
             continue
         others = [
             plan.before[objects.node_name(other)]
@@ -47,7 +47,7 @@ def shared_disks(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     users: dict[str, list[PodToPlace]] = defaultdict(list)
     for move in moves:
         if move.node in plan.drained and move.workload.long_running:
-            for claim in set(lasting_claims(move.pod["spec"], move.pod["metadata"]["namespace"])):
+            for claim in set(objects.lasting_claims(move.pod["spec"], move.pod["metadata"]["namespace"])):
                 users[claim].append(move)
     for claim, found in users.items():
         on_one_node = len({move.node for move in found}) == 1

@@ -77,18 +77,14 @@ def _never_allows(budget: Object, workload: Workload, snapshot: Snapshot) -> str
     """The setting by which the budget would refuse even with every pod ready."""
     spec, status = budget["spec"], budget.get("status", {})
     if (most := spec.get("maxUnavailable")) is not None:
-        return None if _pods(most, 1) else f"maxUnavailable is {most}"
+        return None if objects.scaled(most, 1) else f"maxUnavailable is {most}"
     least, expected = spec.get("minAvailable", 0), status.get("expectedPods", 0)
     if isinstance(least, int):  # Kubernetes then expects every pod that the budget selects.
         expected -= snapshot.finished_under_budget[objects.name(budget)]
     # Pods that a controller has yet to make do not always show in the budget's status.
     expected = max(expected, workload.replicas or 0)
-    if expected > _pods(least, expected):
+    if expected > math.ceil(objects.scaled(least, expected)):  # Kubernetes rounds a percentage up.
         return None
     expected = max(expected, len(snapshot.pods_under_budget[objects.name(budget)]))
-    return f"minAvailable is {least}, of {expected} pods" if _pods(least, expected) >= expected else None
-
-
-def _pods(amount: int | str, of: int) -> int:
-    """A budget's count or percentage. Kubernetes rounds both kinds of percentage up."""
-    return math.ceil(int(amount.removesuffix("%")) * of / 100) if isinstance(amount, str) else amount
+    required = math.ceil(objects.scaled(least, expected))
+    return f"minAvailable is {least}, of {expected} pods" if required >= expected else None

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from nodepools.discovery.changes import Changes, PoolChange
@@ -90,7 +90,7 @@ def _costs_of_emptying(nodes: set[str], snapshot: Snapshot, changes: Changes) ->
 
 
 def _nodes_to_give_up(
-    snapshot: Snapshot, change: PoolChange, problems: Iterable[Risk], avoid: Collection[str]
+    snapshot: Snapshot, change: PoolChange, problems: list[Risk], avoid: Collection[str]
 ) -> list[str]:
     """The nodes that are cheapest to empty, taken from the zones with the most nodes.
 
@@ -99,11 +99,8 @@ def _nodes_to_give_up(
     """
     owner = change.pool.cluster.owner
     nodes = {objects.name(node): node for node in snapshot.nodes_of(change.live)}
-    blocked, warnings = set(avoid), Counter[str]()
-    for problem in problems:
-        warnings[problem.node] += 1
-        if problem.blocks:
-            blocked.add(problem.node)
+    blocked = {*avoid, *(problem.node for problem in problems if problem.blocks)}
+    warnings = Counter(problem.node for problem in problems)
 
     def urgency(name: str, node: Object) -> tuple[bool, ...]:
         """What outranks the balance of zones. The lowest goes first.

@@ -7,7 +7,7 @@ from dataclasses import replace
 from nodepools.handover.drain import protection, restart
 from nodepools.handover.preflight import budgets, rights
 from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
-from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
+from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
@@ -93,7 +93,7 @@ def in_roll(pod: Object, snapshot: Snapshot, leaving: int) -> Iterator[Risk]:
 
 
 def _gaps_in_a_roll(pod: Object, workload: Workload, snapshot: Snapshot) -> Iterator[Risk]:
-    pods = active_pods(workload)
+    pods = workload.active_pods
     if len(pods) == 1:
         reason = "has a single replica, so it is down while the cloud renews its node"
         yield Risk("single-replica", workload.name, reason, "add a replica")

@@ -13,7 +13,7 @@ from nodepools.handover.preflight.labels import Platforms
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.placement import Obstacles
 from nodepools.handover.preflight.risks import SYSTEM_NAMESPACE, Risk
-from nodepools.handover.preflight.snapshot import Snapshot, active_pods
+from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
@@ -153,7 +153,7 @@ def _without_a_pod(snapshot: Snapshot) -> Iterator[tuple[str, str, Pod]]:
 
 def _why_no_pod(workload: Workload, controller: Object, snapshot: Snapshot) -> str | None:
     """Words for the workload. None if its next pod would be like one that runs, or if it will make none."""
-    running = [pod for pod in active_pods(workload) if objects.node_name(pod)]
+    running = [pod for pod in workload.active_pods if objects.node_name(pod)]
     if workload.job:
         return _unfinished_job(controller, len(running))
     if workload.replicas == 0:

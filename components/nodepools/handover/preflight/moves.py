@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nodepools.handover.drain import record
 from nodepools.handover.preflight.node_plan import NodePlan
-from nodepools.handover.preflight.snapshot import Snapshot, active_pods, ends_by_itself
+from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
@@ -56,7 +56,7 @@ def _without_surge(pods: list[Object], plan: NodePlan) -> Iterator[Object]:
     for pod in pods:
         workload = plan.snapshot.workloads.of(pod)
         if workload not in wanted:
-            nodes = map(objects.node_name, filter(plan.snapshot.is_well, active_pods(workload)))
+            nodes = map(objects.node_name, filter(plan.snapshot.is_well, workload.active_pods))
             staying = sum(bool(name) and name not in emptied for name in nodes)
             wanted[workload] = len(pods) if workload.replicas is None else workload.replicas - staying
         wanted[workload] -= 1
@@ -67,7 +67,7 @@ def _without_surge(pods: list[Object], plan: NodePlan) -> Iterator[Object]:
 def _pending(snapshot: Snapshot) -> Iterator[Object]:
     """The pods that lack only a node, and would keep it. A rollout's extra pod takes an old one's place."""
     for workload in dict.fromkeys(map(snapshot.workloads.of, snapshot.pods_to_move(""))):
-        pods = active_pods(workload)
+        pods = workload.active_pods
         pending = [pod for pod in pods if not objects.node_name(pod)]
         if workload.replicas is not None:
             pending = pending[: max(workload.replicas - (len(pods) - len(pending)), 0)]
@@ -96,7 +96,7 @@ def _left_by_an_earlier_run(plan: NodePlan) -> Iterator[PodToPlace]:
         workload = plan.snapshot.workloads.get(key)
         if workload is None or workload.replicas is None or workload in plan.snapshot.unwanted:
             continue
-        pods = active_pods(workload)
+        pods = workload.active_pods
         pending = [pod for pod in pods if not objects.node_name(pod)]
         owed = health.required(workload.replicas) - (len(pods) - len(pending))
         node_name = recorded_on.get(key, objects.name(nodes[0]))

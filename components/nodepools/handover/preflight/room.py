@@ -1,6 +1,6 @@
 """The room on a pool's future nodes: the prediction, corrected by what live nodes report."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from pydantic import ValidationError
@@ -28,11 +28,11 @@ class _Sample(NamedTuple):
 class Room:
     def __init__(self, snapshot: Snapshot, changes: Changes) -> None:
         self._snapshot, self._changes = snapshot, changes
-        self._samples: dict[str, dict[str, _Sample]] = {}
+        self._samples_of = cache(self._sample)
 
     def of_new_node(self, change: PoolChange, size: str) -> Amounts:
         """The room on a new node of the pool. It lacks the resources that are not known."""
-        room, samples = self._predict(change.pool, size), self._samples_of(change)
+        room, samples = self._predict(change.pool, size), self._samples_of(change.pool.key)
         if same := samples.get(size.lower()):
             return _like(same, room, change.pool)
         for sample in samples.values():
@@ -42,7 +42,7 @@ class Room:
     def of_renewed_node(self, change: PoolChange, node: Node) -> Amounts:
         """What the node that takes this one's place in a roll has."""
         size = node.labels.get(INSTANCE_TYPE, "")
-        if not (sample := self._samples_of(change).get(size.lower())):
+        if not (sample := self._samples_of(change.pool.key).get(size.lower())):
             return node.allocatable
         own = _Sample(node.allocatable, sample.expected)
         return node.allocatable | _like(own, self._predict(change.pool, size), change.pool)
@@ -65,19 +65,14 @@ class Room:
                 least[key] = min(mib, least.get(key, mib))
         return least
 
-    def _samples_of(self, change: PoolChange) -> dict[str, _Sample]:
-        if change.pool.key not in self._samples:
-            self._samples[change.pool.key] = self._sample(change)
-        return self._samples[change.pool.key]
-
-    def _sample(self, change: PoolChange) -> dict[str, _Sample]:
+    def _sample(self, key: str) -> dict[str, _Sample]:
         """By lower-case size, the pool's own live nodes, or else its predecessor's."""
+        change = self._changes.pools[key]
         live, settings = self._snapshot.nodes_of(change.live), change.deployed or change.settings
         if not live and change.predecessor:
             live = self._snapshot.nodes_of(change.predecessor)
             logical = names.logical(change.predecessor.name, change.pool.cluster.owner)
-            recorded = self._changes.state.get(names.POOL_COMPONENT, logical) or {}
-            settings = recorded.get("settings") or change.predecessor.settings
+            settings = self._changes.state.pool_settings(logical) or change.predecessor.settings
         by_size: dict[str, list[Amounts]] = {}
         for node in map(Node.from_object, live):
             if (size := node.labels.get(INSTANCE_TYPE)) and node.allocatable:

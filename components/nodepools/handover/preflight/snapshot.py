@@ -215,7 +215,7 @@ class Snapshot:
         namespace = owner["metadata"]["namespace"]
         affinity = {
             claim: required
-            for claim in lasting_claims(template["spec"], namespace)
+            for claim in objects.lasting_claims(template["spec"], namespace)
             if (required := node_affinity(self.volumes.get(claim)))
         }
         labels = template.get("metadata", {}).get("labels") or {}
@@ -256,21 +256,8 @@ async def _denied(kube: Kube, items: Mapping[str, list[Object]]) -> list[rights.
     return [] if denied and await rights.only_reads(kube, namespaces) else denied
 
 
-def active_pods(workload: Workload) -> list[Object]:
-    return [pod for pod in workload.pods if not (objects.finished(pod) or objects.terminating(pod))]
-
-
 def ends_by_itself(pod: Object) -> bool:
     return pod["spec"].get("restartPolicy", "Always") != "Always" or "activeDeadlineSeconds" in pod["spec"]
-
-
-def lasting_claims(pod_spec: Object, namespace: str) -> list[str]:
-    """The claims that a pod's replacement uses too. An ephemeral volume's claim is deleted with its pod."""
-    return [
-        f"{namespace}/{volume['persistentVolumeClaim']['claimName']}"
-        for volume in pod_spec.get("volumes") or ()
-        if "persistentVolumeClaim" in volume
-    ]
 
 
 def node_affinity(volume: Object | None) -> Object | None:

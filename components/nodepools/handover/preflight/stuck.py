@@ -1,14 +1,12 @@
 """Pods that are stuck in a way that this edit does not help, so that they or their fellows cannot leave."""
 
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
 
 from nodepools.handover.drain import restart
 from nodepools.handover.drain.health import START_SECONDS, ordinal, replica_failure
 from nodepools.handover.preflight import budgets, evictions
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import active_pods
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
@@ -25,6 +23,7 @@ class Stuck:
 
     def __init__(self, plan: NodePlan, placed: Collection[str]) -> None:
         self._snapshot, self._plan, self._placed = plan.snapshot, plan, placed
+        self._nodes = {objects.name(node): node for node in plan.snapshot.all("Node")}
 
     def problems(self, evicted: Iterable[Object]) -> Iterator[Risk]:
         by_workload: dict[Workload, list[Object]] = {}
@@ -59,7 +58,7 @@ class Stuck:
         if workload.replicas != 1:
             return
         for pod in leaving:
-            node, others = objects.node_name(pod), [each for each in active_pods(workload) if each is not pod]
+            node, others = objects.node_name(pod), [each for each in workload.active_pods if each is not pod]
             if (
                 others
                 and node in self._plan.drained
@@ -87,17 +86,13 @@ class Stuck:
         beside = snapshot.pods_to_move(name)
         if not objects.ready(self._nodes[name]) or (len(beside) > 1 and not any(map(objects.ready, beside))):
             return True
-        working = filter(objects.ready, active_pods(snapshot.workloads.of(pod)))
+        working = filter(objects.ready, snapshot.workloads.of(pod).active_pods)
         return all(self._pool_of(objects.node_name(other)) != self._pool_of(name) for other in working)
 
     def _pool_of(self, node_name: str) -> tuple[str | None, str | None]:
         """Its key and generation."""
         labels = objects.labels(self._nodes[node_name]) if node_name in self._nodes else {}
         return self._plan.pool_of.get(node_name), labels.get(GENERATION_LABEL)
-
-    @cached_property
-    def _nodes(self) -> dict[str, Object]:
-        return {objects.name(node): node for node in self._snapshot.all("Node")}
 
     def _budget_used_up(self, pod: Object, workload: Workload) -> Risk | None:
         """A blocker, if the pod's budget waits for other pods that will not get ready."""
@@ -128,7 +123,7 @@ class Stuck:
 
     def _last_pod(self, workload: Workload, leaving: list[Object]) -> Iterator[Risk]:
         """Our drain never takes the last available pod of a workload that wants more than one."""
-        pods = active_pods(workload)
+        pods = workload.active_pods
         well = list(filter(self._will_be_ready, pods))
         if (workload.replicas or len(pods)) < 2 or len(well) + _pods_to_come(workload) != 1:
             return
@@ -148,7 +143,7 @@ class Stuck:
         """By default, a StatefulSet makes a pod only when all those before it are ready."""
         if not workload.ordered:
             return
-        stuck = [pod for pod in active_pods(workload) if not self._has_a_chance(pod)]
+        stuck = [pod for pod in workload.active_pods if not self._has_a_chance(pod)]
         if (first := min(stuck, key=ordinal, default=None)) is None:
             return
         for pod in leaving:
@@ -164,7 +159,7 @@ def _pods_to_come(workload: Workload) -> int:
     """How many more pods its controller is about to make."""
     if replica_failure(workload) is not None:
         return 0
-    return max((workload.replicas or 0) - len(active_pods(workload)), 0)
+    return max((workload.replicas or 0) - len(workload.active_pods), 0)
 
 
 def _names(pods: list[Object]) -> str:

@@ -5,7 +5,7 @@ from itertools import chain
 
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
-from nodepools.handover.preflight.snapshot import Snapshot, lasting_claims, node_affinity, volume_zones
+from nodepools.handover.preflight.snapshot import Snapshot, node_affinity, volume_zones
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import HOSTNAME, Node, selector_terms
@@ -49,7 +49,7 @@ def _users(snapshot: Snapshot) -> dict[str, list[Object]]:
     """The pods that use each claim."""
     users: dict[str, list[Object]] = {}
     for pod in chain.from_iterable(snapshot.pods_by_node.values()):
-        for claim in lasting_claims(pod["spec"], pod["metadata"]["namespace"]):
+        for claim in objects.lasting_claims(pod["spec"], pod["metadata"]["namespace"]):
             users.setdefault(claim, []).append(pod)
     return users
 

@@ -92,9 +92,8 @@ class MovedPods:
     def _holding_up_the_drain(self) -> Iterator[tuple[Object, Workload]]:
         for replacement in self._replacements:
             for pod, workload, before in self._moved(replacement):
-                if not (objects.ready(pod) or objects.finished(pod)) and self._monitor.missing(
-                    workload, before
-                ):
+                is_unready = not (objects.ready(pod) or objects.finished(pod))
+                if is_unready and self._monitor.missing(workload, before):
                     yield pod, workload
 
     def _problem(self, pod: Object, ready_minutes: float) -> str | None:

@@ -132,17 +132,16 @@ def _first_joined(pool: LivePool, nodes: list[Object]) -> float:
     return min((objects.created(node) for node in nodes if in_pools([pool])(node)), default=math.inf)
 
 
-async def annotate(found: Preflight, changes: Changes, kube: Kube | None) -> Preflight:
+async def annotate(found: Preflight, changes: Changes, kube: Kube | None) -> None:
     """Adds the stages to the result of the check. `kube` is None if the cluster cannot be reached."""
     if any_staged(changes) and changes.live:
-        nodes = await kube.list("nodes") if kube and not found.unchecked else []
+        nodes = await kube.list("nodes") if kube else []
         staged = [item for item in find(changes, changes.live.pools, nodes) if item.staged]
         found.staged = {item.pool.key: item.describe() for item in staged}
         found.checks_due = [item.pool.key for item in staged if item.stage not in ("passed", "rolling-back")]
         # The blockers are of the way forward, which the next run does not take.
         if any(item.stage == "rolling-back" for item in staged):
             found.blockers = []
-    return found
 
 
 def check_findings(changes: Changes, found: Preflight | None) -> Iterator[Finding]:
