@@ -274,6 +274,7 @@ def test_boto3_tags_groups_and_lists_instances(eks, box, inside):
     assert box.cloud.journal()[-1].profile == "my team"
     group.update(tags={"a": "4"})
     assert (live(box).tags, group.plan()) == ({"a": "4", "b": "2"}, "update")
+    assert session.client("eks").list_nodegroups(clusterName="eks")["nodegroups"] == ["app"]
     described = session.client("eks").describe_nodegroup(clusterName="eks", nodegroupName="app")["nodegroup"]
     name, client = described["resources"]["autoScalingGroups"][0]["name"], session.client("autoscaling")
     client.create_or_update_tags(

@@ -280,3 +280,19 @@ def test_rest_drains_a_pool_and_the_provider_does_not(aks, arm, box, tmp_path):
     second.delete()
     lost = {e.detail["pool"]: e.detail["pods"] for e in box.cloud.journal() if e.operation == "delete-node"}
     assert lost == {"default": [], "second": [f"default/{pod['metadata']['name']}"]}
+
+
+def test_look_ups_for_a_users_own_program(aks):
+    invoke = aks.provider.invoke
+    group = invoke("resources:getResourceGroup", resourceGroupName=PLACE["resourceGroupName"])
+    assert group["name"] == PLACE["resourceGroupName"]
+    assert invoke("containerservice:getAgentPool", **PLACE, agentPoolName="default")["mode"] == "System"
+    with refused("Agent pool other was not found"):
+        invoke("containerservice:getAgentPool", **PLACE, agentPoolName="other")
+
+    def user(kind):
+        found = invoke(f"containerservice:listManagedCluster{kind}Credentials", **PLACE)
+        return json.loads(base64.b64decode(found["kubeconfigs"][0]["value"]))["users"][0]["user"]
+
+    aks.cluster.update(aadProfile={"managed": True}, agentPoolProfiles=None)
+    assert (list(user("User")), list(user("Admin"))) == (["exec"], ["token"])

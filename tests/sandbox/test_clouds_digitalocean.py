@@ -153,3 +153,12 @@ def test_a_minor_upgrade_needs_the_newest_patch_and_outlasts_the_update(doks, bo
     assert offered() == ["1.36.2-do.0"]
     doks.cluster.update(version="1.36.2-do.0")
     assert offered() is None
+
+
+def test_a_users_own_program_can_look_a_cluster_up(doks):
+    token = "index/getKubernetesCluster:getKubernetesCluster"
+    found = doks.provider.invoke(token, name="doks")
+    assert found["version"] == doks.cluster["version"]
+    assert [pool["name"] for pool in found["nodePools"]] == ["bootstrap"]
+    with refused("Unable to find cluster with name: other"):
+        doks.provider.invoke(token, name="other")

@@ -56,6 +56,9 @@ def _serve_cluster(call: Call, request: Request, query: dict[str, str], name: st
             with call.operation("read", Target("eks:Insights", name)):
                 record = CLUSTERS.need(call, name)
             return {"insights": _filtered(record.meta.get("insights", []), request.json().get("filter", {}))}
+        case "GET", ["node-groups"]:
+            with call.operation("read", NODE_GROUPS.target("")):
+                return {"nodegroups": [each.name for each in NODE_GROUPS.of(call, CLUSTERS.need(call, name))]}
         case "GET", ["addons"]:
             with call.operation("read", ADDONS.target("")):
                 record = CLUSTERS.need(call, name)

@@ -7,7 +7,7 @@ from functools import partial
 from nodepools_sandbox import credentials, props
 from nodepools_sandbox.azure import attachments, deletion, kubelogin
 from nodepools_sandbox.azure.agent_pools import POOLS
-from nodepools_sandbox.azure.native import need_cluster, subscription
+from nodepools_sandbox.azure.native import need_cluster, need_group, subscription
 from nodepools_sandbox.azure.resources import CLUSTERS, GROUPS
 from nodepools_sandbox.kind import Console, Table
 from nodepools_sandbox.pools import Cluster, Pool, nodes
@@ -22,9 +22,15 @@ def _get_cluster(call: Call, args: Props) -> Props:
     return CLUSTERS.show(call, cluster)
 
 
-def _credentials(call: Call, args: Props) -> Props:
+def _get_pool(call: Call, args: Props) -> Props:
+    need_cluster(call, args["resourceGroupName"], args["resourceName"])
+    return POOLS.show(call, POOLS.need(call, POOLS.id(call, args)))
+
+
+def _credentials(call: Call, args: Props, admin: bool = False) -> Props:
     cluster = need_cluster(call, args["resourceGroupName"], args["resourceName"])
-    user = {"exec": kubelogin.EXEC} if "aadProfile" in cluster.state else {"token": cluster.meta["token"]}
+    entra = "aadProfile" in cluster.state and not admin
+    user = {"exec": kubelogin.EXEC} if entra else {"token": cluster.meta["token"]}
     config = call.world.kube.kubeconfig(cluster.cluster, cluster.name, user)
     return {
         "kubeconfigs": [
@@ -46,8 +52,13 @@ TABLE = Table(
         "azure-native:containerservice:getMaintenanceConfiguration": attachments.WINDOWS.look_up,
         "azure-native:authorization:getClientConfig": _client_config,
         "azure-native:authorization:getClientToken": lambda call, args: {"token": credentials.AZURE_TOKEN},
+        "azure-native:containerservice:getAgentPool": _get_pool,
         "azure-native:containerservice:getManagedCluster": _get_cluster,
+        "azure-native:containerservice:listManagedClusterAdminCredentials": partial(_credentials, admin=True),
         "azure-native:containerservice:listManagedClusterUserCredentials": _credentials,
+        "azure-native:resources:getResourceGroup": lambda call, args: (
+            need_group(call, args["resourceGroupName"]).state
+        ),
     },
     spell_error=lambda error: f'Status={error.status} Code="{error.code}" Message="{error.message}"',
     retries=3,

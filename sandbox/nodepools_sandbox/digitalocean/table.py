@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from nodepools_sandbox import credentials
+from nodepools_sandbox import credentials, props
 from nodepools_sandbox.digitalocean.resources import CLUSTERS, INLINE_TAG, POOLS, refuse, versions
+from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Console, Table
 from nodepools_sandbox.machines import Taint
 from nodepools_sandbox.pools import Cluster, Pool, spell_taint, status
@@ -18,10 +19,26 @@ def _get_versions(call: Call, args: Props) -> Props:
     return args | {"id": "versions", "validVersions": slugs, "latestVersion": slugs[0] if slugs else ""}
 
 
+def _get_cluster(call: Call, args: Props) -> Props:
+    for record in CLUSTERS.all(call):
+        if record.name == args["name"]:
+            state = CLUSTERS.show(call, CLUSTERS.read(call, record.id, importing=False) or record)
+            return props.omit(state, "nodePool maintenancePolicy clusterUrn") | {
+                "id": record.id,
+                "urn": state["clusterUrn"],
+                "nodePools": [state["nodePool"]],
+                "maintenancePolicies": [state["maintenancePolicy"]],
+            }
+    raise CloudError(0, "not_found", f"Unable to find cluster with name: {args['name']}")
+
+
 TABLE = Table(
     cloud="digitalocean",
     kinds=(CLUSTERS, POOLS),
-    invokes={"digitalocean:index/getKubernetesVersions:getKubernetesVersions": _get_versions},
+    invokes={
+        "digitalocean:index/getKubernetesVersions:getKubernetesVersions": _get_versions,
+        "digitalocean:index/getKubernetesCluster:getKubernetesCluster": _get_cluster,
+    },
     spell_error=lambda error: f'/v2/kubernetes/clusters: {error.status} (request "sandbox") {error.message}',
     retries=4,
 )
