@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib import metadata
-from typing import Any
+from typing import Any, get_args
 
 import pulumi
 from pydantic.alias_generators import to_camel
@@ -65,17 +65,28 @@ def stack_settings(package: str, keys: Iterable[str]) -> dict[str, Any]:
 
 def provider_arguments(package: str, args_class: type, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments for a provider of our own, which the stack's config would not reach by itself."""
-    names = {to_camel(name): name for name in inspect.signature(args_class).parameters}
     arguments = {}
-    for key, value in {**stack_settings(package, names), **overrides}.items():
-        # Config gives booleans as text, which the SDK would send as quoted strings.
-        if key not in overrides and value in ("true", "false"):
-            value = value == "true"
+    for name, parameter in inspect.signature(args_class).parameters.items():
+        key = to_camel(name)
+        if key in overrides:
+            value = overrides[key]
+        elif text := pulumi.runtime.get_config(f"{package}:{key}"):
+            # Config gives all as text, and the SDK would put a boolean or a number in quotes.
+            value = text if str in get_args(parameter.annotation) else _from_json(text)
+        else:
+            continue
         secret = pulumi.runtime.is_config_secret(f"{package}:{key}")
-        arguments[names[key]] = pulumi.Output.secret(value) if secret else value
+        arguments[name] = pulumi.Output.secret(value) if secret else value
     return arguments
 
 
 def _decoded(value: Any) -> Any:
-    """Providers take objects as JSON text."""
-    return json.loads(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
+    """Providers take objects as JSON text. A password may start like one."""
+    return _from_json(value) if isinstance(value, str) and value.startswith(("[", "{")) else value
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

@@ -7,7 +7,7 @@ import pulumi
 import pulumi_aws as aws
 from pydantic.alias_generators import to_camel
 
-from nodepools.discovery.lookups import provider_arguments, stack_settings
+from nodepools.discovery.lookups import provider_arguments
 from nodepools.spec import Cluster
 
 if TYPE_CHECKING:
@@ -20,10 +20,7 @@ Settings = dict[str, Any]
 def make_provider(name: str, cluster: Cluster, opts: pulumi.ResourceOptions) -> aws.Provider:
     """A provider for the cluster's region, profile and role."""
     own = cluster.spec.aws
-    # Config gives numbers as text, which the SDK would send as quoted strings.
-    numbers = stack_settings("aws", ("maxRetries", "tokenBucketRateLimiterCapacity"))
-    settings: Settings = {key: int(text) for key, text in numbers.items()}
-    settings["region"] = cluster.spec.region
+    settings: Settings = {"region": cluster.spec.region}
     if own.profile:
         settings["profile"] = own.profile
     if own.assume_role_arn:
