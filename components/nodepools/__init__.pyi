@@ -27,8 +27,8 @@ from .clouds.eks.pool_settings import Ssh as Ssh
 from .clouds.eks.pool_settings import Volume as Volume
 from .component import NodePoolComponent as NodePoolComponent
 from .program import deploy as deploy
-from .spec.autoscaler import Autoscaler as Autoscaler
 from .spec.cluster import Addons as Addons
+from .spec.cluster import Autoscaler as Autoscaler
 from .spec.cluster import ClusterSpec as ClusterSpec
 from .spec.drain import Drain as Drain
 from .spec.pool import Autoscale as Autoscale

@@ -91,8 +91,8 @@ class Inspection(ABC):
         if self.changes.to_delete or self.changes.retained:  # Only then is an export of the state worth it.
             self._state.retained_on_delete = await engine.retained_on_delete()
             self.changes = Changes(self.cluster, self._state, live)
-        if self._lookups.skipped:
-            self.changes.note_unanswered()
+        if self._lookups.skipped and live is None and self.changes.was_deployed:
+            self.changes.unread.add("the cluster", "its provider's settings are not known until `up` has run")
         await self._read_further()
         self.report = report.describe(self.changes, self.client.bootstrap_pool(live))
 

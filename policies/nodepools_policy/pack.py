@@ -29,8 +29,7 @@ from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
 from nodepools_policy.rules import NO_ROOM, RULES, PackRule, RuleContext
-from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject
-from nodepools_policy.unknown import any_of
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, any_of
 
 _IN_STACK = "untainted-pool-in-stack"
 _FILLED = {"type": "string", "pattern": r"\S"}

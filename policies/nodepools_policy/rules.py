@@ -15,8 +15,7 @@ from nodepools.spec.policy_options import matches
 from nodepools.spec.rules.system import keeps_off_system_pods
 from nodepools.spec.taints import SYSTEM_KEY, isolates_system_pods
 from nodepools_policy.readers.component import ConfiguredCluster
-from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject
-from nodepools_policy.unknown import all_of
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, all_of
 
 NO_ROOM = "has no pool for pods that tolerate no taint. Add a Linux pool without taints."
 S = TypeVar("S", bound=Subject)

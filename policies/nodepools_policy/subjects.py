@@ -4,7 +4,7 @@ Answers are worked out when a rule asks, so an unknown value troubles only the r
 """
 
 import ipaddress
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -15,10 +15,33 @@ from nodepools.spec import Taint
 from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.policy_options import matches
 from nodepools.spec.resolved import ROLE_LABEL
-from nodepools_policy.unknown import any_of
 
 Props = Mapping[str, Any]
 Bound = Literal["min", "max"]
+Question = Callable[[], object]
+
+
+def _settle(questions: Iterable[Question], decisive: bool) -> bool:
+    unknown = None
+    for question in questions:
+        try:
+            if bool(question()) == decisive:
+                return decisive
+        except UnknownValueError as error:
+            unknown = unknown or error
+    if unknown:
+        raise unknown
+    return not decisive
+
+
+def any_of(*questions: Question) -> bool:
+    """True if one is known to be true. Raises if only an unknown value could make it so."""
+    return _settle(questions, True)
+
+
+def all_of(*questions: Question) -> bool:
+    """False if one is known to be false. Raises if only an unknown value could make it so."""
+    return _settle(questions, False)
 
 
 def is_everyone(cidrs: Iterable[str]) -> bool:

@@ -207,15 +207,14 @@ class Kind:
         return self.role == "pool"
 
     def _fails_late(self, call: Call, operation: str, record: Record) -> bool:
+        def fail() -> None:
+            raise LateFailure(record, fault_error(call.cloud, "fail-late"))
+
         if self.can_fail_late(operation) and call.fires("fail-late", operation, self.target(record.name)):
             record.meta["failed"] = operation
-            call.afterwards.append(lambda: _raise(LateFailure(record, fault_error(call.cloud, "fail-late"))))
+            call.afterwards.append(fail)
             return True
         return False
-
-
-def _raise(error: Exception) -> None:
-    raise error
 
 
 def _project(inputs: Props, state: Props) -> Iterator[tuple[str, object]]:

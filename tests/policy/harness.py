@@ -56,7 +56,7 @@ def component(key, entry):
     cluster = Cluster(key, ClusterSpec.model_validate(entry), "app", "dev")
     spec = cluster.spec.model_dump(mode="json", by_alias=True, exclude={"defaults"})
     props = {"key": key, "name": cluster.name, "owner": cluster.owner, "spec": spec}
-    return Resource(f"nodepools:index:{cluster.kind.title()}NodePoolComponent", key, props)
+    return Resource(cluster.cloud.component_type, key, props)
 
 
 def judge(*resources, config=None, run=None):

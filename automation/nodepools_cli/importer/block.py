@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import InstanceOf, TypeAdapter, ValidationError
 
 from nodepools.spec import Taint
-from nodepools.spec.autoscaler import minutes
+from nodepools.spec.cluster import minutes
 from nodepools.spec.fields import StrictInt, Text
 from nodepools.spec.findings import KeyPath, dotted
 from nodepools_cli.importer.draft import Draft

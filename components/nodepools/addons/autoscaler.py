@@ -8,7 +8,7 @@ import pulumi_kubernetes as k8s
 from nodepools.addons.common import READ, Addon, locked_down, probe, rule
 from nodepools.scheduling.system_pods import CLUSTER_AUTOSCALER
 from nodepools.spec import Cluster
-from nodepools.spec.autoscaler import Autoscaler
+from nodepools.spec.cluster import Autoscaler
 from nodepools.spec.generation import minor
 from nodepools.spec.resolved import GENERATION_LABEL, POOL_LABEL
 

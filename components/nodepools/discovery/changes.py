@@ -225,11 +225,6 @@ class Changes:
         """Whether the cloud says that it does not have a cluster that was deployed."""
         return self.was_deployed and self.live is None and not self.unread
 
-    def note_unanswered(self) -> None:
-        """Record that the provider could not carry out the look-up of the cluster."""
-        if self.was_deployed and self.live is None:
-            self.unread.add("the cluster", "its provider's settings are not known until `up` has run")
-
     @property
     def shrinking(self) -> list[PoolChange]:
         """The pools that we drain before they get smaller: those that are too big, or could become so."""

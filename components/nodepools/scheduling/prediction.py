@@ -153,7 +153,8 @@ def partial_spec(settings: Mapping[str, Any], paths: Iterable[str], size: str) -
     spec: dict[str, Any] = {"size": size}
     for path in settings.keys() & set(paths):
         block, _, key = path.rpartition(".")
-        (spec.setdefault(block, {}) if block else spec)[key] = settings[path]
+        holder = spec.setdefault(block, {}) if block else spec
+        holder[key] = settings[path]
     return PoolSpec.model_validate(spec)
 
 

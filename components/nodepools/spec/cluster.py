@@ -1,7 +1,8 @@
 """The settings of one cluster."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
@@ -9,7 +10,6 @@ from nodepools.clouds import CloudName
 from nodepools.clouds.aks.settings import AzureCluster
 from nodepools.clouds.doks.settings import DigitalOceanCluster
 from nodepools.clouds.eks.cluster_settings import AwsCluster
-from nodepools.spec.autoscaler import Autoscaler
 from nodepools.spec.drain import Drain
 from nodepools.spec.fields import (
     REFUSED,
@@ -17,6 +17,7 @@ from nodepools.spec.fields import (
     UPDATE,
     ChangeBehavior,
     Model,
+    StrictInt,
     TagMap,
     Text,
     Version,
@@ -24,6 +25,7 @@ from nodepools.spec.fields import (
 )
 from nodepools.spec.pool import PoolSpec
 
+Expander = Literal["random", "least-waste", "most-pods", "priority"]
 Region = Annotated[Text, AfterValidator(lambda region: region.lower().replace(" ", ""))]
 
 
@@ -38,6 +40,28 @@ class Addons(Model):
     """The GPU device plugin; on when a pool has GPUs. On an existing cluster all three default to off."""
     block_storage: Annotated[bool | None, ChangeBehavior(UPDATE)] = None
     """A disk driver and a default storage class. AKS and DOKS always have their own; on EKS, ask for it."""
+
+
+class Autoscaler(Model):
+    """Cluster Autoscaler's settings. One that is left out keeps the default of that cloud's autoscaler."""
+
+    expander: Annotated[Expander | None, any_case(*get_args(Expander)), ChangeBehavior(UPDATE)] = None
+    """How it chooses the pool to grow. `priority` reads a ConfigMap of your own."""
+    scale_down_unneeded_minutes: Annotated[StrictInt | None, ChangeBehavior(UPDATE)] = None
+    """How long a node must be unneeded before it is removed."""
+    scale_down_utilization: Annotated[float | None, ChangeBehavior(UPDATE)] = None
+    """A node may be removed while its pods request less than this share of it, such as 0.5."""
+    balance_similar_pools: Annotated[bool | None, ChangeBehavior(UPDATE)] = None
+    """Keep pools of the same size and labels equally large."""
+
+
+def minutes(duration: str | None) -> float | None:
+    """A duration as the autoscaler writes it, such as `1m30s`, in minutes. None if it is not one."""
+    found = re.fullmatch(r"(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?", duration) if duration else None
+    if not found:
+        return None
+    hours, whole, seconds = map(int, found.groups("0"))
+    return hours * 60 + whole + seconds / 60
 
 
 def _as_data(value: Any) -> Any:

@@ -217,11 +217,6 @@ class Cluster:
         return self.catalog.machine(self.spec.cloud, size)
 
     @property
-    def kind(self) -> Kind:
-        """The cloud's usual kind of pool."""
-        return self.cloud.kinds[0].name
-
-    @property
     def name(self) -> str:
         return self.spec.name or f"{self.key}-{self.stack}"
 

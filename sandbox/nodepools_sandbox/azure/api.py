@@ -39,40 +39,37 @@ def _route(call: Call, request: Request) -> Response:
             return Response(200, _poll(call, operation), {"Retry-After": "1"})
         case ["subscriptions", subscription, _, group, "providers", _, "managedClusters", name, *rest]:
             call.config = {"subscriptionId": subscription}
-            if rest == ["upgradeProfiles", "default"]:
-                cluster = need_cluster(call, group, name)
-                with call.operation("read", Target("UpgradeProfile", name)):
-                    return Response(200, releases.cluster_profile(call, cluster))
-            if rest[:1] == ["agentPools"] and (
-                response := _route_pools(call, request, group, name, rest[1:])
-            ):
+            if response := _route_cluster(call, request, group, name, rest):
                 return response
     raise CloudError(404, "InvalidResourceType", f"The sandbox does not serve /{'/'.join(request.path)}.")
 
 
-def _route_pools(call: Call, request: Request, group: str, name: str, path: list[str]) -> Response | None:
-    """`path` is what follows `agentPools`."""
+def _route_cluster(call: Call, request: Request, group: str, name: str, path: list[str]) -> Response | None:
+    """`path` is what follows the cluster's name."""
     cluster = need_cluster(call, group, name)
-    id_ = "/".join([cluster.id, "agentPools", *path[:1]])
+    id_ = "/".join([cluster.id, *path[:2]])
     match request.method, path:
-        case "GET", [] | [_]:
-            return _get(call, cluster, *path)
-        case "GET", [pool, "upgradeProfiles", "default"]:
+        case _, ["upgradeProfiles", "default"]:
+            with call.operation("read", Target("UpgradeProfile", name)):
+                return Response(200, releases.cluster_profile(call, cluster))
+        case "GET", ["agentPools"] | ["agentPools", _]:
+            return _get(call, cluster, *path[1:])
+        case "GET", ["agentPools", pool, "upgradeProfiles", "default"]:
             with call.operation("read", Target("UpgradeProfile", pool)):
                 return Response(200, releases.pool_profile(call, POOLS.need(call, id_)))
-        case "GET", [pool, "machines"]:
+        case "GET", ["agentPools", pool, "machines"]:
             with call.operation("read", POOLS.target(pool)):
                 return Response(200, {"value": _machines(call, POOLS.need(call, id_))})
-        case "POST", [_, "deleteMachines"]:
+        case "POST", ["agentPools", _, "deleteMachines"]:
             names = request.json().get("machineNames", [])
             return _ended(
                 call, request, 202, "", deletion.delete_machines(call, POOLS.need(call, id_), names)
             )
-        case "DELETE", [_]:
+        case "DELETE", ["agentPools", _]:
             if record := _matching(call, request, id_):
                 return Response(202, "", _polling(request, deletion.begin(call, record)))
             return Response(204)
-        case "PUT", [pool]:
+        case "PUT", ["agentPools", pool]:
             place = {"resourceGroupName": group, "resourceName": name, "agentPoolName": pool}
             return _put(call, request, _matching(call, request, id_), place)
     return None

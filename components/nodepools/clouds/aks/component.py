@@ -19,6 +19,7 @@ from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.lookups import Lookups, provider_arguments, stack_settings
 from nodepools.resource_options import BuiltPool, created_resources, pool_options
 from nodepools.run import engine
+from nodepools.spec.grants import at
 from nodepools.spec.outputs import is_unknown
 
 _IN_PLACE = [
@@ -164,9 +165,9 @@ class AksNodePoolComponent(NodePoolComponent):
         def read(in_resource: str, in_lookup: str) -> Output[Any]:
             """A property by its dotted path, which the SDK's classes spell in their own way."""
             if made is None and live:
-                return Output.from_input(_at(live.raw, in_lookup.split(".")))
-            first, *rest = in_resource.split(".")
-            return Output.from_input(getattr(made, first)).apply(lambda found: _at(found, rest))
+                return Output.from_input(at(live.raw, in_lookup))
+            first = in_resource.partition(".")[0]
+            return Output.from_input(getattr(made, first)).apply(lambda part: at({first: part}, in_resource))
 
         # A cluster that is not private has no private name, which a preview cannot tell from an unknown one.
         # Without a private DNS zone, only the public name resolves.
@@ -230,9 +231,3 @@ class AksNodePoolComponent(NodePoolComponent):
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
         return gpu_plugin(self.cluster, opts)
-
-
-def _at(value: Any, path: list[str]) -> Any:
-    for key in path:
-        value = value.get(key) if value else None
-    return value

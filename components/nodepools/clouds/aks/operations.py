@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from nodepools.discovery.client import retagged
 from nodepools.discovery.live import CLOSED, is_closed
 from nodepools.kube.deadline import Transient
+from nodepools.spec.grants import at
 
 if TYPE_CHECKING:
     from azure.core.polling import LROPoller
@@ -40,7 +41,7 @@ class PoolOperations:
 
     def delete_machines(self, nodes: Sequence[Mapping[str, Any]]) -> None:
         """Delete the machines of those Kubernetes nodes that the pool still has."""
-        body = self._get_idle()
+        body = self._idle(self._get())
         pool = body["properties"]
         if not (names := self._machine_names(nodes)):
             return
@@ -54,7 +55,7 @@ class PoolOperations:
 
     def set_bounds(self, minimum: int, maximum: int) -> bool:
         """As `CloudClient.set_bounds`. An autoscaled pool takes no count: its autoscaler grows it."""
-        body = self._get_idle()
+        body = self._idle(self._get())
         pool = body["properties"]
         if pool["count"] > maximum:
             return False
@@ -112,15 +113,9 @@ class PoolOperations:
         except ResourceNotFoundError:
             return None
         pool = body["properties"]
-        if (
-            pool.get("provisioningState") == "Deleting"
-            or (pool.get("powerState") or {}).get("code") == "Stopped"
-        ):
+        if pool.get("provisioningState") == "Deleting" or at(pool, "powerState.code") == "Stopped":
             return None
         return self._idle(body)
-
-    def _get_idle(self) -> Any:
-        return self._idle(self._get())
 
     def _idle(self, body: Any) -> Any:
         """While Azure works on a pool, perhaps for a killed run, its count and machines may differ."""

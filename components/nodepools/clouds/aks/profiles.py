@@ -9,7 +9,8 @@ from ipaddress import ip_network
 from typing import Any
 
 from nodepools.clouds.aks.settings import AzureCluster
-from nodepools.spec.autoscaler import minutes
+from nodepools.spec.cluster import minutes
+from nodepools.spec.grants import at
 
 Managed = Mapping[str, Any]
 
@@ -87,18 +88,16 @@ def _lower_keys(values: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def sent_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that every update sends, by config path, from Azure's description or from state."""
-    access, entra = cluster.get("apiServerAccessProfile") or {}, cluster.get("aadProfile") or {}
-    identities = (cluster.get("securityProfile") or {}).get("workloadIdentity") or {}
-    channel = (cluster.get("autoUpgradeProfile") or {}).get("nodeOSUpgradeChannel") or "None"
+    channel = at(cluster, "autoUpgradeProfile.nodeOSUpgradeChannel") or "None"
     return {
-        "azure.authorizedIpRanges": access.get("authorizedIPRanges") or [],
-        "azure.privateCluster": bool(access.get("enablePrivateCluster")),
-        "azure.tier": ((cluster.get("sku") or {}).get("tier") or "free").lower(),
-        "azure.workloadIdentity": bool(identities.get("enabled")),
+        "azure.authorizedIpRanges": at(cluster, "apiServerAccessProfile.authorizedIPRanges") or [],
+        "azure.privateCluster": bool(at(cluster, "apiServerAccessProfile.enablePrivateCluster")),
+        "azure.tier": (at(cluster, "sku.tier") or "free").lower(),
+        "azure.workloadIdentity": bool(at(cluster, "securityProfile.workloadIdentity.enabled")),
         "azure.nodeOsUpgrades": channel[0].lower() + channel[1:],
         "azure.entraId": {
-            "adminGroupIds": entra.get("adminGroupObjectIDs") or [],
-            "azureRbac": bool(entra.get("enableAzureRBAC")),
+            "adminGroupIds": at(cluster, "aadProfile.adminGroupObjectIDs") or [],
+            "azureRbac": bool(at(cluster, "aadProfile.enableAzureRBAC")),
             "disableLocalAccounts": bool(cluster.get("disableLocalAccounts")),
         },
     }
@@ -107,9 +106,8 @@ def sent_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
 def live_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
     """By config path, given Azure's description of the cluster."""
     net, scaler = cluster.get("networkProfile") or {}, cluster.get("autoScalerProfile") or {}
-    balancer = net.get("loadBalancerProfile") or {}
-    addresses = (balancer.get("outboundIPs") or {}).get("publicIPs") or ()
-    prefixes = (balancer.get("outboundIPPrefixes") or {}).get("publicIPPrefixes") or ()
+    addresses = at(net, "loadBalancerProfile.outboundIPs.publicIPs") or ()
+    prefixes = at(net, "loadBalancerProfile.outboundIPPrefixes.publicIPPrefixes") or ()
     enabled = {
         name: _lower_keys(addon.get("config"))
         for name, addon in _lower_keys(cluster.get("addonProfiles")).items()
@@ -125,9 +123,8 @@ def live_settings(cluster: Mapping[str, Any]) -> dict[str, Any]:
         "azure.outboundType": net.get("outboundType", "loadBalancer").replace("NAT", "Nat"),
         "azure.outboundIpIds": [item["id"] for item in addresses],
         "azure.outboundIpPrefixIds": [item["id"] for item in prefixes],
-        "azure.privateDnsZoneId": (cluster.get("apiServerAccessProfile") or {}).get("privateDNSZone")
-        or "system",
-        "azure.patchUpgrades": (cluster.get("autoUpgradeProfile") or {}).get("upgradeChannel") == "patch",
+        "azure.privateDnsZoneId": at(cluster, "apiServerAccessProfile.privateDNSZone") or "system",
+        "azure.patchUpgrades": at(cluster, "autoUpgradeProfile.upgradeChannel") == "patch",
         "azure.logAnalyticsWorkspaceId": enabled.get(_INSIGHTS, {}).get(_WORKSPACE.lower()),
         "azure.keyVaultSecrets": _KEY_VAULT.lower() in enabled,
         "azure.azurePolicy": _POLICY in enabled,

@@ -10,6 +10,7 @@ from nodepools.discovery.settings import differences
 from nodepools.run.upgrade_report import Support, Update
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
+from nodepools.spec.grants import at
 from nodepools.upgrades.releases import Obstacle, Releases, newest_of, order
 
 _SUPPORT_ENDS: dict[tuple[int, ...], tuple[str, str]] = {
@@ -28,11 +29,7 @@ class AksReleases(Releases):
 
     @property
     def takes_patches_itself(self) -> bool:
-        return self._channel("upgradeChannel") in ("patch", "stable", "rapid")
-
-    def _channel(self, name: str) -> str | None:
-        channels: dict[str, str] = self.live.raw.get("autoUpgradeProfile") or {}
-        return channels.get(name)
+        return at(self.live.raw, "autoUpgradeProfile.upgradeChannel") in ("patch", "stable", "rapid")
 
     async def _upgrades(self) -> list[dict[str, Any]]:
         # Any pool's operations reach its cluster, which always has one.
@@ -49,22 +46,14 @@ class AksReleases(Releases):
         """AKS lists only its newest patches, and may take older ones too."""
         newest = newest_of((item["kubernetesVersion"] for item in await self._upgrades()), next_minor)
         if newest is None:
-            return [
-                Obstacle(
-                    "not-offered", next_minor, "AKS does not offer it to this cluster", "revert `version`"
-                )
-            ]
+            reason = "AKS does not offer it to this cluster"
+            return [Obstacle("not-offered", next_minor, reason, "revert `version`")]
         asked = {"": self.cluster.spec.version} | {
             key: pool.spec.version for key, pool in self.cluster.pools.items()
         }
+        fix = f'set `version: "{newest}"`'
         return [
-            Obstacle(
-                "not-offered",
-                version,
-                f"AKS does not offer {version}",
-                f'set `version: "{newest}"`',
-                pool=key,
-            )
+            Obstacle("not-offered", version, f"AKS does not offer {version}", fix, pool=key)
             for key, version in asked.items()
             if version and order(version) > order(newest)
         ]
@@ -99,6 +88,6 @@ class AksReleases(Releases):
 
     async def image_update(self, pool: Pool, live: LivePool, newest: str) -> Update | None:
         update = await super().image_update(pool, live, newest)
-        if update and self._channel("nodeOSUpgradeChannel") == "NodeImage":
+        if update and at(self.live.raw, "autoUpgradeProfile.nodeOSUpgradeChannel") == "NodeImage":
             update.note = "left alone, AKS reimages the nodes by itself"
         return update

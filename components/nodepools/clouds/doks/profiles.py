@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nodepools.clouds.doks.settings import Maintenance
-from nodepools.spec.autoscaler import Autoscaler, minutes
+from nodepools.spec.cluster import Autoscaler, minutes
 
 RANGES = "digitalocean.authorizedIpRanges"
 WINDOW = "digitalocean.maintenance"

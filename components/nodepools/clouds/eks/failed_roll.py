@@ -64,11 +64,8 @@ def _missing_versions(change: PoolChange, group: Outputs, recorded: Outputs) -> 
     if group.get("amiType") != "CUSTOM":
         if version and version == recorded.get("version") and minor(group["version"]) < minor(version):
             missing["version"] = version
-        if (
-            release
-            and release == recorded.get("releaseVersion")
-            and release != (have := group.get("releaseVersion"))
-        ):
+        have = group.get("releaseVersion")
+        if release and release == recorded.get("releaseVersion") and release != have:
             was_going_back = change.deployed is None and change.pool.os == "bottlerocket"  # No other can.
             if was_going_back or order(have or release) < order(release):
                 missing["releaseVersion"] = release

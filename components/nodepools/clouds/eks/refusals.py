@@ -11,6 +11,7 @@ from nodepools.discovery.refusals import refuse, refuse_pool
 from nodepools.discovery.state import State
 from nodepools.spec import Cluster, Finding, Pool
 from nodepools.spec.generation import minor
+from nodepools.spec.grants import at
 
 
 def refusals(changes: Changes) -> Iterator[Finding]:
@@ -68,8 +69,7 @@ def _for_life(cluster: Cluster, state: State) -> Iterator[Finding]:
             "aws.oidcProvider",
             "it is protected with the cluster; deploy `protect: false` first, then turn it off",
         )
-    encryption = (state.cluster("aws", cluster.owner) or {}).get("encryptionConfig") or {}
-    key_arn = encryption.get("provider", {}).get("keyArn")
+    key_arn = at(state.cluster("aws", cluster.owner), "encryptionConfig.provider.keyArn")
     if key_arn and key_arn != own.secrets_kms_key_arn:
         yield refuse(
             cluster,

@@ -47,13 +47,7 @@ async def remove_nodes(sdk: Sdk, pool: LivePool, nodes: Sequence[Mapping[str, An
 
 async def impose_bounds(sdk: Sdk, pool: LivePool, minimum: int, maximum: int) -> int:
     """Set the bounds as the provider would, even where that takes nodes away. Returns the pool's size."""
-    group = await describe_group(sdk, pool)
-    await send_bounds(sdk, pool, group, minimum, maximum)
-    return _within(group, minimum, maximum)
-
-
-def _within(group: Group, minimum: int, maximum: int) -> int:
-    return min(max(int(group["DesiredCapacity"]), minimum), maximum)
+    return await send_bounds(sdk, pool, await describe_group(sdk, pool), minimum, maximum)
 
 
 def _instance_id(node: Mapping[str, Any]) -> str:
@@ -87,15 +81,18 @@ def _would_rebalance(group: Group, zones_left: list[str]) -> bool:
     return "AZRebalance" not in suspended and max(counts) - min(counts) > 1
 
 
-async def send_bounds(sdk: Sdk, pool: LivePool, group: Group, minimum: int, maximum: int) -> None:
+async def send_bounds(sdk: Sdk, pool: LivePool, group: Group, minimum: int, maximum: int) -> int:
+    """Returns the size that the pool has within them."""
+    size = min(max(int(group["DesiredCapacity"]), minimum), maximum)
     if pool.kind == "eks_self":
         # Given no size, Auto Scaling raises it to a higher minimum.
         bounds = {"MinSize": minimum, "MaxSize": maximum}
         await sdk.call("autoscaling", "update_auto_scaling_group", AutoScalingGroupName=pool.name, **bounds)
-        return
-    # EKS's own record of the size can be out of date, and this update must not put that one back.
-    sizes = {"minSize": minimum, "maxSize": maximum, "desiredSize": _within(group, minimum, maximum)}
-    await update_config(sdk, pool, "bounds", scalingConfig=sizes)
+    else:
+        # EKS's own record of the size can be out of date, and this update must not put that one back.
+        sizes = {"minSize": minimum, "maxSize": maximum, "desiredSize": size}
+        await update_config(sdk, pool, "bounds", scalingConfig=sizes)
+    return size
 
 
 async def update_config(sdk: Sdk, pool: LivePool, what: str, **edit: Any) -> None:

@@ -17,11 +17,11 @@ from nodepools_policy.subjects import (
     NodePool,
     Props,
     Subject,
+    all_of,
     covers_login,
     is_everyone,
     read_taints,
 )
-from nodepools_policy.unknown import all_of
 
 NODE_TEMPLATE = "k8s.io/cluster-autoscaler/node-template/"
 FARGATE_PROFILE = "aws:eks/fargateProfile:FargateProfile"
