@@ -16,7 +16,9 @@ from typing import Any
 from benchmarks.measure import BenchmarkError, Run, finished, measure
 from nodepools.spec import catalog
 from nodepools_sandbox import tools
-from nodepools_sandbox.kube import Access, ClusterView, Kubernetes
+from nodepools_sandbox.kube.cluster import ClusterView
+from nodepools_sandbox.kube.gateway import Access
+from nodepools_sandbox.kube.service import Kubernetes
 from nodepools_sandbox.machines import Node, NodeTemplate, make_node
 
 _CLUSTER = "benchmark"

@@ -9,7 +9,7 @@ from nodepools_sandbox import credentials
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.faults import Fault
 from nodepools_sandbox.kind import Console
-from nodepools_sandbox.kube import Access
+from nodepools_sandbox.kube.gateway import Access
 from nodepools_sandbox.machines import Node
 from nodepools_sandbox.pools import Cluster, Pool, minor
 from nodepools_sandbox.props import Props

@@ -10,7 +10,7 @@ from nodepools_sandbox.aws.identity import exec_token
 from nodepools_sandbox.azure import kubelogin
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Diff, Kind, Problems, Table
-from nodepools_sandbox.kube import Access
+from nodepools_sandbox.kube.gateway import Access
 from nodepools_sandbox.props import Props
 from nodepools_sandbox.source import Source
 from nodepools_sandbox.store import Record

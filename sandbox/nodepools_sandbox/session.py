@@ -16,7 +16,7 @@ from nodepools_sandbox.digitalocean import DOCTL
 from nodepools_sandbox.engines import Engine
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.files import write
-from nodepools_sandbox.kube import Kubernetes
+from nodepools_sandbox.kube.service import Kubernetes
 from nodepools_sandbox.plugins.host import PluginHost
 from nodepools_sandbox.source import Source
 from nodepools_sandbox.web import Endpoint

@@ -10,7 +10,8 @@ from nodepools_sandbox.azure.table import AzureConsole
 from nodepools_sandbox.digitalocean.table import DigitalOceanConsole
 from nodepools_sandbox.faults import POD_FAULTS, Fault, Target
 from nodepools_sandbox.kind import Console
-from nodepools_sandbox.kube import Access, ClusterView
+from nodepools_sandbox.kube.cluster import ClusterView
+from nodepools_sandbox.kube.gateway import Access
 from nodepools_sandbox.machines import Node
 from nodepools_sandbox.pools import nodes
 from nodepools_sandbox.props import Props

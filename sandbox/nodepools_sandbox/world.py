@@ -20,7 +20,7 @@ from nodepools_sandbox.props import Props
 from nodepools_sandbox.store import Record, Store
 
 if TYPE_CHECKING:
-    from nodepools_sandbox.kube import Kubernetes
+    from nodepools_sandbox.kube.service import Kubernetes
 
 # The status and code with which each cloud reports each fault.
 _ERRORS = {

@@ -13,7 +13,7 @@ from nodepools.addons.gpu import gpu_plugin
 from nodepools.addons.metrics import metrics_server
 from nodepools.spec import Cluster, ClusterSpec
 from nodepools_sandbox.control_plane.api import ApiError
-from nodepools_sandbox.kube import Kubernetes
+from nodepools_sandbox.kube.service import Kubernetes
 from nodepools_sandbox.machines import Taint
 from tests.support.kube_cloud import Cloud, pool
 from tests.support.mocks import run_program

@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 from nodepools.kube.connection import ClientConnection
 from nodepools.kube.workloads import BUDGETS, CONTROLLERS
-from nodepools_sandbox.kube import Kubernetes, volumes
+from nodepools_sandbox.kube import volumes
+from nodepools_sandbox.kube.service import Kubernetes
 from tests.handover.manifests import NEVER_READY, PATHS
 from tests.support.kube_cloud import Cloud, pool
 

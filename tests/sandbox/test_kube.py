@@ -16,7 +16,7 @@ import urllib3
 from kubernetes import client, config
 
 from nodepools_sandbox import tools
-from nodepools_sandbox.kube import Kubernetes
+from nodepools_sandbox.kube.service import Kubernetes
 from nodepools_sandbox.machines import Taint
 from tests.support import kube_cloud
 from tests.support.kube_cloud import Cloud, pool

@@ -3,7 +3,9 @@
 import sys
 from pathlib import Path
 
-from nodepools_sandbox.kube import Access, ClusterView, Kubernetes
+from nodepools_sandbox.kube.cluster import ClusterView
+from nodepools_sandbox.kube.gateway import Access
+from nodepools_sandbox.kube.service import Kubernetes
 from nodepools_sandbox.machines import NodeTemplate, make_node
 
 CATALOG = Path(__file__).parents[2] / "components/nodepools/spec/data"
