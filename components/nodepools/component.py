@@ -114,7 +114,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
             ResourceOptions(parent=self, depends_on=self._depends_on), ResourceOptions(**options)
         )
 
-    def _build(self, found: Inspection) -> None:
+    def _register(self, found: Inspection) -> None:
         """Register everything, in the order in which the engine is to make it."""
         self._found, self._changes = found, found.changes
         ours: Output[str] = Output.secret(self._build_cluster())
@@ -132,7 +132,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
 
         protection = self._shield([self.kubernetes_provider, *self.pools.values(), *self._made, *addons])
         final_parts = last if deferred else first
-        final_parts["an add-on"] = protection.urn
+        final_parts["an add-on"] = protection.urn  # It depends on every add-on, and so stands for them.
         self.handover = handover.start(ours, first, last)
         self._protect_pools_in_use()
         self._set_outputs()
@@ -253,4 +253,4 @@ def build(components: Sequence[NodePoolComponent]) -> None:
     inspections = [component._inspection() for component in components]
     inspect_all(inspections)
     for component, found in zip(components, inspections, strict=True):
-        component._build(found)
+        component._register(found)

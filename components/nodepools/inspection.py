@@ -73,7 +73,7 @@ class Inspection(ABC):
             self._refuse_partial_run()
             await self._prepare()
             if not self._run.is_update:
-                return self._announce()
+                return self._log_and_refuse()
             if releases and self._run.is_preview:
                 await preview.describe(releases, self.report, self.log.warn)
             if releases and to_replace:
@@ -81,7 +81,7 @@ class Inspection(ABC):
                 await self._node_replace.check(to_replace, await self._kubeconfig())
             elif releases:
                 self.report.preflight = await self._check_edit(releases)
-            return [*self._stages_that_cannot_start(), *self._announce()]
+            return [*self._stages_that_cannot_start(), *self._log_and_refuse()]
         finally:
             self.log.save(self.report)
 
@@ -146,7 +146,7 @@ class Inspection(ABC):
             else:
                 self.log.warn(str(finding))
 
-    def _announce(self) -> list[Finding]:
+    def _log_and_refuse(self) -> list[Finding]:
         """Log what was found, and return the blockers, unless the command shows them from the report."""
         for problem in self.report.warnings():
             self.log.warn(problem.sentence)

@@ -57,7 +57,7 @@ class PoolChange:
 
     @property
     def nodes(self) -> int:
-        """The size to ask for: the live one, or the predecessor's, within this pool's bounds."""
+        """The node count to ask for: the live one, or the predecessor's, within this pool's bounds."""
         if self.live and self.predecessor and self.was_leaving:
             return self.pool.clamp(max(self.live.nodes, self.predecessor.nodes))
         source = self.live or self.predecessor

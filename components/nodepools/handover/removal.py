@@ -52,7 +52,7 @@ class NodeRemoval:
         self.pools, self.tracker = Pools(changes, client, self.deadline), Tracker(changes, log)
         self.kubeconfig = ""
         """Empty until `connect`."""
-        self.to_delete = changes.to_delete if self.settings.enabled else []
+        self.to_drain = changes.to_delete if self.settings.enabled else []
         """The pools that are to be drained whole."""
         self.abandoned: set[str] = set()
         """The names of the workloads that `--allow-disruption` has given up so far."""
@@ -242,7 +242,7 @@ class NodeRemoval:
         """Lets the pools to delete take pods and grow again, unless pods have failed on them."""
         live = (await self.pools.live()).pools
         failed = [node for node in await self.kube.list("nodes") if marks.rolled_back(node, self.owner)]
-        for name in (pool.name for pool in self.to_delete):
+        for name in (pool.name for pool in self.to_drain):
             if (pool := live.get(name)) and not pool.deleting and not any(map(in_pools([pool]), failed)):
                 await self.pools.reopen_old(pool, self.kube)
 

@@ -28,7 +28,7 @@ from nodepools.spec import UserError
 
 
 class Stages:
-    """`step.py` calls the public methods in the order in which they stand. Each may raise UserError.
+    """The stages of an edit, which `step.py` calls. Each may raise UserError.
 
     `kubeconfig` is asked only once a stage needs the cluster.
     """
@@ -56,11 +56,11 @@ class Stages:
 
     @property
     def may_drain(self) -> bool:
-        return bool(self._removal.to_delete or self._changes.shrinking)
+        return bool(self._removal.to_drain or self._changes.shrinking)
 
     @property
     def has_drained(self) -> bool:
-        return bool(self._drainer and self._removal.to_delete)
+        return bool(self._drainer and self._removal.to_drain)
 
     async def uncordon_wanted_pools(self) -> None:
         """Lifts the cordons that an earlier run, which stopped, may have left on pools in config."""
@@ -84,12 +84,12 @@ class Stages:
                 self._log.say(f"adopted {change.live.name} as pool {change.pool.key}")
 
     async def drain(self) -> None:
-        """Waits for the new nodes, checks once more, and empties all the nodes that leave."""
+        """Waits for the new nodes, checks once more, empties the nodes that leave, and closes old pools."""
         await self._reopen_wanted_pools()
         if not self.may_drain:
             return
         now = await self._present_changes()
-        planned = {pool.name for pool in self._removal.to_delete}
+        planned = {pool.name for pool in self._removal.to_drain}
         old = [pool for pool in now.to_delete if pool.name in planned and not pool.deleting]
         if not (old or _too_big(now)):
             return
@@ -148,7 +148,7 @@ class Stages:
         if not self.has_drained:
             return []
         found, live = await self._removal.kube.list("nodes"), (await self._pools.live()).pools
-        pools = [live[pool.name] for pool in self._removal.to_delete if pool.name in live]
+        pools = [live[pool.name] for pool in self._removal.to_drain if pool.name in live]
         for pool in pools:
             if own := list(filter(in_pools([pool]), found))[pool.fewest_nodes :]:
                 await self._removal.remove(pool, own)
@@ -161,7 +161,7 @@ class Stages:
             return
         with removal.kube:
             closed = await removal.unmark(keep=self._is_going if deleting else removal.is_removed)
-            pools = {pool.name: pool for pool in (*removal.to_delete, *self._pools.tagged.values())}
+            pools = {pool.name: pool for pool in (*removal.to_drain, *self._pools.tagged.values())}
             self.rolled_back = [name for name, pool in pools.items() if any(map(in_pools([pool]), closed))]
             if deleting:
                 return
@@ -179,7 +179,7 @@ class Stages:
 
     def _is_going(self, node: Object) -> bool:
         """Whether the node is deleted if the run ends well, so that it must keep our marks."""
-        return in_pools(self._removal.to_delete)(node) or self._removal.is_removed(node)
+        return in_pools(self._removal.to_drain)(node) or self._removal.is_removed(node)
 
     async def _connect(self) -> Kube:
         if not self._removal.kubeconfig:
@@ -275,7 +275,7 @@ class Stages:
             await self._pools.cap(pool)
         what = ", ".join([*(pool.name for pool in old), *sorted(self._drained)])
         self._log.say(f"cordoning {what}")
-        await rollout.run(self._is_leaving, arriving)
+        await rollout.run(self._is_leaving, arriving)  # Canaries, for the pools that have a `rollout`.
         self._new = rollout.new_pools
         self._drainer = self._removal.drainer(self._is_leaving, arriving)
         keys = [self._tracker.key(pool) for pool in (*old, *too_big)]
@@ -313,7 +313,7 @@ class Stages:
         removal, kube = self._removal, self._removal.kube
         on_nodes = record.read_with_copies(await kube.list("nodes"), removal.owner)
         self.expected = owed = record.best([on_nodes, before_roll])
-        if has_last_look and self._drainer and removal.to_delete:
+        if has_last_look and self._drainer and removal.to_drain:
             owed = record.best([self._drainer.recovery.owed, before_roll])
         unwell = partial(
             last_look.unwell, kube, removal.settings, status=self._log.status, abandoned=removal.abandoned

@@ -2,7 +2,7 @@
 
 It runs inside the program. The engine deletes nothing until the program has ended well, so the order is
 always create, drain, delete, and a failure here keeps every old pool. A pool that shrinks is not sent its
-new size until its chosen nodes have been drained and removed.
+new node count until its chosen nodes have been drained and removed.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ Outputs = Mapping[str, pulumi.Output[Any]]
 
 
 class Handover:
-    """One cluster's post-deploy step."""
+    """One cluster's handover, which comes after the engine's creates and before its deletes."""
 
     def __init__(
         self,

@@ -141,7 +141,7 @@ class Pool:
 
     @property
     def count(self) -> int:
-        """The size that a new pool starts at."""
+        """The node count that a new pool starts at."""
         if self.spec.count is not None:
             return self.spec.count
         return self.spec.autoscale.min if self.spec.autoscale else 1
