@@ -98,7 +98,7 @@ def test_a_bad_size_is_caught_and_reverted_on_every_kind_of_pool(rig, tmp_path):
     away = (rig.folder / "check.sh").rename(tmp_path / "away")
     rig.cloud.add_fault("api-unreachable")
     said = rig.up(expect=1).words
-    for refusal in ("the check cannot start", "the stages need the cluster's API server"):
+    for refusal in ("the check cannot start", "its pods cannot be checked"):
         assert said.count(refusal) == len(KINDS)
     assert [entry for entry in rig.journal() if entry.operation != "kubernetes"] == []
     rig.cloud.clear_faults()
