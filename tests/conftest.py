@@ -16,7 +16,7 @@ providers._get_local_constants = providers.Constants
 
 pytest.register_assert_rewrite("tests.support")
 
-BYTES_A_WORKER = 2 * 10**9  # with the engine and the control planes that it starts
+BYTES_A_WORKER = 3 * 10**9  # with the engine and the control planes that it starts
 
 
 def pytest_configure():

@@ -45,6 +45,8 @@ def program():
     other = group("other", retain_on_delete=edition > 1)
     newest = group(f"edition-{edition}")
     box = pulumi.ComponentResource("test:index:Box", "box", {"edition": edition})
+    for referred_to in (kept, other):  # The SDK asks the engine for each that the box's old outputs name.
+        engine.run_sync(engine.value_of(referred_to.urn))
     seen["registered"] = engine.run_sync(engine.registered_outputs(box)).get("edition")
     seen["known"] = engine.run_sync(engine.is_known(newest.id))
     seen["id"] = engine.run_sync(engine.value_of(newest.id))
