@@ -83,7 +83,9 @@ def test_taking_the_token_out_of_a_doks_kubeconfig_replaces_nothing(rig):
     assert holders(rig, token) == set() and workloads(rig, "doks") == before != {}
 
     del rig.sandbox.env["DIGITALOCEAN_TOKEN"]
-    assert "set DIGITALOCEAN_TOKEN" in rig.pulumi("refresh", "--yes", "--skip-preview", expect=1).words
+    # A current engine shows what a provider's credential plugin says only with --debug.
+    said = rig.pulumi("refresh", "--yes", "--skip-preview", "--debug", expect=1).words
+    assert "set DIGITALOCEAN_TOKEN" in said
     rig.sandbox.env["DIGITALOCEAN_ACCESS_TOKEN"] = f"{token}\n"
     rig.pulumi("refresh", "--yes", "--skip-preview")
     rig.pulumi("preview", "--expect-no-changes")
