@@ -5,16 +5,18 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import psutil
 import pytest
 
+from nodepools.handover.guardian import Guardian
 from nodepools.run.stack_lock import Holder, StackLock
 from nodepools_cli.main import main
 from tests.command.previews import POOL, cluster, report, urn
-from tests.support.processes import UP, finish, is_alive, started
+from tests.support.processes import UP, finish, is_alive, kill_family, started
 from tests.support.waiting import eventually
 
 slow = pytest.mark.slow
@@ -148,3 +150,28 @@ def test_the_command_says_that_its_engine_was_killed_and_leaves_no_lock(pulumi):
         os.kill(pid, signal.SIGKILL)
         assert "Pulumi was killed" in finish(process, 1)
     assert not held.exists()
+
+
+ENGINE = """
+import signal, subprocess, sys
+signal.signal(signal.SIGINT, lambda *_: sys.exit(3))
+plugins = [subprocess.Popen(["sleep", "60"]) for _ in range(int(sys.argv[1]))]
+print(flush=True)
+signal.pause()
+"""
+
+
+@slow
+@pytest.mark.parametrize(("children", "had_an_event"), [(0, True), (2, False)])
+def test_an_engine_that_writes_no_event_log_is_cancelled_too(children, had_an_event):
+    with subprocess.Popen([sys.executable, "-c", ENGINE, str(children)], stdout=subprocess.PIPE) as engine:
+        try:
+            engine.stdout.readline()
+            guardian = Guardian(engine.pid, StackLock("", "nodepools", "dev"))
+            guardian.cancel_engine("tcp://127.0.0.1:1")
+            if had_an_event:
+                guardian.engine_started()
+            guardian.close()  # To the guardian, as if its starter had died.
+            assert engine.wait(30) == 3
+        finally:
+            kill_family(engine)

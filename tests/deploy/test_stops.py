@@ -54,7 +54,8 @@ def _stop(rig, process, how):
     [
         ("pulumi", [signal.SIGINT, signal.SIGKILL]),
         pytest.param("pulumi", [signal.SIGTERM, "tree"], marks=exhaustive),
-        pytest.param("nodepools", [signal.SIGKILL, "engine", "tree"], marks=exhaustive),
+        pytest.param("nodepools", [signal.SIGKILL], marks=pytest.mark.core),
+        pytest.param("nodepools", ["engine", "tree"], marks=exhaustive),
     ],
 )
 def test_a_stop_during_a_drain_leaves_nothing(rig, way, stops):

@@ -104,10 +104,13 @@ class CancellableCommand(automation.PulumiCommand):
 
     def _attend(self, process: subprocess.Popen[bytes], event_log: str, request: signals.StopRequest) -> None:
         """Wait for an engine that runs steps, and pass on a request to stop."""
-        cancelled = forced = False
+        started = cancelled = forced = False
         with closing(Guardian(process.pid, self._lock(), self._environment)) as guardian:
             guardian.cancel_engine(event_log)
             while not _has_ended(process):
+                if self.handles_sigint and not started:
+                    started = True
+                    guardian.engine_started()
                 if request.forced and not forced:
                     forced = cancelled = True
                     process.send_signal(signal.SIGINT if self.handles_sigint else signal.SIGTERM)

@@ -68,6 +68,10 @@ class Guardian:
         """If we die, cancel the engine, which writes this log."""
         self._send(event_log=event_log)
 
+    def engine_started(self) -> None:
+        """We have had its first event. A current engine sends them to us alone, and writes no log."""
+        self._send(started=True)
+
     def engine_cancelled(self) -> None:
         """We are doing that ourselves, and a second SIGINT would make it quit with its state unsaved."""
         self._send(cancelled=True)
@@ -130,13 +134,19 @@ class _Engine:
                 self._children.update(self._process.children())
         return self._process is not None and _is_alive(self._process)
 
-    def cancel(self, event_log: str) -> bool:
+    def cancel(self, event_log: str, started: bool) -> bool:
         """Returns False while it is too early: the engine takes SIGINT only from its first event on."""
         with suppress(OSError, psutil.Error):
-            if self._process and Path(event_log).stat().st_size:
+            if self._process and (started or self._has_started(event_log)):
                 self._process.send_signal(signal.SIGINT)
                 return True
         return False
+
+    def _has_started(self, event_log: str) -> bool:
+        """Where there is no log to read, a plugin beside the language host shows that it runs steps."""
+        if event_log.startswith("tcp://"):
+            return sum(map(_is_alive, self._children)) > 1
+        return Path(event_log).stat().st_size > 0
 
     def end_children(self) -> None:
         """Each leads a process group, which has what it started, such as the program."""
@@ -223,7 +233,7 @@ def main(descriptor: int) -> None:
             lifter.submit(_lift, list(orders.marks.values()))
         while engine.is_alive():
             if event_log and not cancelled:
-                cancelled = engine.cancel(event_log)
+                cancelled = engine.cancel(event_log, "started" in orders.given)
             time.sleep(_POLL_SECONDS)
         engine.end_children()
         _forget_pending_deletions(lock)
