@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import pulumi
 
 from nodepools.run import engine
-from nodepools.run.engine_process import EngineProcess
 from nodepools.run.policy_run import PolicyRun
 from nodepools.spec import Cluster, UserError, policy_config, policy_pack
 from nodepools.spec.policy_config import FOLDER, component_urn
@@ -16,7 +15,7 @@ class _Enforcer:
     """One for each run, as some policies count all clusters together."""
 
     def __init__(self) -> None:
-        process = engine.current_run().process or EngineProcess()
+        process = engine.current_run().engine
         run = PolicyRun(pulumi.get_project(), pulumi.get_stack(), pulumi.runtime.get_config, process)
         pack = run.our_pack()
         self._seen: set[tuple[str, str]] = set()

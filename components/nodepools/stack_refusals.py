@@ -22,7 +22,7 @@ def find(clusters: Collection[Cluster], state: State) -> Iterator[Finding]:
         yield from refusals.against_state(cluster, state, owners)
     if state.run.is_update:
         for cluster in clusters:
-            yield from _forced_replacements(cluster, state, state.run.process or EngineProcess())
+            yield from _forced_replacements(cluster, state, state.run.engine)
             if state.run.process:
                 yield from _missing_programs(cluster, state.run.process)
 

@@ -165,7 +165,7 @@ def _type_and_name(resource: dict[str, Any]) -> tuple[str, str]:
 
 @once_per_run
 def _start_export() -> asyncio.Future[list[dict[str, Any]]]:
-    process = current_run().process or EngineProcess()
+    process = current_run().engine
     return asyncio.ensure_future(asyncio.to_thread(process.export, stack_name(), show_secrets=False))
 
 
@@ -184,7 +184,7 @@ async def read_stack_resources() -> dict[str, Any]:
     Nothing in Pulumi uses that function any more, so `pulumi stack export` is the fallback.
     """
     stack, run = stack_name(), current_run()
-    process = run.process or EngineProcess()
+    process = run.engine
     marker = pulumi.ComponentResource(MARKER_TYPE, "nodepools", {})
     try:
         # The built-in function crashes the engine if the stack has never had a resource. An update has saved

@@ -76,6 +76,11 @@ class Run:
     """Whether the engine reads the cloud first, and so undoes what was changed by hand."""
 
     @property
+    def engine(self) -> EngineProcess:
+        """`process`, or what we assume of an engine that cannot be seen."""
+        return self.process or EngineProcess()
+
+    @property
     def deploys(self) -> bool:
         """Whether the cloud will be changed to match config."""
         return self.is_update and not self.is_preview
