@@ -7,6 +7,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, pods, replicationcontrollers, persistentvolumes, persistentvolumeclaims, limitranges]
     verbs: [get, list]
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [get, list]}
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list]}
@@ -30,8 +31,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -34,7 +34,7 @@ class MemoryCluster:
         self._serial = itertools.count()
         self._due = False
         self._lost_pod_at = {}
-        self._owned = defaultdict(dict)
+        self._owned, self._owner_of = defaultdict(dict), {}
         self._to_count = set()
         self.api.listeners.append(self._see)
 
@@ -86,13 +86,14 @@ class MemoryCluster:
                 self.api.update("pods", pod, {"status": {"phase": "Succeeded", "conditions": []}})
 
     def _see(self, plural, change, item):
-        for owner in item["metadata"].get("ownerReferences", ()):
-            self._owned[plural, owner["uid"]][item["metadata"]["uid"]] = item
-            if change == "DELETED":
-                del self._owned[plural, owner["uid"]][item["metadata"]["uid"]]
-        if (
-            plural == "pods"
-        ):  # Kubernetes looks at the budgets that select it now, and not at one that it left.
+        uid = item["metadata"]["uid"]
+        self._owned[plural, self._owner_of.pop(uid, None)].pop(uid, None)
+        for owner in item["metadata"].get("ownerReferences", ()) if change != "DELETED" else ():
+            if owner.get("controller"):
+                self._owner_of[uid] = owner["uid"]
+                self._owned[plural, owner["uid"]][uid] = item
+        # Kubernetes looks at the budgets that select a pod now, and not at one that it left.
+        if plural == "pods":
             self._to_count |= {each["metadata"]["uid"] for each in self.api.budgets_of(item)}
         elif plural == "poddisruptionbudgets":
             self._to_count.add(item["metadata"]["uid"])
@@ -138,9 +139,10 @@ class MemoryCluster:
             self.apply({"kind": "ReplicaSet", "metadata": metadata, "spec": spec})
             return
         self.api.update("replicasets", new, {"spec": {"replicas": spec["replicas"]}})
-        self.api.update(
-            "deployments", deployment, {"status": {"conditions": new["status"].get("conditions")}}
-        )
+        counts = {id(each): sum(map(is_live, self._pods_of(each))) for each in sets}
+        status = {"replicas": sum(counts.values()), "updatedReplicas": counts[id(new)]}
+        status["conditions"] = new["status"].get("conditions")
+        self.api.update("deployments", deployment, {"status": status})
         if sum(is_live(pod) and is_ready(pod) for pod in self._pods_of(new)) >= spec["replicas"]:
             for old in sets:
                 if old is not new:
@@ -152,7 +154,9 @@ class MemoryCluster:
             controller["spec"]["replicas"],
             self._pods_of(controller),
         )
-        live = sorted(filter(is_live, pods), key=is_ready, reverse=True)
+        live = sorted(
+            filter(is_live, pods), key=lambda pod: (not is_ready(pod), pod["metadata"]["creationTimestamp"])
+        )
         for pod in live[wanted:]:
             self.api.terminate(pod)
         if plural == "replicasets":

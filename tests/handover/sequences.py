@@ -58,6 +58,7 @@ SETTINGS = st.fixed_dictionaries(
     {
         "max_nodes": st.sampled_from(["50%", 1, "100%"]),
         "single_replicas": st.sampled_from(["evict", "restart"]),
+        "surge": st.booleans(),
     }
 )
 EDITS = st.tuples(
@@ -159,7 +160,7 @@ class Change:
         self._deployed = list(self._wanted)
         self._floors = {}
         """For each app but the Jobs, the fewest ready pods that its budget allows, or None if it has none."""
-        self._replicas = {}
+        self._replicas, self._at_best = {}, {}
         self._lame = []
         """The apps that want several pods and can never have more than one. They move only with consent."""
         self._before = {}
@@ -182,6 +183,7 @@ class Change:
             self.cluster.apply(app(name, replicas, kind, backoffLimit=tries, **timing))
             return
         broken, self._replicas[name] = min(broken, replicas), replicas
+        self._at_best[name] = replicas - broken
         if broken and replicas - broken == 1:
             self._lame.append(name)
         detach = 15 * second if kind == "StatefulSet" else None
@@ -245,8 +247,9 @@ class Change:
         self.check_losses()
         promised = self._will_be_ready()
         for name in self._floors:
-            if self._observer.ready(name) > self._before.get(name, -1):
-                self._before[name] = self._observer.ready(name)
+            ready = min(self._observer.ready(name), self._at_best[name])  # It may have extra pods.
+            if ready > self._before.get(name, -1):
+                self._before[name] = ready
                 self._observer.fewest.pop(name, None)
         leaving, log = self.leaving, []
         faults = Faults(**vars(faults) | {"lag": faults.lag * self.cluster.second})
@@ -295,12 +298,15 @@ class Change:
         for pod in self.cluster.all("pods"):
             stays = pod["spec"].get("nodeName") in leaving and pod["status"]["phase"] != "Succeeded"
             self._require(not stays, f"left a pod: {objects.name(pod)} would go with its node")
+            self._require(
+                not objects.is_set_aside(pod), f"left a pod: {objects.name(pod)} is still set aside"
+            )
         for item in self.cluster.all("volumeattachments"):
             self._require(item["spec"]["nodeName"] not in leaving, f"left a volume attached: {item['spec']}")
         for name, before in (promised | Counter(self._before)).items():
             # A revert does not fail over what the reverted change broke, but it has to say so.
             warned = self._reverted and any(f"/{name} has not recovered" in line for line in log)
-            ready, before = self._observer.ready(name), min(before, self._replicas[name])  # A restart surges.
+            ready, before = self._observer.ready(name), min(before, self._at_best[name])
             self._require(
                 ready >= before or warned, f"not healthy: {name} has {ready} ready, and had {before}"
             )

@@ -53,8 +53,8 @@ def deletes(method, path, body):
     return method == "DELETE"
 
 
-def restarts(method, path, body):
-    return method == "PATCH" and "/deployments/" in path
+def sets_aside(method, path, body):
+    return method == "PATCH" and "/pods/" in path
 
 
 def fences(method, path, body):
@@ -122,7 +122,7 @@ def test_a_drain_finishes_where_no_label_of_a_node_may_change(scene):
 @pytest.mark.parametrize("picks", [edits_labels, deletes], ids=["label", "fence"])
 def test_a_mark_that_may_not_be_removed_is_an_error_and_keeps_no_cordon_in_place(scene, picks):
     scene.deploy(app("web", 4, pod={"tolerations": [{"operator": "Exists"}]}))
-    scene.kill_after(3)
+    scene.kill_after(8)
     admitted = scene.api.request
     refuse(scene.api, picks)
     with pytest.raises(UserError, match="not here"):
@@ -172,8 +172,8 @@ def test_the_check_changes_nothing_and_tries_one_pod_of_each_workload(cloud):
     assert everything(cloud.kube.api) == before and all(query == {"dryRun": "All"} for *_, query in sent)
     assert sorted(what[:2] for what in sent) == [
         *[("DELETE", "pods")],
-        ("PATCH", "deployments"),
         *[("PATCH", "nodes")] * 2,
+        *[("PATCH", "pods")] * 3,
         *[("POST", "eviction")] * 4,
         ("POST", "pods"),
     ]
@@ -294,10 +294,10 @@ def test_consent_gets_past_a_denied_eviction_unless_the_deletion_is_denied_too(c
 
 
 @pytest.mark.parametrize("response", [webhook(), NO_RIGHT])
-def test_a_single_replica_that_may_not_be_restarted_is_judged_as_one_to_evict(cloud, response):
+def test_a_single_replica_that_may_not_be_set_aside_is_judged_as_one_to_evict(cloud, response):
     run(cloud, app("one", pod=ON_APP), budget("one", 0))
     assert not check(cloud).blockers
-    refuse(cloud.kube.api, restarts, response)
+    refuse(cloud.kube.api, sets_aside, response)
     assert codes(check(cloud).blockers) == {("default/one", "strict-budget")}
 
 

@@ -27,7 +27,7 @@ def test_a_budget_is_spent_in_full_across_nodes_and_never_overdrawn(scene):
 
 def test_workloads_without_a_budget_move_side_by_side_and_lose_one_pod_each(scene):
     scene.deploy(app("a", 3), app("b", 3, "StatefulSet"), app("c", 3, CUSTOM))
-    scene.drain()
+    scene.drain(surge=False)
     assert scene.observer.fewest == {"a": 2, "b": 2, "c": 2}
     assert sorted(scene.evicted()[:3]) == ["a", "b", "c"]
 
@@ -37,7 +37,7 @@ def test_workloads_without_a_budget_move_side_by_side_and_lose_one_pod_each(scen
 def test_a_replacement_that_is_never_ready_fails_every_run_and_costs_one_pod(scene, kind, replicas):
     scene.deploy(app("api", replicas, kind), pods_start=False)
     for _ in range(3):
-        message = scene.fails(timeout_minutes=0.5)
+        message = scene.fails(timeout_minutes=0.5, surge=False)
         assert f"{kind} default/api was healthy before the change" in message
         assert "is not ready on new-" in message and record.ACCEPT in message
     assert scene.evicted() == ["api"]
@@ -58,12 +58,13 @@ def test_removing_the_record_accepts_the_workloads_as_they_are(scene):
     assert scene.drain() < 1
 
 
-def test_a_revert_takes_no_second_replica_while_the_first_is_starting(scene):
+@pytest.mark.parametrize(("surge", "fewest"), [(False, 2), (True, 3)])
+def test_a_revert_takes_no_second_replica_while_the_first_is_starting(scene, surge, fewest):
     scene.deploy(app("api", 3, start=20))
-    scene.kill_after(30)
+    scene.kill_after(30, surge=surge)
     scene.run(marks.release(scene.kube, "us"))
-    scene.drain("new")
-    assert scene.observer.fewest == {"api": 2} and scene.observer.ready("api") == 3
+    scene.drain("new", surge=surge)
+    assert scene.observer.fewest == {"api": fewest} and scene.observer.ready("api") == 3
 
 
 def test_a_revert_that_cannot_mend_a_workload_says_so_and_goes_through(scene):
@@ -74,7 +75,7 @@ def test_a_revert_that_cannot_mend_a_workload_says_so_and_goes_through(scene):
     scene.edit(
         "deployments", "api", {"spec": {"template": {"metadata": {"annotations": {NEVER_READY: "true"}}}}}
     )
-    scene.fails(timeout_minutes=0.5)
+    scene.fails(timeout_minutes=0.5, surge=False)
     scene.drain("new")
     assert scene.observer.ready("api") == 1
     assert "Deployment default/api has not recovered" in scene.log[-1]
@@ -83,13 +84,13 @@ def test_a_revert_that_cannot_mend_a_workload_says_so_and_goes_through(scene):
 def test_workloads_that_were_already_broken_do_not_hold_the_drain_up(scene):
     scene.deploy(app("dead", 2, broken=2), app("lame", 3, broken=1))
     scene.drain()
-    assert not scene.on_old() and scene.observer.fewest == {"lame": 1} and scene.observer.ready("lame") == 2
+    assert not scene.on_old() and scene.observer.fewest == {"lame": 2} and scene.observer.ready("lame") == 2
 
 
 def test_a_partly_broken_workload_is_not_made_worse_than_by_one_pod(scene):
     scene.deploy(app("lame", 3, broken=1), pods_start=False)
     for _ in range(2):
-        assert "had 2 ready before the change and has 1 of 3" in scene.fails()
+        assert "had 2 ready before the change and has 1 of 3" in scene.fails(surge=False)
 
 
 def test_a_workload_that_is_only_starting_is_waited_for_and_then_held_to_its_health(scene):
@@ -100,7 +101,7 @@ def test_a_workload_that_is_only_starting_is_waited_for_and_then_held_to_its_hea
     scene.edit("deployments", "api", {"spec": {"replicas": 3}})
     scene.wait(1)
     scene.drain()
-    assert scene.observer.fewest == {"api": 2} and scene.observer.ready("api") == 3
+    assert scene.observer.fewest == {"api": 3} and scene.observer.ready("api") == 3
 
 
 @pytest.mark.parametrize("change", ["scaled down", "deleted"])
@@ -219,23 +220,6 @@ def test_a_node_stays_in_the_load_balancer_while_it_is_the_only_way_to_a_pod(sce
     assert not cut_off and all(marks.excluded(scene.api.objects["nodes"][name]) for name in scene.old)
 
 
-def test_restart_moves_a_single_replica_with_no_gap_and_only_once_after_a_kill(scene):
-    scene.deploy(app("one", start=20), budget("one", 0), app("recreated", strategy={"type": "Recreate"}))
-    scene.kill_after(10, single_replicas="restart")
-    scene.drain(single_replicas="restart")
-    assert scene.observer.fewest == {"one": 1, "recreated": 0} and not scene.on_old()
-    assert scene.evicted() == ["recreated"]
-    assert sum(objects.name(each).startswith("default/one") for each in scene.all("replicasets")) == 2
-
-
-def test_a_restart_whose_new_pod_is_never_ready_keeps_the_old_one(scene):
-    scene.deploy(app("one"), pods_start=False)
-    for _ in range(2):
-        message = scene.fails(single_replicas="restart", timeout_minutes=0.5)
-        assert "Deployment default/one is restarting: pod default/one-1" in message
-    assert scene.observer.fewest == {} and len(scene.all("replicasets")) == 2
-
-
 def test_a_node_that_an_autoscaler_adds_is_drained_too_and_new_nodes_are_held(scene):
     scene.deploy(app("web", 4))
     scene.loop.call_later(3, lambda: scene.old.extend(scene.add_nodes("old", 1)))
@@ -252,7 +236,7 @@ def test_a_pod_that_ignores_the_cordon_is_not_evicted_for_ever_where_no_fence_ma
     scene.answer("POST", Response(403, {"message": "no fence"}), path="/pods")
     message = scene.fails() if namespace == "default" else (scene.drain(), scene.log)[1]
     assert f"{namespace}/clingy ignores the cordon and keeps coming back" in str(message)
-    assert len(scene.evicted()) == 3
+    assert 0 < len(scene.evicted()) <= 3
 
 
 @pytest.mark.parametrize(
@@ -266,7 +250,7 @@ def test_a_pod_that_ignores_the_cordon_is_not_evicted_for_ever_where_no_fence_ma
 def test_what_will_not_pass_by_itself_ends_the_drain_early(scene, cause, may_grow, early, words):
     scene.deploy(app("web", 2, pod={"nodeSelector": {"pool": "old"}} if cause == "room" else {}))
     scene.refuse_new_pods(cause == "quota")
-    assert words in scene.fails(may_grow=may_grow)
+    assert words in scene.fails(may_grow=may_grow, surge=False)
     assert (scene.loop.time() - scene.began < 240) == early and scene.evicted() == ["web"]
 
 
@@ -310,11 +294,12 @@ def test_a_pod_in_a_terminating_namespace_is_left_to_go_by_itself(scene):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_errors_and_late_or_broken_watches_cost_no_extra_pod(scene, seed):
+@pytest.mark.parametrize(("surge", "fewest"), [(False, 3), (True, 4)])
+def test_errors_and_late_or_broken_watches_cost_no_extra_pod(scene, seed, surge, fewest):
     scene.deploy(app("web", 4), app("batch", 3, "Job", backoffLimit=6))
     scene.connection = FaultyConnection(scene.api, Faults(errors=0.3, broken_watches=0.1, lag=5, seed=seed))
-    scene.drain()
-    assert scene.observer.fewest["web"] == 3 and not scene.on_old()
+    scene.drain(surge=surge)
+    assert scene.observer.fewest["web"] == fewest and not scene.on_old()
 
 
 def test_calling_it_again_writes_nothing_and_opens_no_watch(scene):

@@ -6,7 +6,6 @@ from nodepools.handover import marks
 from nodepools.handover.drain import fences
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.kube import objects
-from nodepools.kube.connection import Response
 from tests.handover.drain_scene import moved, set_ready
 from tests.handover.manifests import NEVER_READY, app, budget
 from tests.handover.memory_cluster import CUSTOM
@@ -38,10 +37,10 @@ def test_pods_that_tolerate_the_cordon_move_within_their_budget_and_stay_away(sc
     assert not scene.on_old() and not any(marks.marked(node, "us") for node in scene.all("nodes"))
 
 
-def test_a_single_replica_that_tolerates_the_cordon_is_restarted_behind_the_fence(scene):
+def test_a_single_replica_that_tolerates_the_cordon_moves_with_no_gap_behind_the_fence(scene):
     scene.deploy(app("operator", pod=TOLERANT))
     scene.drain(single_replicas="restart")
-    assert scene.observer.fewest == {"operator": 1} and len(moved(scene)) == 1 and not scene.evicted()
+    assert scene.observer.fewest == {"operator": 1} and len(moved(scene)) == 1
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,7 @@ def test_a_fence_that_a_full_node_rejects_is_put_up_again_and_other_drains_need_
 @pytest.mark.parametrize("budgets", [[], [budget("api", 2)]])
 def test_the_last_available_pod_stays(scene, kind, budgets):
     scene.deploy(app("api", 2, kind, broken=1), *budgets)
-    assert f"is the last available of 2 in {kind} default/api" in scene.fails()
+    assert f"is the last available of 2 in {kind} default/api" in scene.fails(surge=False)
     assert scene.observer.fewest == {} and scene.observer.ready("api") == 1
 
 
@@ -107,7 +106,7 @@ def test_no_sequence_of_fail_revert_and_retry_takes_the_last_ready_pod(scene):
     scene.edit("replicasets", "api-0", never)
     scene.edit("deployments", "api", never)
     for _ in range(2):
-        scene.fails(timeout_minutes=0.5)
+        scene.fails(timeout_minutes=0.5, surge=False)
         scene.drain("new", timeout_minutes=0.5)
         scene.run(marks.release(scene.kube, "us", forget=True))
     assert scene.observer.fewest == {"api": 1} and scene.observer.ready("api") == 1
@@ -117,7 +116,7 @@ def test_no_sequence_of_fail_revert_and_retry_takes_the_last_ready_pod(scene):
 def test_a_shared_budget_is_split_between_its_workloads(scene, replicas, allowed, fewest):
     shared = budget("team", allowed, selector={"matchLabels": {"team": "x"}})
     scene.deploy(*(app(name, replicas, labels={"team": "x"}) for name in "abc"), shared, size=1)
-    scene.drain()
+    scene.drain(surge=False)
     assert scene.observer.fewest == dict.fromkeys("abc", fewest)
 
 
@@ -139,7 +138,7 @@ def test_replicas_move_while_their_primary_waits_for_one_to_take_over(scene, pri
 
     switch_over()
     scene.drain(max_nodes=max_nodes)
-    assert scene.observer.fewest == {"db": 2, "web": 2} and not scene.on_old()
+    assert scene.observer.fewest == {"db": 2, "web": 3} and not scene.on_old()
 
 
 def test_a_budget_that_counts_an_eviction_which_a_kill_cut_short_is_waited_for(scene):
@@ -167,7 +166,7 @@ def test_a_budget_does_not_let_an_ordered_stateful_set_lose_a_pod_that_it_would_
 @pytest.mark.parametrize("budgets", [[], [budget("api", 1)]])
 def test_min_ready_seconds_paces_the_drain_and_does_not_count_toward_the_timeout(scene, budgets):
     scene.deploy(app("api", 3, minReadySeconds=60), *budgets)
-    assert scene.drain(timeout_minutes=0.2) > 3 * 60
+    assert scene.drain(timeout_minutes=0.2, surge=False) > 3 * 60
     assert min(gaps(scene)) > 60
 
 
@@ -184,27 +183,9 @@ def test_a_service_that_is_marked_as_not_safe_to_evict_is_not_evicted(scene):
     assert "and never ends" in scene.fails(timeout_minutes=0.1) and not scene.evicted()
 
 
-@pytest.mark.parametrize("status", [403, 422])
-def test_a_single_replica_is_evicted_where_it_may_not_be_restarted(scene, status):
-    scene.deploy(app("one"))
-    scene.answer("PATCH", Response(status, {"message": "no"}), path="/deployments/one")
-    scene.drain(single_replicas="restart")
-    assert scene.evicted() == ["one"] and "cannot be restarted" in " ".join(scene.log)
-
-
-def test_a_single_replica_is_evicted_if_its_quota_has_no_room_for_a_second_pod(scene):
-    scene.deploy(app("one"))
-    scene.refuse_new_pods(True)
-    scene.on_pod(
-        lambda change, pod: change == "DELETED" and scene.loop.call_soon(scene.refuse_new_pods, False)
-    )
-    scene.drain(single_replicas="restart")
-    assert scene.evicted() == ["one"] and scene.observer.ready("one")
-
-
 def test_moved_pods_must_stay_available_for_the_settle_time_which_no_timeout_cuts_short(scene):
     scene.deploy(app("api", 2, minReadySeconds=10))
-    scene.drain(settle_seconds=100, timeout_minutes=0.2)
+    scene.drain(settle_seconds=100, timeout_minutes=0.2, surge=False)
     assert 116 < scene.loop.time() - times(scene)[-1] < 120
     assert scene.drain(settle_seconds=100) < 3, "they have settled, and a second run sees that"
 
@@ -295,7 +276,7 @@ def test_consent_lifts_the_care_for_the_named_workloads_alone_and_they_go_last(s
 def test_a_drain_that_fails_has_cost_the_named_workloads_nothing(scene):
     scene.deploy(app("web", 2), app("stuck", 2), budget("stuck", 0), pods_start=False)
     scene.fails(allow_disruption=["default/stuck"])
-    assert scene.observer.fewest == {"web": 1}
+    assert scene.observer.fewest == {}
 
 
 def test_a_named_workload_that_does_not_come_back_does_not_hold_the_drain_up(scene):

@@ -135,7 +135,7 @@ def test_an_eviction_whose_budget_is_deleted_as_it_is_asked_is_asked_again(scene
 
     scene.api.request = request
     scene.drain()
-    assert scene.evicted() == ["osd", "osd"] and scene.observer.fewest == {"osd": 1}
+    assert scene.evicted() == ["osd", "osd"] and scene.observer.fewest == {"osd": 2}
 
 
 class Longhorn:
@@ -195,7 +195,7 @@ def test_nodes_that_have_all_the_replicas_take_turns_until_a_new_node_has_one(sc
     scene.drain()
     assert storage.replicas & set(scene.new) and storage.fewest >= 1
     assert all(is_cordoned(scene, name) for name in scene.old)
-    assert scene.observer.fewest["web"] == 2 and scene.evicted().count("web") == 3
+    assert scene.observer.fewest["web"] == 3 and scene.evicted().count("web") == 3
 
 
 def test_taking_turns_is_not_reported_as_a_cordon_that_was_lost(scene):

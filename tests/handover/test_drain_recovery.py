@@ -69,7 +69,9 @@ def test_pods_that_are_starting_on_leaving_nodes_are_held_to_the_health_that_the
     scene.deploy()
     scene.apply(app("db", 2, start=30, pod={"nodeSelector": {"pool": "old"}}), *budgets)
     scene.wait(25)
-    assert "default/db was healthy before the change and has 1 of 2" in scene.fails(timeout_minutes=1.5)
+    assert "default/db was healthy before the change and has 1 of 2" in scene.fails(
+        timeout_minutes=1.5, surge=False
+    )
     scene.wait(31)
     assert scene.observer.fewest == {"db": 1} and scene.observer.ready("db") == 2
 

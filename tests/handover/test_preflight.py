@@ -13,6 +13,7 @@ from tests.support.preflight_cluster import (
     CLOUDS,
     DO_NOT_DISRUPT,
     HOST,
+    NO_SURGE,
     SAFE_TO_EVICT,
     ZONE,
     ZONES,
@@ -82,20 +83,24 @@ def test_a_bare_pod_and_a_budget_of_zero_block_for_good(live):
 
 
 @pytest.mark.parametrize(
-    ("budget", "blocks"),
+    ("budget", "blocks", "blocks_a_surge"),
     [
-        ({"maxUnavailable": "0%"}, True),
-        ({"maxUnavailable": "1%"}, False),
-        ({"minAvailable": 3}, True),
-        ({"minAvailable": 2}, False),
-        ({"minAvailable": "67%"}, True),
-        ({"minAvailable": "66%"}, False),
+        ({"maxUnavailable": 0}, True, True),
+        ({"maxUnavailable": "0%"}, True, True),
+        ({"maxUnavailable": "1%"}, False, False),
+        ({"minAvailable": 4}, True, True),
+        ({"minAvailable": 3}, True, False),
+        ({"minAvailable": 2}, False, False),
+        ({"minAvailable": "100%"}, True, True),
+        ({"minAvailable": "67%"}, True, False),
+        ({"minAvailable": "66%"}, False, False),
     ],
 )
-def test_which_budgets_can_never_allow_an_eviction(one, budget, blocks):
+def test_which_budgets_can_never_allow_an_eviction(one, budget, blocks, blocks_a_surge):
     one.workload("web")
     one.budget("web", "web", **budget)
-    assert bool(one.replace().blockers) == blocks
+    assert bool(one.replace(NO_SURGE).blockers) == blocks
+    assert bool(one.replace().blockers) == blocks_a_surge
 
 
 def test_a_budget_counts_the_pods_of_every_workload_that_it_selects(one):
@@ -115,7 +120,7 @@ def test_a_budget_that_is_short_now_or_that_an_operator_manages_only_warns(one):
     database = one.add("Cluster", "db", {})
     one.workload("db")
     one.budget("db", "db", owner=database, maxUnavailable=0)
-    found = one.replace()
+    found = one.replace(NO_SURGE)
     assert not found.blockers
     assert "allows no eviction now" in reasons(found.warnings)["web"]
     assert "unless its Cluster relaxes it" in reasons(found.warnings)["db"]
@@ -124,9 +129,9 @@ def test_a_budget_that_is_short_now_or_that_an_operator_manages_only_warns(one):
 def test_a_budget_that_was_just_relaxed_is_not_judged_by_its_old_status(one):
     one.workload("web")
     one.budget("web", "web", {"disruptionsAllowed": 0, "observedGeneration": 1}, minAvailable=1)
-    assert "allows no eviction now" in reasons(one.replace().warnings)["web"]
+    assert "allows no eviction now" in reasons(one.replace(NO_SURGE).warnings)["web"]
     one.items["PodDisruptionBudget"][0]["metadata"]["generation"] = 2
-    found = one.replace()
+    found = one.replace(NO_SURGE)
     assert not found.blockers and not found.warnings
 
 
@@ -145,7 +150,7 @@ def test_a_budget_that_still_counts_relabelled_pods_is_judged_without_them(one, 
     one.workload("web", one.nodes["app"][:2])
     stale = {"expectedPods": 4, "currentHealthy": 4, "desiredHealthy": required}
     one.budget("web", "web", stale | {"disruptionsAllowed": 4 - required}, **budget)
-    found = one.replace()
+    found = one.replace(NO_SURGE)
     assert bool(found.blockers) == blocks and not found.warnings
 
 
@@ -162,7 +167,7 @@ def test_a_budget_that_still_expects_a_relabelled_pod_that_was_not_ready_can_nev
     one.workload("web", one.nodes["app"][:2])
     stale = {"expectedPods": 3, "currentHealthy": 2, "desiredHealthy": 2, "disruptionsAllowed": 0}
     one.budget("web", "web", stale, minAvailable=2)
-    assert "minAvailable is 2, of 2 pods" in reasons(one.replace().blockers)["web"]
+    assert "minAvailable is 2, of 2 pods" in reasons(one.replace(NO_SURGE).blockers)["web"]
 
 
 def test_two_budgets_are_both_named(live):

@@ -12,6 +12,7 @@ from nodepools.spec.resolved import CLOSED_TAINT
 from tests.support.preflight_cluster import (
     APP,
     HOST,
+    NO_SURGE,
     SAFE_TO_EVICT,
     ZONE,
     ZONES,
@@ -235,7 +236,7 @@ def test_a_finished_pod_hides_no_budget_that_can_never_allow_an_eviction(live, p
     live.workload("web", live.nodes["app"][:2])
     live.pod("ended", live.nodes["app"][0], ready=False, labels={"app": "web"})["status"]["phase"] = phase
     live.budget("web", "web", USED_UP | {"expectedPods": 3}, minAvailable=2)
-    assert "minAvailable is 2, of 2 pods" in reasons(live.replace().blockers)["web"]
+    assert "minAvailable is 2, of 2 pods" in reasons(live.replace(NO_SURGE).blockers)["web"]
 
 
 def test_a_pod_that_is_stuck_terminating_blocks_unless_its_node_is_dead(live):
@@ -257,17 +258,6 @@ def test_replicas_that_share_a_disk_block(live):
     assert list(reasons(live.replace().blockers)) == ["pair"]
     live.items["PersistentVolumeClaim"][0]["spec"]["accessModes"] = ["ReadWriteMany"]
     assert not live.replace().blockers
-
-
-def test_a_single_replica_whose_restart_has_stalled_blocks(live):
-    top = live.workload("web", live.nodes["app"][:1])
-    stamp = {"annotations": {"kubectl.kubernetes.io/restartedAt": "2020-01-01T00:00:00Z"}}
-    top["spec"] = top["spec"] | {"template": top["spec"]["template"] | {"metadata": stamp}}
-    assert not live.replace().blockers
-    live.pod(
-        "next", live.nodes["app"][1], owner=live.add("ReplicaSet", "next", top["spec"], top), ready=False
-    )
-    assert "is restarting, and next is not ready" in reasons(live.replace().blockers)["web"]
 
 
 def test_a_revert_is_not_blocked_by_the_harm_that_it_undoes(live):
@@ -388,7 +378,7 @@ def with_rights(live, changes, lacks, *, deploying=False):
 @pytest.mark.parametrize(
     ("lacking", "blocked", "words"),
     [
-        ({"resource": "deployments", "verb": "patch"}, "single", "patch deployments in default"),
+        ({"resource": "pods", "verb": "patch"}, "single", "patch pods in default"),
         ({"resource": "pods", "verb": "create", "subresource": ""}, "anywhere", "create pods in kube-system"),
         ({"resource": "nodes", "verb": "patch"}, "cluster/main", "patch nodes"),
         ({"subresource": "eviction"}, "cluster/main", "create pods/eviction in default"),

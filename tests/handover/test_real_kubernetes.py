@@ -35,7 +35,7 @@ def drain(cluster, **settings):
     return log
 
 
-def test_budgets_jobs_disks_and_restarts(tmp_path):
+def test_budgets_jobs_disks_and_single_replicas(tmp_path):
     with real_cluster(tmp_path) as cluster:
         observer, old = Observer(cluster), cluster.add_nodes("old", 2)
         on_42 = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}

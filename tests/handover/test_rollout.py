@@ -108,9 +108,9 @@ class Cloud(MemoryCloud):
         nodes = map(self.live.node, self.nodes[revision])
         return {key for node in nodes for key in node["metadata"]["annotations"] if "sandbox" not in key}
 
-    def assert_rolled_back(self, fewest=5):
+    def assert_rolled_back(self, fewest=6):
         assert len(self.pods_on("")) == self.observer.ready("web") == 6
-        assert self.observer.fewest["web"] == fewest
+        assert self.observer.fewest.get("web", 6) == fewest
         assert self.cordoned() == [name for key, names in self.nodes.items() if key for name in names]
 
 
@@ -150,7 +150,7 @@ def test_the_canary_is_the_node_that_tries_the_most_workloads(cloud):
 def test_a_pod_that_never_gets_ready_moves_back_and_a_revert_is_not_staged(cloud, timeout):
     error = cloud.fails("2", bad=True, drain={"timeoutMinutes": timeout})
     assert error.startswith("the canary failed: pod default/web-") and "was not ready" in error
-    assert cloud.checks == [] and len(cloud.kube.api.evicted) == 2
+    assert cloud.checks == [] and "web" not in cloud.observer.fewest
     cloud.assert_rolled_back()
 
     cloud.failing_checks = {"canary", "rest"}
@@ -165,7 +165,7 @@ def test_a_failed_check_moves_the_pods_back_and_the_next_run_starts_over(cloud, 
     assert "the check of pool app exited with status 3\n  | said\nThe pods were moved back" in cloud.fails(
         "2"
     )
-    cloud.assert_rolled_back()
+    cloud.assert_rolled_back(fewest=6 if stage == "canary" else 5)
     assert "said" not in str(cloud.kube.all("nodes"))
 
     cloud.failing_checks, cloud.checks = set(), []
@@ -248,7 +248,7 @@ def test_a_killed_rollback_is_finished_although_the_check_would_now_pass(cloud, 
     assert "moves the pods back" in cloud.plan("2").staged["app"]
     assert cloud.fails("2").startswith("in an earlier run, the last stage failed: the check of pool app")
     assert cloud.checks == []
-    cloud.assert_rolled_back()
+    cloud.assert_rolled_back(fewest=5)
 
 
 def test_a_restart_while_no_run_was_watching_is_noticed(cloud):
@@ -273,7 +273,7 @@ def test_a_revert_before_any_pod_moved_is_not_staged(cloud):
 
 
 def test_a_second_bad_size_rolls_back_to_the_first_pool_and_a_good_one_passes(cloud):
-    cloud.killed("2", "evicted", after=10, bad=True)
+    cloud.killed("2", "starting new pods", after=10, bad=True)
     assert "the canary failed" in cloud.fails("3", bad=True)
     cloud.assert_rolled_back()
     assert "canary" in cloud.plan("2").staged["app"], "going to a failed pool again is no revert"

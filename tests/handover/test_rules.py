@@ -5,7 +5,7 @@ import math
 import pytest
 from pydantic import ValidationError
 
-from nodepools.handover.drain import protection, record, restart
+from nodepools.handover.drain import protection, record
 from nodepools.handover.drain.record import Health
 from nodepools.kube.workloads import WorkloadIndex
 from nodepools.spec import Drain
@@ -139,31 +139,6 @@ def test_do_not_disrupt_is_true_or_a_duration_from_the_pods_start(value, until):
     started = {"startTime": "1970-01-01T00:01:00Z"}
     pod = thing("pod", status=started, annotations={protection.DO_NOT_DISRUPT: value})
     assert protection.do_not_disrupt_until(pod, 100) == until
-
-
-@pytest.mark.parametrize(
-    ("spec", "claim", "possible"),
-    [
-        ({}, None, True),
-        ({}, "ReadWriteMany", True),
-        ({}, "ReadWriteOnce", False),
-        ({"replicas": 2}, None, False),
-        ({"paused": True}, None, False),
-        ({"strategy": {"type": "Recreate"}}, None, False),
-        ({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": "25%"}}}, None, False),
-        ({"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}}}, None, False),
-        ({"strategy": {"rollingUpdate": {"maxSurge": "1%", "maxUnavailable": "99%"}}}, None, True),
-    ],
-)
-def test_a_restart_is_used_only_where_it_leaves_no_gap(spec, claim, possible):
-    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}] if claim else []
-    pod = thing("pod", ("ReplicaSet", "set"), {"volumes": volumes})
-    controllers = {
-        "Deployment": [thing("one", spec=spec)],
-        "ReplicaSet": [thing("set", ("Deployment", "one"))],
-    }
-    claims = {"ns/data": thing("data", spec={"accessModes": [claim]})}
-    assert restart.possible(pod, WorkloadIndex([pod], controllers, []).of(pod), claims) == possible
 
 
 def test_the_record_fits_in_a_nodes_annotations_whatever_it_holds():

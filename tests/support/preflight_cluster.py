@@ -23,6 +23,7 @@ HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 APP = {"tier": "app"}
+NO_SURGE = {"drain": {"surge": False}}
 # Each size has 2 CPUs, of which about 1.9 are for pods. Each large one has 8.
 CLOUDS = {
     "azure": {"region": "westeurope", "size": "Standard_D2s_v5", "large": "Standard_D8s_v5"},
@@ -65,7 +66,8 @@ class Api:
     """Lists all kinds but the `refused` one, and grants the rights that `allows` returns True for."""
 
     def __init__(self, items, refused="", allows=lambda right: True):
-        self._lists = {path: json.dumps(items[kind]) for kind, path in PATHS.items() if kind != refused}
+        paths = PATHS | {"ResourceQuota": "resourcequotas"}
+        self._lists = {path: json.dumps(items[kind]) for kind, path in paths.items() if kind != refused}
         self._allows = allows
 
     async def list(self, path):
@@ -130,7 +132,7 @@ class Live:
 
     def add(self, kind, name, spec, owner=None, status=None, **metadata):
         metadata = {"name": name, "namespace": "default", "uid": f"uid-{next(self._uids)}", **metadata}
-        metadata.setdefault("creationTimestamp", "2020-01-01T00:00:00Z")
+        metadata = {"creationTimestamp": "2020-01-01T00:00:00Z", "resourceVersion": "1"} | metadata
         if owner:
             reference = {key: owner["metadata"][key] for key in ("name", "uid")}
             metadata["ownerReferences"] = [{"kind": owner["kind"], "controller": True, **reference}]

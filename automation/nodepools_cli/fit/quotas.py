@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from nodepools.problem import Problem
-from nodepools.scheduling import resources
+from nodepools.scheduling import quotas, resources
 from nodepools.scheduling.pods import Pod
 from nodepools_cli.fit.documents import Manifest, Object
 from nodepools_cli.fit.report import Doubt
 from nodepools_cli.fit.scheduler import Outcomes, PodSet
 from nodepools_cli.fit.workloads import WorkloadSpec
-
-_COMPUTE = ("cpu", "memory")
 
 
 def doubts(context: Iterable[Manifest], outcomes: Outcomes) -> Iterator[tuple[WorkloadSpec, Problem]]:
@@ -26,14 +24,14 @@ def doubts(context: Iterable[Manifest], outcomes: Outcomes) -> Iterator[tuple[Wo
             each for each in by_namespace[quota.namespace] if _covers(quota, each.workload, each.template)
         ]
         for key, value in quota.get("spec.hard", Object()).items():
-            if not (measure := _measure(key)):
+            if not (measure := quotas.measure(key)):
                 continue
             side, name = measure
-            amounts = [_amount(each.template, side, name) * each.count for each in tenants]
+            amounts = [quotas.amount(each.template, side, name) * each.count for each in tenants]
             over = sum(amounts) > _quantity(quota, key, value)
             for each, amount in zip(tenants, amounts, strict=True):
                 workload, pod = each.workload, each.template
-                if name in _COMPUTE and not _states(pod, side, name):
+                if name in quotas.COMPUTE and not _states(pod, side, name):
                     reason = f"The ResourceQuota {quota.name} refuses a container without {side}.{name}"
                     yield workload, Problem(Doubt.QUOTA, subject, reason, "set that, or add a LimitRange")
                 elif over and amount:
@@ -45,32 +43,16 @@ def doubts(context: Iterable[Manifest], outcomes: Outcomes) -> Iterator[tuple[Wo
 
 
 def _covers(quota: Manifest, workload: WorkloadSpec, pod: Pod) -> bool:
-    """Whether the pod is in all of the quota's scopes."""
-    asks = any(pod.requests.get(name) for name in _COMPUTE)
-    own = {
-        "Terminating" if workload.has_deadline else "NotTerminating": "",
-        "NotBestEffort" if asks else "BestEffort": "",
-    }
-    if workload.priority_class:
-        own["PriorityClass"] = workload.priority_class
-
-    def holds(rule: Manifest) -> bool:
-        value, operator = own.get(rule.get("scopeName", "")), rule.get("operator", "")
-        found = value is not None
-        if operator in ("In", "NotIn"):
-            found = value in rule.get("values", list[object]())
-        return found == (operator in ("In", "Exists"))
-
-    in_scopes = all(str(each) in own for each in quota.get("spec.scopes", list[object]()))
-    return in_scopes and all(map(holds, quota.parts("spec.scopeSelector.matchExpressions")))
-
-
-def _measure(key: str) -> tuple[str, str] | None:
-    """Whether a quota's key counts requests or limits, and of what. None if it is not about pods."""
-    side, _, name = key.partition(".")
-    if key in (*_COMPUTE, "ephemeral-storage", "pods", "count/pods"):
-        return "requests", key.removeprefix("count/")
-    return (side, name) if side in ("requests", "limits") and name != "storage" else None
+    rules = [
+        {"scopeName": rule.get("scopeName", ""), "operator": rule.get("operator", "Exists")}
+        | {"values": rule.get("values", list[object]())}
+        for rule in quota.parts("spec.scopeSelector.matchExpressions")
+    ]
+    scopes = list(map(str, quota.get("spec.scopes", list[object]())))
+    spec = {"scopes": scopes, "scopeSelector": {"matchExpressions": rules}}
+    return quotas.covers(
+        spec, pod, has_deadline=workload.has_deadline, priority_class=workload.priority_class
+    )
 
 
 def _quantity(quota: Manifest, key: str, value: object) -> int:
@@ -78,17 +60,6 @@ def _quantity(quota: Manifest, key: str, value: object) -> int:
         return resources.quantity(str(value))
     except (ValueError, ArithmeticError):
         raise quota.error(f"spec.hard.{key} is no quantity; write one such as 500m, 2 or 4Gi") from None
-
-
-def _amount(pod: Pod, side: str, name: str) -> int:
-    if side == "requests":
-        return pod.requests.get(name, 0)
-
-    def limited(part: Object) -> Object:
-        return part | {"resources": {"requests": (part.get("resources") or {}).get("limits")}}
-
-    groups = {key: list(map(limited, pod.spec.get(key) or ())) for key in ("containers", "initContainers")}
-    return resources.requests(limited(pod.spec) | groups).get(name, 0)
 
 
 def _states(pod: Pod, side: str, name: str) -> bool:

@@ -6,7 +6,7 @@ Each comes with an annotation that names the owner, so that any later run can un
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
-from nodepools.handover.drain import fences, record
+from nodepools.handover.drain import fences, record, set_aside
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.credential import Credential
@@ -196,11 +196,17 @@ async def release(
 ) -> list[Object]:
     """Undoes the owner's marks on every node but those to `keep`. Returns those that a rollback has closed.
 
-    The health record stays for the next run. `forget` removes it, which is only for a handover that went
-    well.
+    The pods that were set aside on them go back to their ReplicaSets. The health record stays for the next
+    run. `forget` removes it, which is only for a handover that went well.
     """
     found = await kube.list("nodes")
     patches = [Patch(node, owner).undo() for node in found if not keep(node)]
+    refusal = None
+    if any(patch or record.present(patch.node, owner) for patch in patches):
+        try:
+            await set_aside.give_back_all(kube, owner, but_on=set(map(objects.name, filter(keep, found))))
+        except UserError as error:  # The cordons are lifted all the same.
+            refusal, forget = error, False
     if forget:
         for patch in patches:
             patch.remember(None)
@@ -208,6 +214,8 @@ async def release(
         with suppress(UserError):  # Lifting the cordons matters more.
             await _spread_record(kube, owner, found)
     await send_all(kube, patches)
+    if refusal:
+        raise refusal
     return [patch.node for patch in patches if rolled_back(patch.node, owner)]
 
 

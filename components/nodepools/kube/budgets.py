@@ -33,6 +33,11 @@ def recounted(budget: Object, pods: Collection[Object], replicas: Collection[int
     return budget | {"status": status | counts | {"disruptionsAllowed": allowed}}
 
 
+def forbids_evictions(budget: Object) -> bool:
+    """Whether the budget asks that no pod ever be evicted, however many there are."""
+    return budget["spec"].get("maxUnavailable") in (0, "0%") or budget["spec"].get("minAvailable") == "100%"
+
+
 def required_pods(spec: Object, expected: int) -> int:
     """How many of the expected pods must stay ready. Kubernetes rounds either percentage up."""
     if (most := spec.get("maxUnavailable")) is not None:

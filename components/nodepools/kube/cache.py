@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 
 from nodepools.kube import objects, operators, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Transient, monotonic
+from nodepools.kube.refusals import Denied
 from nodepools.kube.workloads import BUDGETS, CONTROLLERS, WorkloadIndex
 
 PATHS = {
@@ -19,7 +20,9 @@ PATHS = {
     "VolumeAttachment": "/apis/storage.k8s.io/v1/volumeattachments",
     **CONTROLLERS,
 }
+QUOTAS = "resourcequotas"
 _RECONNECT_SECONDS = 1
+_OF_CONTAINER = ("ports", "resources", "restartPolicy", *operators.PROBES)
 _OF_TEMPLATE = ("nodeName", "nodeSelector", "affinity", "volumes", "containers")
 
 
@@ -33,6 +36,8 @@ class Cache:
         self._behind: set[str] = set()
         self._watches: list[asyncio.Task[None]] = []
         self._namespaces: list[Object] = []
+        self.quotas: list[Object] = []
+        """The ResourceQuotas at the last `load`. Empty if we may not list them."""
         self.preempted: dict[str, Object] = {}
         """By uid, each pod that we have seen the scheduler preempt. It may be gone before anyone looks."""
 
@@ -51,11 +56,15 @@ class Cache:
         return not self._behind
 
     async def load(self) -> None:
-        await tasks.gather([*map(self._list, PATHS), self._list_namespaces()])
+        await tasks.gather([*map(self._list, PATHS), self._list_namespaces(), self._list_quotas()])
 
     async def _list_namespaces(self) -> None:
         """They are not watched, since only the labels that the cloud gave them are read."""
         self._namespaces = await self._kube.list("namespaces")
+
+    async def _list_quotas(self) -> None:
+        with suppress(Denied):
+            self.quotas = await self._kube.list(QUOTAS)
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
@@ -141,8 +150,8 @@ def _trim(kind: str, item: Object) -> Object:
 
 
 def _trim_containers(spec: Object) -> None:
-    spec.pop("initContainers", None)
-    spec["containers"] = [_only(each, ("ports", *operators.PROBES)) for each in spec.get("containers", ())]
+    for kind in spec.keys() & {"initContainers", "containers"}:
+        spec[kind] = [_only(each, _OF_CONTAINER) for each in spec[kind]]
 
 
 def _only(fields: Object, keys: Collection[str]) -> Object:

@@ -38,9 +38,11 @@ def annotation(item: Object, key: str) -> str | None:
 
 
 def condition(item: Object, type_: str) -> Object:
-    return next(
-        (found for found in item.get("status", {}).get("conditions") or () if found["type"] == type_), {}
-    )
+    conditions: list[Object] = item.get("status", {}).get("conditions") or []
+    for found in conditions:
+        if found["type"] == type_:
+            return found
+    return {}
 
 
 def ready(item: Object) -> bool:
@@ -72,8 +74,24 @@ def labelled(nodes: Iterable[Object], selectors: Iterable[dict[str, str]]) -> li
 
 
 def controller(pod: Object) -> Object | None:
+    owners: list[Object] = pod["metadata"].get("ownerReferences") or []
+    for owner in owners:
+        if owner.get("controller"):
+            return owner
+    return None
+
+
+def is_set_aside(pod: Object) -> bool:
+    """Whether a drain has taken the pod from its ReplicaSet, which has a replacement start beside it."""
+    return (controller(pod) or {}).get("kind") == "Deployment"
+
+
+def maker(pod: Object) -> Object | None:
+    """The pod's controller. For one that is set aside, the ReplicaSet that was."""
+    if not is_set_aside(pod):
+        return controller(pod)
     return next(
-        (owner for owner in pod["metadata"].get("ownerReferences") or () if owner.get("controller")), None
+        (owner for owner in pod["metadata"]["ownerReferences"] if owner["kind"] == "ReplicaSet"), None
     )
 
 
@@ -145,6 +163,10 @@ def waiting_reason(container_status: Object) -> str:
 
 def unschedulable(pod: Object) -> bool:
     return condition(pod, "PodScheduled").get("status") == "False"
+
+
+def why_unschedulable(pod: Object) -> str:
+    return str(condition(pod, "PodScheduled").get("message", "not scheduled yet"))
 
 
 def priority(pod: Object) -> int:

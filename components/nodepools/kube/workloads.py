@@ -78,9 +78,14 @@ class Workload:
             return "emptyDir" in volume
         return any(own["name"] == volume["name"] for own in template.get("volumes") or ())
 
-    @property
+    @cached_property
     def active_pods(self) -> list[Object]:
         return [pod for pod in self.pods if not (objects.finished(pod) or objects.terminating(pod))]
+
+    @cached_property
+    def set_aside(self) -> list[Object]:
+        """Those of `active_pods` that its ReplicaSets do not count."""
+        return list(filter(objects.is_set_aside, self.active_pods))
 
     @property
     def job(self) -> Object | None:
@@ -152,6 +157,7 @@ class WorkloadIndex:
             self.of(pod).pods.append(pod)
         # Each budget is filed under one label that it requires, so that a pod is compared with few of them.
         self._budgets: dict[tuple[str, object], list[Object]] = defaultdict(list)
+        self._by_labels: dict[object, list[Object]] = {}
         for budget in budgets:
             required = (budget["spec"].get("selector") or {}).get("matchLabels") or {}
             self._budgets[budget["metadata"]["namespace"], next(iter(required.items()), None)].append(budget)
@@ -207,6 +213,18 @@ class WorkloadIndex:
     @cached_property
     def budgets_in_use(self) -> dict[str, Object]:
         """By uid, each budget that selects a pod, as `budgets` gives it."""
+        return {
+            uid: recounted(budget, pods, [workload.replicas for workload in workloads])
+            for uid, (budget, pods, workloads) in self._selected.items()
+        }
+
+    def wanted_under(self, budget: Object) -> int:
+        """How many pods the workloads under one of `budgets_in_use` have when all is well."""
+        _, _, workloads = self._selected[objects.uid(budget)]
+        return sum(len(each.active_pods) if each.replicas is None else each.replicas for each in workloads)
+
+    @cached_property
+    def _selected(self) -> dict[str, tuple[Object, list[Object], set[Workload]]]:
         selected: dict[str, tuple[Object, list[Object], set[Workload]]] = {}
         for workload in self:
             for pod in workload.pods:
@@ -214,19 +232,19 @@ class WorkloadIndex:
                     _, pods, workloads = selected.setdefault(objects.uid(budget), (budget, [], set()))
                     pods.append(pod)
                     workloads.add(workload)
-        return {
-            uid: recounted(budget, pods, [workload.replicas for workload in workloads])
-            for uid, (budget, pods, workloads) in selected.items()
-        }
+        return selected
 
     def _selecting(self, pod: Object) -> list[Object]:
+        """Replicas have the same labels, so the selectors are tried on one of them."""
         labels, namespace = objects.labels(pod), pod["metadata"]["namespace"]
-        return [
-            budget
-            for label in (None, *labels.items())
-            for budget in self._budgets.get((namespace, label), ())
-            if selects(budget["spec"].get("selector"), labels)
-        ]
+        if (alike := (namespace, *labels.items())) not in self._by_labels:
+            self._by_labels[alike] = [
+                budget
+                for label in (None, *labels.items())
+                for budget in self._budgets.get((namespace, label), ())
+                if selects(budget["spec"].get("selector"), labels)
+            ]
+        return self._by_labels[alike]
 
     def _resolve(self, namespace: str, reference: Object) -> Workload:
         kind, item = self._controllers.get(reference["uid"], (reference["kind"], None))

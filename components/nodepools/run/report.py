@@ -141,7 +141,7 @@ class WorkloadProblem(SharedRecord):
         return f"{self.workload}{where}: {self.reason}"
 
 
-class WorkloadMove(Record):
+class _WorkloadPods(Record):
     """The pods of one workload that leave one pool's nodes."""
 
     workload: str
@@ -149,7 +149,16 @@ class WorkloadMove(Record):
     pods: int
 
 
-class WorkloadFate(WorkloadMove):
+class WorkloadMove(_WorkloadPods):
+    """How our drain moves such pods."""
+
+    extra_pods: int = 0
+    """How many new pods start at once before the old ones go. With 0, each is evicted first."""
+    reason: str = ""
+    """Why they are evicted first."""
+
+
+class WorkloadFate(_WorkloadPods):
     """What becomes of such pods."""
 
     fate: Fate

@@ -44,11 +44,14 @@ class Drain(Model):
     """How long to wait for new nodes, and how long a drain may go without a pod moving."""
     max_nodes: Annotated[int | str, BeforeValidator(_count_or_percentage), ChangeBehavior(UPDATE)] = "50%"
     """Nodes drained at once: a count, or a percentage of the leaving nodes, rounded up."""
+    surge: Annotated[bool, ChangeBehavior(UPDATE)] = True
+    """A Deployment's new pods start before its old ones go, within its own `maxSurge`. `false` evicts first,
+    for Deployments of more than one replica."""
     single_replicas: Annotated[
         Literal["evict", "restart"], any_case("evict", "restart"), ChangeBehavior(UPDATE)
     ] = "restart"
-    """`restart` starts a one-replica Deployment's new pod before its old one goes, as
-    `kubectl rollout restart` does, where its strategy, its volumes and our rights allow."""
+    """`restart` starts a one-replica Deployment's new pod before its old one goes, where its strategy, its
+    volumes and our rights allow."""
     settle_seconds: Annotated[float, ChangeBehavior(UPDATE)] = 30
     """How long moved pods must stay available, with no restart, before the old nodes go."""
     allow_disruption: Annotated[StringList, AfterValidator(_workload_patterns), ChangeBehavior(UPDATE)] = ()

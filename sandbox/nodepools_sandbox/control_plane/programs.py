@@ -15,12 +15,12 @@ PACKAGES = ("kubernetes-server=1.34", "etcd")
 # There is no node-lifecycle controller, so nodes need send no heartbeats.
 _CONTROLLERS = (
     *("deployment", "replicaset", "replicationcontroller", "statefulset", "daemonset", "job", "cronjob"),
-    *("disruption", "taint-eviction", "garbage-collector", "namespace", "ephemeral-volume"),
+    *("disruption", "taint-eviction", "garbage-collector", "namespace", "ephemeral-volume", "resourcequota"),
     *("persistentvolume-binder", "persistentvolume-protection", "persistentvolumeclaim-protection"),
 )
 # These wait for controllers that do not run here, or would call webhooks whose pods run no code.
 _SKIPPED_ADMISSION = (
-    *("ServiceAccount", "TaintNodesByCondition", "ResourceQuota"),
+    *("ServiceAccount", "TaintNodesByCondition"),
     *("MutatingAdmissionWebhook", "ValidatingAdmissionWebhook"),
 )
 _NO_LIMIT = 5000
@@ -56,6 +56,7 @@ def prepare(folder: Path, pki: Pki, port: int, dry_run: DryRun | None) -> dict[s
             ]
         )
     admission = dry_run.admission if dry_run else ()
+    skipped = [*_SKIPPED_ADMISSION, *(["ResourceQuota"] if dry_run else [])]
     # etcd listens on socket files in the folder: they need no port and let no other user in.
     etcd, peer = f"unix://{ETCD_SOCKET}", "unix://etcd:1"
     return {
@@ -96,7 +97,7 @@ def prepare(folder: Path, pki: Pki, port: int, dry_run: DryRun | None) -> dict[s
             "--service-cluster-ip-range=10.96.0.0/16",
             "--endpoint-reconciler-type=none",
             "--allow-privileged",
-            f"--disable-admission-plugins={','.join(_SKIPPED_ADMISSION)}",
+            f"--disable-admission-plugins={','.join(skipped)}",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
             *(f"--enable-admission-plugins={name}" for name in admission),

@@ -1,5 +1,8 @@
 """The rights of the sandbox's deployer and reviewer in every cluster: those that the manual lists."""
 
+import hashlib
+import json
+
 from nodepools_sandbox.control_plane.api import Api, Object, ignoring, wait_until
 from nodepools_sandbox.kube.users import GROUPS
 
@@ -7,7 +10,7 @@ _RBAC = "rbac.authorization.k8s.io"
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 _SYSTEM = "/api/v1/namespaces/kube-system"
 _INSTALLED = "sandbox.nodepools/roles-installed"
-_ONE_OF_EACH = (("list", "nodes"), ("patch", "nodes"), ("create", "pods"))
+_ONE_OF_EACH = (("list", "resourcequotas"), ("patch", "pods"), ("create", "pods"))
 
 
 def _rule(verbs: str, group: str, resources: str) -> Object:
@@ -33,6 +36,7 @@ _READ = [
         "",
         "nodes namespaces pods replicationcontrollers persistentvolumes persistentvolumeclaims limitranges",
     ),
+    _rule("get list", "", "resourcequotas"),
     _rule("get list", "apps", "deployments replicasets statefulsets daemonsets"),
     _rule("get list", "batch", "jobs cronjobs"),
     _rule("get list", "policy", "poddisruptionbudgets"),
@@ -53,8 +57,7 @@ _DRAIN = [
     _rule("get list watch", "storage.k8s.io", "volumeattachments"),
     _rule("patch", "", "nodes"),
     _rule("create", "", "pods/eviction"),
-    _rule("delete", "", "pods"),
-    _rule("patch", "apps", "deployments"),
+    _rule("patch delete", "", "pods"),
 ]
 MANIFESTS = [
     *_granted("nodepools-read", ["reviewer", "deployer"], _READ),
@@ -64,15 +67,19 @@ MANIFESTS = [
 
 
 def install(api: Api) -> None:
-    """Grant the rights, once in a cluster's life, so that an edit by hand lasts. Waits until they hold."""
-    if api.get(_SYSTEM)["metadata"].get("annotations", {}).get(_INSTALLED):
+    """Grant the rights, once for each edition, so that an edit by hand lasts. Waits until they hold."""
+    edition = hashlib.sha256(json.dumps(MANIFESTS).encode()).hexdigest()[:8]
+    if api.get(_SYSTEM)["metadata"].get("annotations", {}).get(_INSTALLED) == edition:
         return
     for manifest in MANIFESTS:
         scope = "/namespaces/kube-system" if "namespace" in manifest["metadata"] else ""
+        path = f"/apis/{_RBAC}/v1{scope}/{manifest['kind'].lower()}s"
         with ignoring(409):
-            api.create(f"/apis/{_RBAC}/v1{scope}/{manifest['kind'].lower()}s", manifest)
+            api.create(path, manifest)
+            continue
+        api.patch(f"{path}/{manifest['metadata']['name']}", manifest)
     wait_until(lambda: all(_deployer_may(api, verb, resource) for verb, resource in _ONE_OF_EACH))
-    api.patch(_SYSTEM, {"metadata": {"annotations": {_INSTALLED: "true"}}})
+    api.patch(_SYSTEM, {"metadata": {"annotations": {_INSTALLED: edition}}})
 
 
 def _deployer_may(api: Api, verb: str, resource: str) -> bool:

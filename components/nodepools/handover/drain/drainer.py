@@ -6,12 +6,12 @@ covers the lag of the watches and the timeouts, so a second run is as careful as
 
 import asyncio
 import functools
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 
 from nodepools.handover import marks
-from nodepools.handover.drain import occupants, record
+from nodepools.handover.drain import occupants, record, respread, surge
 from nodepools.handover.drain.agents import Agents
 from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions
@@ -21,6 +21,7 @@ from nodepools.handover.drain.occupants import DrainView, Occupants
 from nodepools.handover.drain.planner import EvictionPlanner
 from nodepools.handover.drain.recovery import Recovery
 from nodepools.handover.drain.settling import Settling
+from nodepools.handover.drain.surging import Surges
 from nodepools.handover.drain.timeout import BROKEN_WATCHES, DrainTimeout, Stalled
 from nodepools.handover.tracker import Tracker
 from nodepools.kube import objects, tasks
@@ -95,6 +96,8 @@ class Drainer:
         self._occupants = Occupants(self._log_once, self.recovery.may_lose, settings)
         self._agents = Agents(self._log_once, self.recovery.may_lose, settings)
         self._fences = Fences(kube, owner, self._log_once)
+        self._surges = Surges(kube, self._cache, owner, settings, self.recovery, self._log_once)
+        self._respread = respread.Respread(self._settling.has_moved)
 
     async def run(self) -> None:
         """The whole drain. Afterwards the nodes may be deleted."""
@@ -124,6 +127,7 @@ class Drainer:
     async def _run_phase(self, phase: _Phase) -> None:
         self._phase = phase
         await self._cache.load()
+        self._surges.read_quotas()
         self._deadline.renew()
         try:
             while not await self._round():
@@ -250,7 +254,8 @@ class Drainer:
         # A budget refuses even unready pods once too few are ready, and that is when they must go back.
         self._evictions.delete_unready = view.reverting
         self._batch.update(view.emptying, view.pods, self._cache["Service"])
-        planner = EvictionPlanner(view, self._settings, self.recovery, self._batch, self._evictions)
+        self._surges.look(view)
+        planner = EvictionPlanner(view, self._surges, self.recovery, self._batch, self._evictions)
         moves = planner.choose()
         # A node leaves the load balancers first, and its pods go in the next round.
         in_service = {objects.name(node): node for node in self._batch.to_exclude()}
@@ -266,7 +271,20 @@ class Drainer:
             await self._leave_load_balancers(in_service.values())
             for name in in_service:
                 self._log_once(f"draining node {name}")
-        return planner.waits
+        to_set_aside = planner.to_set_aside + self._surges.choose(self._in_crowded_zones(view))
+        for workload in map(view.workloads.of, to_set_aside):
+            self._occupants.expect_no_return(workload)
+            self._log_once(f"starting new pods of {workload} before its old ones go")
+        await self._surges.send(to_set_aside)
+        return planner.waits | self._surges.just_sent()
+
+    def _in_crowded_zones(self, view: DrainView) -> Iterator[Object]:
+        """Once all pods have moved, those that must move again to keep their topology spread."""
+        if any(view.occupants.values()) or self._going_back:
+            return
+        for workload, before in self.recovery.tracked(view.workloads):
+            if respread.spreads(workload) and before.healthy and self._surges.is_at_rest(workload):
+                yield from self._respread.to_move(workload, self._cache["Node"])
 
     async def _leave_load_balancers(self, nodes: Collection[Object]) -> None:
         """Does without the label where admission denies it. A node passes traffic on, pods or no pods."""
@@ -289,6 +307,9 @@ class Drainer:
             on_nodes += self._agents.waits.values()
         in_service = self._batch.in_service()
         steps_left = self.recovery.missing(view.workloads) + len(on_nodes) + in_service
+        steps_left += sum(
+            surge.outdated_pods(workload) for workload, _ in self.recovery.tracked(view.workloads)
+        )
         self._timeout.note_progress(view.pods_left, steps_left)
         if waits or on_nodes:
             return [*waits, *on_nodes]

@@ -1,21 +1,18 @@
-"""Sends evictions and restarts side by side, and remembers them until the watches show their effect."""
+"""Sends evictions side by side, and remembers them until the watches show their effect."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from nodepools.handover.drain import protection, restart
+from nodepools.handover.drain import protection
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline, Transient
-from nodepools.kube.refusals import Denied
 from nodepools.kube.workloads import Workload
 from nodepools.run.progress import Notice
 
 _STAGGER_SECONDS = 0.05
-_RESTARTS = 2
 
 
 class Move(NamedTuple):
@@ -24,7 +21,8 @@ class Move(NamedTuple):
     pod: Object
     workload: Workload
     budget: Object | None = None
-    by_restart: bool = False
+    surges: bool = False
+    """Its new pod starts first, except as far as its budget lets it go sooner."""
     forced: bool = False
     """The user has consented to lose it, so it is deleted if its eviction is refused."""
 
@@ -61,9 +59,6 @@ class Evictions:
         """By uid, the pods that we have asked to evict and do not yet see terminating."""
         self.tried: set[str] = set()
         """The uids of all pods that we have asked to move. Even a failed request may have taken effect."""
-        self.not_restartable: set[str] = set()
-        """The keys of the Deployments that we may not patch, or whose operator takes a restart back."""
-        self._restarts: Counter[str] = Counter()
         self._refusals: dict[str, _RefusedMove] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._last_turn: dict[str, asyncio.Event] = {}
@@ -104,12 +99,8 @@ class Evictions:
         if objects.uid(move.pod) not in self.tried:
             self._deadline.renew()
         self.tried.add(objects.uid(move.pod))
-        if move.by_restart:
-            self._refuse(move, "its restart has not begun yet")
-            task = asyncio.create_task(self._restart(move))
-        else:
-            self.going[objects.uid(move.pod)] = move
-            task = asyncio.create_task(self._evict(move))
+        self.going[objects.uid(move.pod)] = move
+        task = asyncio.create_task(self._evict(move))
         task.add_done_callback(lambda _: self._changed())
         self._tasks.add(task)
 
@@ -193,29 +184,6 @@ class Evictions:
         fresh = await self._kube.get(f"/apis/batch/v1/namespaces/{meta['namespace']}/jobs/{meta['name']}")
         risk = fresh and protection.job_risk(move.pod, fresh, move.workload.pods)
         return f"it {risk}" if risk else None
-
-    async def _restart(self, move: Move) -> None:
-        if self._restarts[move.workload.key] >= _RESTARTS:
-            self._give_up_restart(move, "something takes the restart back")
-            return
-        deployment = move.workload.controller or {}
-        # With the version, a Deployment that has been restarted since we last saw it is not restarted again.
-        unchanged = {"metadata": {"resourceVersion": deployment["metadata"]["resourceVersion"]}}
-        try:
-            patched = await self._kube.patch(
-                restart.path(deployment), restart.patch(deadline.now()) | unchanged
-            )
-        except Denied as error:
-            self._give_up_restart(move, str(error))
-            return
-        if patched:
-            self._restarts[move.workload.key] += 1
-            self._log(f"restarting {move.workload}, so that a new pod is ready before its only one goes")
-
-    def _give_up_restart(self, move: Move, reason: str) -> None:
-        self.not_restartable.add(move.workload.key)
-        self._refusals.pop(move.refusal_key, None)
-        self._log(Notice(f"{move.workload} cannot be restarted, so its only pod is evicted: {reason}"))
 
     def _refuse(self, move: Move, reason: str, at_least: float = 0) -> None:
         pause = max(at_least, min(1 + self._deadline.waited / 10, 10))

@@ -48,7 +48,7 @@ class Monitor:
         self._pods_seen: dict[str, tuple[set[str], float]] = {}
 
     def health(self, workload: Workload, before: Health | None = None) -> Health:
-        """How many pods the workload has ready, and how many it wants.
+        """How many pods the workload has ready, and how many it wants. A surge makes it no healthier.
 
         A custom controller is taken to want as many as `before`, unless it says that it wants fewer. Its pods
         alone cannot show that, because an operator that is down makes no replacement either.
@@ -57,7 +57,11 @@ class Monitor:
         wanted = len(live) if workload.replicas is None else workload.replicas
         if before and workload.custom:
             wanted = max(wanted, min(before.wanted, self._custom_replicas.get(workload.key, before.wanted)))
-        return Health(sum(map(objects.ready, live)), wanted)
+        ready = sum(map(objects.ready, live))
+        if workload.set_aside:
+            own = sum(objects.ready(pod) and not objects.is_set_aside(pod) for pod in live)
+            ready = max(own, min(ready, before.required(wanted) if before else wanted))
+        return Health(ready, wanted)
 
     def is_starting(self, pod: Object) -> bool:
         return is_starting(pod, deadline.now(), self._start_seconds)
@@ -77,6 +81,11 @@ class Monitor:
     def missing(self, workload: Workload, before: Health) -> int:
         """How many more available pods would make the workload as well as it was."""
         return max(0, before.required(self.health(workload, before).wanted) - self.available(workload))
+
+    def awaits_pod(self, workload: Workload, before: Health) -> bool:
+        """Whether it is short of a pod, or would be without those that are set aside."""
+        required = before.required(self.health(workload, before).wanted)
+        return self.available(workload) - len(workload.set_aside) < required
 
     def why_keep_pods(self, workload: Workload, before: Health | None) -> Wait | None:
         """Why a workload that loses one pod at a time cannot lose one now."""
@@ -129,7 +138,7 @@ class Monitor:
         if unready := [pod for pod in self.live(workload) if not objects.ready(pod)]:
             starting = any(map(self.is_starting, unready))
         else:
-            starting = not replica_failure(workload) and self._unchanged_for(workload) < self._start_seconds
+            starting = not replica_failure(workload) and self.unchanged_for(workload) < self._start_seconds
         return Wait(f"{workload} may still be starting: {self.cause(workload).text}") if starting else None
 
     def cause(self, workload: Workload) -> Wait:
@@ -166,7 +175,7 @@ class Monitor:
         """Its pods that have not ended, and are not on their way out."""
         return [pod for pod in workload.active_pods if objects.uid(pod) not in self._going]
 
-    def _unchanged_for(self, workload: Workload) -> float:
+    def unchanged_for(self, workload: Workload) -> float:
         """Seconds since we first saw the workload with exactly these pods. A new run starts from 0."""
         uids = set(map(objects.uid, workload.pods))
         seen, since = self._pods_seen.get(workload.key, (None, 0.0))
@@ -216,7 +225,7 @@ def replica_failure(workload: Workload) -> str | None:
 def why_not_ready(pod: Object) -> Wait:
     name = objects.name(pod)
     if not objects.node_name(pod):
-        why = objects.condition(pod, "PodScheduled").get("message", "not scheduled yet")
+        why = objects.why_unschedulable(pod)
         fix = "add room for it"
         if "topology spread" in why:
             fix = (

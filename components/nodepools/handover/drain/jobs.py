@@ -28,10 +28,10 @@ class JobPace:
             return why_not_ready(starting)
         return self._why_not_replaced(job)
 
-    def awaited(self, workloads: WorkloadIndex) -> dict[str, Wait]:
-        """The Jobs, by key, that have yet to get back the pods that were evicted."""
+    def awaited(self, workloads: WorkloadIndex) -> list[tuple[Workload, Wait]]:
+        """The Jobs that have yet to get back the pods that were evicted."""
         jobs = filter(None, map(workloads.get, self._ready_before))
-        return {job.key: wait for job in jobs if job.job and (wait := self._why_not_replaced(job))}
+        return [(job, wait) for job in jobs if job.job and (wait := self._why_not_replaced(job))]
 
     def _why_not_replaced(self, job: Workload) -> Wait | None:
         live = self._monitor.live(job)

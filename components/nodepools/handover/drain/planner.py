@@ -5,17 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nodepools.handover.drain import protection, restart
+from nodepools.handover.drain import protection
 from nodepools.handover.drain.batch import NodeBatch
 from nodepools.handover.drain.evictions import Evictions, Move
-from nodepools.handover.drain.health import Monitor, Wait, in_grace, replica_failure
+from nodepools.handover.drain.health import Monitor, Wait, in_grace
 from nodepools.handover.drain.occupants import DrainView
 from nodepools.handover.drain.record import Health
 from nodepools.handover.drain.recovery import Recovery
+from nodepools.handover.drain.surging import Surges
 from nodepools.kube import deadline, objects, operators
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
-from nodepools.spec import Drain, UserError
+from nodepools.spec import UserError
 
 _GRANT_SECONDS = 120
 """How long a budget counts an eviction that it granted, if the request was cut short and the pod stayed."""
@@ -23,15 +24,18 @@ _GRANT_SECONDS = 120
 
 @dataclass
 class EvictionPlanner:
-    """One look at the cluster. `choose` returns the moves, and fills `waits` with why the rest must stay."""
+    """One look at the cluster. `choose` returns the evictions, and fills `waits` and `to_set_aside`."""
 
     view: DrainView
-    settings: Drain
+    surges: Surges
     recovery: Recovery
     batch: NodeBatch
     evictions: Evictions
     waits: dict[str, Wait] = field(default_factory=dict)
-    """One for each workload, by its key."""
+    """For each workload that has pods which must stay, by its key, the reason."""
+    to_set_aside: list[Object] = field(default_factory=list)
+    _without_place: Counter[str] = field(default_factory=Counter)
+    """For each Deployment that surges, by key, how many pods could move now and are not set aside."""
     _allowance: dict[str, int] = field(default_factory=dict)
     _spent: set[str] = field(default_factory=set)
     """The keys of the workloads that can lose no further pod at this moment."""
@@ -59,7 +63,12 @@ class EvictionPlanner:
         candidates = {node: self._candidates(pods) for node, pods in self.view.pods.items() if pods}
         everything = [move for found in candidates.values() for move in found]
         self._held = {move.workload.key for move in everything if _operator_holds(move)}
+        surging = [move for move in everything if move.surges]
+        self._without_place.update(
+            move.workload.key for move in surging if not objects.is_set_aside(move.pod)
+        )
         everything += self._unprotected(self._replicas_of_held_pods())
+        everything += self._unprotected(self.surges.elsewhere)
         # An eviction whose response was lost may have succeeded, so that pod is retried before another goes.
         # Unready pods go first too, even from nodes outside the batch: they serve no traffic, and the ready
         # pods of their workload may not be evicted until they have been replaced.
@@ -76,7 +85,16 @@ class EvictionPlanner:
                 self._take(ready.pop(node))
                 if node in self.batch.nodes:
                     break
+        self._start_new_pods(surging)
         return self._longest_first(self._moves)
+
+    def _start_new_pods(self, surging: list[Move]) -> None:
+        """Chooses the pods to set aside: those of the nodes that are emptied last."""
+        staying = [move for move in surging if objects.uid(move.pod) not in self._taken[move.workload.key]]
+        staying.sort(key=lambda move: objects.node_name(move.pod) in self.batch.nodes)
+        self.to_set_aside = self.surges.choose(move.pod for move in staying)
+        self._take(move for move in staying if self.surges.holds_quota_of_others(move.pod))
+        self.waits |= self.surges.waits()
 
     def _replicas_of_held_pods(self) -> list[Object]:
         """Those on the nodes that a canary has cordoned and does not empty, where none could take over."""
@@ -112,6 +130,8 @@ class EvictionPlanner:
     def _is_urgent(self, move: Move) -> bool:
         if not objects.ready(move.pod):
             return True
+        if objects.is_set_aside(move.pod) and objects.node_name(move.pod) not in self.view.pods:
+            return True
         # An operator holds a primary until a replica runs on a node that stays, so no batch may keep those.
         if move.workload.key in self._held and not _operator_holds(move):
             return True
@@ -139,7 +159,10 @@ class EvictionPlanner:
 
     def _cost(self, node: str, moves: list[Move]) -> tuple[bool, int]:
         """The best node to join the batch has no pod to wait for, and the most pods that can go at once."""
-        stuck = sum(move.workload.key in self._spent or self._is_over_budget(move) for move in moves)
+        stuck = sum(
+            move.workload.key in self._spent or objects.is_set_aside(move.pod) or self._is_over_budget(move)
+            for move in moves
+        )
         return len(moves) < len(self.view.pods[node]), 2 * stuck - len(moves)
 
     def _take(self, moves: Iterable[Move]) -> None:
@@ -153,7 +176,7 @@ class EvictionPlanner:
 
     def _candidates(self, pods: list[Object]) -> list[Move]:
         """One node's pods that nothing of their own keeps in place. Critical pods go last."""
-        moves = self._unprotected(pods)
+        moves = self._unprotected(sorted(pods, key=objects.is_set_aside))
         if all(map(objects.critical, pods)):
             return list(moves)
         return [move for move in moves if not (objects.critical(move.pod) and objects.ready(move.pod))]
@@ -172,22 +195,14 @@ class EvictionPlanner:
                 self.waits[workload.key] = Wait(f"pod {objects.name(pod)}{_of(workload)} {problem.sentence}")
             elif workload.key in self._starting and (objects.ready(pod) or self.monitor.is_starting(pod)):
                 continue
-            elif self._moves_by_restart(pod, workload):
-                yield Move(pod, workload, by_restart=True)
             elif operators.are_being_swapped(self.view.workloads.budgets(pod)):
                 self._wait(workload, pod, "has two disruption budgets; see to its operator, which keeps both")
-            else:
+            elif not (objects.ready(pod) and self.surges.applies_to(pod, workload)):
                 yield Move(pod, workload, self._budget(pod, workload))
-
-    def _moves_by_restart(self, pod: Object, workload: Workload) -> bool:
-        """Whether a new pod can start before this one goes. A full quota has room for it only afterwards."""
-        return (
-            self.settings.single_replicas == "restart"
-            and objects.ready(pod)
-            and restart.possible(pod, workload, self.view.claims)
-            and workload.key not in self.evictions.not_restartable
-            and "exceeded quota" not in (replica_failure(workload) or "")
-        )
+            elif wait := self.surges.why_hold(workload):
+                self.waits[workload.key] = wait
+            else:
+                yield Move(pod, workload, self._budget(pod, workload), surges=True)
 
     def _budget(self, pod: Object, workload: Workload) -> Object | None:
         budgets = self.view.workloads.budgets(pod)
@@ -202,8 +217,6 @@ class EvictionPlanner:
     def _allowed(self, move: Move) -> bool:
         """Whether the workload can spare the pod. If so, the pod is counted as gone from here on."""
         pod, workload = move.pod, move.workload
-        if move.by_restart:
-            return self._may_restart(move)
         if self.evictions.too_soon(move):
             self._wait_for(move)
             return False
@@ -234,14 +247,36 @@ class EvictionPlanner:
         if wait:
             self.waits.setdefault(workload.key, wait)
             return False
+        if move.surges:
+            return self._surge_can_spare(move)
         if move.budget is None or before is None or workload.ordered:
             return self._one_at_a_time(workload, before)
         down = self.monitor.missing(workload, before) + len(self._taken[workload.key])
-        if down < _share(move.budget, self.monitor.health(workload, before).wanted):
+        if down < self._share(move.budget, self.monitor.health(workload, before).wanted):
             return True
         self._spent.add(workload.key)
         self._wait_for_budget(move, move.budget)
         return False
+
+    def _surge_can_spare(self, move: Move) -> bool:
+        """A pod goes once a new one is available. Its budget is spent only to start one more."""
+        workload, wanted = move.workload, move.workload.replicas or 0
+        taken = len(self._taken[workload.key])
+        waiting = self._without_place[workload.key] - self.surges.free_places(move.pod, workload) - taken
+        share = self._share(move.budget, wanted) if move.budget and waiting > 0 and wanted > 1 else 0
+        if taken - self.surges.spare_pods(workload) < share:
+            return True
+        self._spent.add(workload.key)
+        self._wait(workload, move.pod, "waits for its new pod to start")
+        return False
+
+    def _share(self, budget: Object, wanted: int) -> int:
+        """How many pods a workload may be short of: its part of what the budget allows all its pods."""
+        status = budget.get("status", {})
+        expected: int = status.get("expectedPods") or wanted or 1
+        if isinstance(budget["spec"].get("minAvailable"), int):  # Kubernetes then expects extra pods too.
+            expected = min(expected, self.view.workloads.wanted_under(budget) or 1)
+        return max(1, (expected - int(status.get("desiredHealthy", 0))) * wanted // expected)
 
     def _why_wait_for_peers(self, workload: Workload) -> Wait | None:
         """The only pod of one part of a service stays while another part is short of one."""
@@ -300,16 +335,6 @@ class EvictionPlanner:
         )
         return any(pod["metadata"]["name"] in names for names in granted)
 
-    def _may_restart(self, move: Move) -> bool:
-        workload = move.workload
-        if restart.under_way(move.pod, workload.controller or {}):
-            cause = self.monitor.cause(workload)
-            self.waits[workload.key] = cause._replace(text=f"{workload} is restarting: {cause.text}")
-            return False
-        if too_soon := self.evictions.too_soon(move):
-            self._wait_for(move)
-        return not too_soon
-
     def _wait_for(self, move: Move) -> None:
         """While a request is being repeated, the reason to report is why it was refused last time."""
         refusal = self.evictions.last_refusal(move)
@@ -324,13 +349,6 @@ def _operator_holds(move: Move) -> bool:
     if move.budget is None or move.budget.get("status", {}).get("disruptionsAllowed"):
         return False
     return move.workload.operator_keeps(move.budget)
-
-
-def _share(budget: Object, wanted: int) -> int:
-    """How many pods a workload may be short of: its part of what the budget allows all that it selects."""
-    status = budget.get("status", {})
-    expected: int = status.get("expectedPods") or wanted or 1
-    return max(1, (expected - int(status.get("desiredHealthy", 0))) * wanted // expected)
 
 
 def _why_terminating(pod: Object) -> str:

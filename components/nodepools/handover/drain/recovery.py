@@ -38,6 +38,8 @@ class Recovery:
         self._custom = _CustomControllers(kube)
         self.monitor = Monitor(going, settings.timeout_minutes, self._custom.replicas)
         self.jobs = JobPace(self.monitor)
+        self.room_comes_later = False
+        """Whether a node is added only once these have gone, so that pods may be left Pending until then."""
         self.owed: dict[str, Health] = {}
         """The health without which no node may go."""
         self.on_record: dict[str, Health] = {}
@@ -61,8 +63,11 @@ class Recovery:
         for key, before in self.on_record.items():
             kind, _, name = key.partition("/")
             workload = workloads.get(key) or Workload(key, kind.partition(".")[0], name)
-            if not self.may_lose(workload):
+            if not (self.may_lose(workload) or self.is_left_pending(workload)):
                 yield workload, before
+
+    def is_left_pending(self, workload: Workload) -> bool:
+        return self.room_comes_later and any(map(objects.unschedulable, workload.active_pods))
 
     def missing(self, workloads: WorkloadIndex) -> int:
         """How many more available pods would make all workloads as well as they were."""
@@ -86,7 +91,9 @@ class Recovery:
             if workload.key not in asked and (wait := self._why_wait(workload, before, emptied))
         }
         if emptied:
-            waits |= self.jobs.awaited(workloads)
+            waits |= {
+                job.key: wait for job, wait in self.jobs.awaited(workloads) if not self.is_left_pending(job)
+            }
         await self.ask_operators(workloads)
         return waits
 

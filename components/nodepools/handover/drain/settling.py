@@ -108,7 +108,7 @@ class Settling:
         for pod, workload in self._moved:
             owed = self._recovery.owed.get(workload.key)
             started_badly = objects.node_name(pod) and not objects.ready(pod)
-            if owed and started_badly and (owed.healthy or self._recovery.monitor.missing(workload, owed)):
+            if owed and started_badly and (owed.healthy or self._recovery.monitor.awaits_pod(workload, owed)):
                 self._fail(
                     pod, workload, f"was not ready when the drain stopped: {error.headline}", error.details
                 )
@@ -225,7 +225,7 @@ def restart_of(pod: Object) -> str:
 
 
 def _owner(pod: Object) -> str:
-    return str((objects.controller(pod) or pod["metadata"])["uid"])
+    return str((objects.maker(pod) or pod["metadata"])["uid"])
 
 
 def _last_end(container: Object) -> Object:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from nodepools.handover.drain import restart
+from nodepools.handover.drain import surge
 from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.moves import PodToPlace
 from nodepools.handover.preflight.node_plan import NodePlan
@@ -24,7 +24,10 @@ def problems(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
     }
     for workload, move in attracted.items():
         pod = move.replacement
-        if len(workload.active_pods) == 1 and not evictions.restarts(move.pod, plan.snapshot, plan.drain):
+        if (
+            len(workload.active_pods) == 1
+            and not evictions.way(move.pod, plan.snapshot, plan.drain).extra_pods
+        ):
             continue
         others = [
             plan.before[objects.node_name(other)]
@@ -51,7 +54,7 @@ def shared_disks(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
                 users[claim].append(move)
     for claim, found in users.items():
         on_one_node = len({move.node for move in found}) == 1
-        if len(found) < 2 or not on_one_node or restart.shareable(plan.snapshot.claims.get(claim)):
+        if len(found) < 2 or not on_one_node or surge.shareable(plan.snapshot.claims.get(claim)):
             continue
         # A disk is tied to a zone or a region. A file share may only be declared ReadWriteOnce.
         is_disk = bool(node_affinity(plan.snapshot.volumes.get(claim)))

@@ -10,12 +10,13 @@ from nodepools.scheduling.selectors import selects
 
 ALWAYS_ALLOW = "set its `unhealthyPodEvictionPolicy: AlwaysAllow`"
 OF_OPERATOR = "operator-budget"
+STRICT = "strict-budget"
 USED_UP = "budget-used-up"
 """The code for a budget that would allow the eviction with more of its pods ready."""
 
 
-def refusal(pod: Object, workload: Workload, snapshot: Snapshot) -> Risk | None:
-    """Why the Eviction API would refuse, and whether it always will."""
+def refusal(pod: Object, workload: Workload, snapshot: Snapshot, *, surges: bool = False) -> Risk | None:
+    """Why the Eviction API would refuse, and whether it always will. `surges` adds an extra pod."""
     budgets = snapshot.workloads.budgets(pod)
     if not budgets or pod.get("status", {}).get("phase") == "Pending":
         return None
@@ -38,7 +39,7 @@ def refusal(pod: Object, workload: Workload, snapshot: Snapshot) -> Risk | None:
     ):
         return None
     uncountable = _why_uncountable(budget, workload)
-    if cause := uncountable or _never_allows(budget, workload, snapshot):
+    if cause := uncountable or (not surges and _never_allows(budget, workload, snapshot)):
         # Database and storage operators hold such a budget until they see the cordon and fail over.
         owner = operators.owner(budget)
         if owner and _is_only_instance(workload, owner, snapshot):
@@ -57,10 +58,11 @@ def refusal(pod: Object, workload: Workload, snapshot: Snapshot) -> Risk | None:
         else:
             fix = "relax it" if "maxUnavailable" in spec else "relax it or add replicas"
         reason = f"{has}, which can never allow an eviction ({cause})"
-        return Risk("strict-budget", workload.name, reason, fix, blocks=True)
+        return Risk(STRICT, workload.name, reason, fix, blocks=True)
     # Just after an edit, the status is still that of the budget before it.
     current = status.get("observedGeneration", 0) >= budget["metadata"].get("generation", 1)
-    if current and not status.get("disruptionsAllowed"):
+    has_its_pods = surges and status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0)
+    if current and not status.get("disruptionsAllowed") and not has_its_pods:
         fix = "get its pods ready" + ("" if ready else f", or {ALWAYS_ALLOW}")
         counts = f"{status.get('currentHealthy', 0)} ready, {status.get('desiredHealthy', 0)} required"
         reason = f"{has}, which allows no eviction now ({counts}), so the drain will wait"

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from nodepools.handover.drain import protection
+from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.snapshot import ends_by_itself
 from nodepools.kube import objects
@@ -28,11 +29,21 @@ class Departures:
         self.evicted = [pod for pod in everything.values() if not self._is_waited_for(pod)]
 
     def moves(self) -> list[report.WorkloadMove]:
-        """What our own drain evicts."""
-        drained = (pod for pod in self.evicted if objects.node_name(pod) in self._plan.drained)
+        """What our own drain evicts, and in which way."""
+        counts = Counter(
+            (*self._names(pod), evictions.way(pod, self._snapshot, self._plan.drain))
+            for pod in self.evicted
+            if objects.node_name(pod) in self._plan.drained
+        )
         return [
-            report.WorkloadMove(workload=workload, pool=pool, pods=count)
-            for (workload, pool), count in sorted(Counter(map(self._names, drained)).items())
+            report.WorkloadMove(
+                workload=workload,
+                pool=pool,
+                pods=count,
+                extra_pods=min(way.extra_pods, count),
+                reason=way.reason,
+            )
+            for (workload, pool, way), count in sorted(counts.items())
         ]
 
     def fates(self, given_up: Collection[str]) -> list[report.WorkloadFate]:

@@ -15,9 +15,9 @@ from nodepools.handover.preflight import (
     evictions,
     labels,
     moves,
+    roll_zones,
     rolls,
     startup,
-    surge,
     unknowns,
     volumes,
 )
@@ -199,7 +199,7 @@ class _Evaluation:
         yield from in_the_end
         yield from labels.deferred(plan, self._moves, in_the_end)
         yield from rolls.problems(plan, self._moves)
-        yield from surge.problems(plan, self._moves)
+        yield from roll_zones.problems(plan, self._moves)
         yield from rolls.crowded_out(plan, self._moves)
         yield from affinity.problems(plan, self._moves)
         yield from affinity.shared_disks(plan, self._moves)

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nodepools.handover.drain import protection, restart
+from nodepools.handover.drain import protection
 from nodepools.handover.drain.health import START_SECONDS
+from nodepools.handover.drain.surge import Way
 from nodepools.handover.preflight import budgets, node_data, rights
 from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
@@ -17,14 +18,21 @@ from nodepools.problem import Problem
 from nodepools.spec.drain import Drain
 
 
-def restarts(pod: Object, snapshot: Snapshot, drain: Drain) -> bool:
-    """Whether our drain moves the pod by restarting its Deployment, and so needs no eviction."""
-    return (
-        drain.single_replicas == "restart"
-        and _could_restart(pod, snapshot)
-        and _right_to_restart(pod) not in snapshot.denied
-        and rights.RESTART.on(pod) not in snapshot.refused
-    )
+def way(pod: Object, snapshot: Snapshot, drain: Drain) -> Way:
+    """How our drain moves the pod."""
+    if drain.allows_disruption(snapshot.workloads.of(pod).name):
+        return Way(0, "it may be lost")
+    if not snapshot.is_well(pod):
+        return Way(0, "it is not ready")
+    found = snapshot.surge_rules(drain).way(pod)
+    if not found.extra_pods:
+        return found
+    write = rights.SET_ASIDE.on(pod)
+    lacking = [str(right) for right in (write.right, rights.LIST_QUOTAS) if right in snapshot.denied]
+    if not lacking and (error := snapshot.refused.get(write)):
+        lacking = [f"{write} ({error.answer})" if isinstance(error, Rejected) else str(write)]
+    what = " and ".join(lacking)
+    return Way(0, f"we may not {what}", f"let us {what}") if lacking else found
 
 
 def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Iterator[Risk]:
@@ -43,15 +51,16 @@ def in_drain(pod: Object, snapshot: Snapshot, drain: Drain, leaving: int) -> Ite
     if (grace := pod["spec"].get("terminationGracePeriodSeconds") or 0) > drain.timeout_minutes * 60:
         reason = f"may take {grace} seconds to stop, and the run stops after {timeout}"
         yield Risk("slow-to-stop", workload.name, reason, "raise that timeout")
-    if not restarts(pod, snapshot, drain):
-        hint = _restart_hint(pod, snapshot, drain)
-        if refusal := budgets.refusal(pod, workload, snapshot):
-            yield replace(refusal, fix=refusal.fix + hint)
-        if isinstance(error := snapshot.refused.get(rights.EVICT.on(pod)), Rejected):
-            yield _eviction_denied(workload, error)
-        if workload.replicas == 1 and not workload.peers and snapshot.is_well(pod) and not workload.system:
-            reason = "has a single replica, so it is down while that moves"
-            yield Risk("single-replica", workload.name, reason, f"add a replica{hint}")
+    how = way(pod, snapshot, drain)
+    hint = f", or {how.fix}, to start its new pod first" if how.fix else ""
+    if refusal := budgets.refusal(pod, workload, snapshot, surges=bool(how.extra_pods)):
+        yield replace(refusal, fix=refusal.fix + (hint if refusal.code == budgets.STRICT else ""))
+    if isinstance(error := snapshot.refused.get(rights.EVICT.on(pod)), Rejected):
+        yield _eviction_denied(workload, error)
+    is_alone = workload.replicas == 1 and not workload.peers
+    if is_alone and not how.extra_pods and snapshot.is_well(pod) and not workload.system:
+        reason = "has a single replica, so it is down while that moves"
+        yield Risk("single-replica", workload.name, reason, f"add a replica{hint}")
     if objects.tolerates_cordon(pod) and objects.controller(pod):
         yield from _with_no_fence(pod, workload, snapshot)
     yield from _ties_to_its_node(pod, workload)
@@ -150,22 +159,3 @@ def _ties_to_its_node(pod: Object, workload: Workload) -> Iterator[Risk]:
 def _waited_for(wait: Problem, outcome: str = "", *, blocks: bool) -> Risk:
     """`outcome` goes on from why a drain waits for the pod, and says what comes of that."""
     return Risk(wait.code, wait.subject, wait.reason + outcome, wait.fix, blocks=blocks)
-
-
-def _restart_hint(pod: Object, snapshot: Snapshot, drain: Drain) -> str:
-    """One more way out, for a pod that is evicted although a restart would move it with no gap."""
-    if not _could_restart(pod, snapshot):
-        return ""
-    if drain.single_replicas != "restart":
-        return ", or set `drain.singleReplicas: restart`"
-    refused = snapshot.refused.get(rights.RESTART.on(pod))
-    why_not = f" ({refused.answer})" if isinstance(refused, Rejected) else ""
-    return f", or let us {_right_to_restart(pod)}{why_not}, to start its new pod first"
-
-
-def _could_restart(pod: Object, snapshot: Snapshot) -> bool:
-    return snapshot.is_well(pod) and restart.possible(pod, snapshot.workloads.of(pod), snapshot.claims)
-
-
-def _right_to_restart(pod: Object) -> rights.Right:
-    return rights.RESTART._replace(namespace=pod["metadata"]["namespace"])

@@ -48,7 +48,8 @@ MARK_NODES = Right("patch", "nodes")
 EVICT = Right("create", "pods", subresource="eviction")
 DELETE_PODS = Right("delete", "pods")
 GET_JOBS = Right("get", "jobs", "batch")
-RESTART = Right("patch", "deployments", "apps")
+SET_ASIDE = Right("patch", "pods")
+LIST_QUOTAS = Right("list", "resourcequotas")
 FENCE = [Right(verb, "pods", namespace="kube-system") for verb in ("create", "delete")]
 PUT_UP_FENCE = Write(FENCE[0])
 
@@ -82,7 +83,7 @@ async def only_reads(kube: Kube, namespaces: Collection[str]) -> bool:
     if await _allowed(kube, MARK_NODES):
         return False
     writes = set(FENCE)
-    for right in (EVICT, DELETE_PODS, RESTART):
+    for right in (EVICT, DELETE_PODS, SET_ASIDE):
         writes.update([right, *right.within(namespaces)])
     return len(await denied(kube, writes)) == len(writes)
 

@@ -10,15 +10,18 @@ from functools import cached_property
 from nodepools.discovery.live import LivePool
 from nodepools.handover.drain import fences
 from nodepools.handover.drain.health import START_SECONDS, is_starting
+from nodepools.handover.drain.quota_room import QuotaRoom
+from nodepools.handover.drain.surge import SurgeRules
 from nodepools.handover.preflight import rights
 from nodepools.kube import deadline, objects, operators
+from nodepools.kube.cache import QUOTAS
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Transient
 from nodepools.kube.refusals import Denied
 from nodepools.kube.workloads import BUDGETS, CONTROLLERS, Workload, WorkloadIndex
 from nodepools.scheduling.nodes import selector_terms
 from nodepools.scheduling.pods import Pod
-from nodepools.spec import UserError
+from nodepools.spec import Drain, UserError
 
 PATHS = {
     "Node": "nodes",
@@ -51,21 +54,24 @@ class Snapshot:
     unread: Mapping[str, str] = field(default_factory=dict)
     """The `OPTIONAL` kinds that could not be listed, each with the error."""
     denied: Collection[rights.Right] = ()
-    """Of the rights to fence a node and to restart a Deployment, those that the deployer lacks."""
+    """Of the rights to fence a node and to start a new pod first, those that the deployer lacks."""
     refused: Mapping[rights.Write, Denied] = field(default_factory=dict)
     """The writes by which pods move that a dry run has shown to fail."""
     start_seconds: float = START_SECONDS
     """How long a pod that is not ready counts as starting."""
     _models: dict[str, Pod] = field(default_factory=dict, init=False, repr=False)
+    _surge_rules: SurgeRules | None = field(default=None, init=False, repr=False)
 
     @classmethod
     async def read(cls, kube: Kube) -> "Snapshot":
-        paths = PATHS | {"NodePool": KARPENTER_POOLS}
+        paths = PATHS | {"NodePool": KARPENTER_POOLS, "ResourceQuota": QUOTAS}
         results = await asyncio.gather(*map(kube.list, paths.values()), return_exceptions=True)
         items, unread = {}, {}
         for kind, result in zip(paths, results, strict=True):
             if isinstance(result, UserError) and kind == "NodePool":
                 continue  # Without Karpenter there is no such path.
+            if isinstance(result, Denied) and kind == "ResourceQuota":
+                continue  # `denied` has that right.
             if isinstance(result, UserError) and kind in OPTIONAL:
                 unread[kind] = str(result)
             elif isinstance(result, BaseException):
@@ -196,6 +202,12 @@ class Snapshot:
     def daemons(self) -> Collection[Pod]:
         return self.daemon_sets.values()
 
+    def surge_rules(self, settings: Drain) -> SurgeRules:
+        if self._surge_rules is None or self._surge_rules.settings != settings:
+            quotas = QuotaRoom(self.all("ResourceQuota"))
+            self._surge_rules = SurgeRules(settings, self.workloads, self.claims, quotas, self.is_well)
+        return self._surge_rules
+
     @cached_property
     def claims(self) -> dict[str, Object]:
         return {objects.name(claim): claim for claim in self.all("PersistentVolumeClaim")}
@@ -244,7 +256,7 @@ class Snapshot:
         if workload.is_a("StatefulSet"):
             newest = controller.get("status", {}).get("updateRevision")
             return bool(objects.labels(pod).get("controller-revision-hash", newest) != newest)
-        own = self._revisions.get((objects.controller(pod) or {}).get("uid", ""))
+        own = self._revisions.get((objects.maker(pod) or {}).get("uid", ""))
         return workload.is_a("Deployment") and own != objects.annotation(controller, _REVISION)
 
     @cached_property
@@ -265,10 +277,11 @@ class Snapshot:
 
 
 async def _denied(kube: Kube, items: Mapping[str, list[Object]]) -> list[rights.Right]:
-    """The rights to fence and restart that we lack. A mere reader plans for someone who has them."""
-    singles = [item for item in items["Deployment"] if item["spec"].get("replicas", 1) == 1]
-    namespaces = {item["metadata"]["namespace"] for item in singles}
-    wanted = rights.RESTART.within(namespaces)
+    """The rights to fence and to surge that we lack. A mere reader plans for someone who has them."""
+    namespaces = set(map(objects.namespace, items["Deployment"]))
+    wanted = rights.SET_ASIDE.within(namespaces)
+    if namespaces and "ResourceQuota" not in items:
+        wanted.append(rights.LIST_QUOTAS)
     if any(
         objects.tolerates_cordon(pod) and not (objects.is_daemon(pod) or objects.finished(pod))
         for pod in items["Pod"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from nodepools.handover.drain import restart
 from nodepools.handover.drain.health import START_SECONDS, ordinal, replica_failure
 from nodepools.handover.preflight import budgets, evictions
 from nodepools.handover.preflight.node_plan import NodePlan
@@ -37,7 +36,6 @@ class Stuck:
             if workload.long_running:
                 yield from self._last_pod(workload, pods)
                 yield from self._lower_ordinal(workload, pods)
-                yield from self._stalled_restart(workload, pods)
         yield from self._never_ending()
 
     def _never_ending(self) -> Iterator[Risk]:
@@ -57,22 +55,6 @@ class Stuck:
                 reason = f"has the pod {metadata['name']}, which is stuck terminating"
                 name = self._snapshot.workloads.of(pod).name
                 yield Risk("stuck-terminating", name, reason, fix, blocks=True, node=node)
-
-    def _stalled_restart(self, workload: Workload, leaving: list[Object]) -> Iterator[Risk]:
-        """Our drain waits for a restart that is under way, whoever began it."""
-        if workload.replicas != 1:
-            return
-        for pod in leaving:
-            node, others = objects.node_name(pod), [each for each in workload.active_pods if each is not pod]
-            if (
-                others
-                and node in self._plan.drained
-                and evictions.restarts(pod, self._snapshot, self._plan.drain)
-                and restart.under_way(pod, workload.controller or {})
-                and not any(map(self._has_a_chance, others))
-            ):
-                reason = f"is restarting, and {_why_short(others)}"
-                yield Risk("stalled-restart", workload.name, reason, _MEND, blocks=True, node=node)
 
     def _will_be_ready(self, pod: Object) -> bool:
         """Whether it is ready, starting, or waiting for a node that this edit gives it."""
@@ -101,11 +83,14 @@ class Stuck:
 
     def _budget_used_up(self, pod: Object, workload: Workload) -> Risk | None:
         """A blocker, if the pod's budget waits for other pods that will not get ready."""
-        refusal = budgets.refusal(pod, workload, self._snapshot)
-        if not (refusal and refusal.code == budgets.USED_UP):
-            return None
         ours = objects.node_name(pod) in self._plan.drained
-        if ours and evictions.restarts(pod, self._snapshot, self._plan.drain):
+        may_surge = ours and bool(evictions.way(pod, self._snapshot, self._plan.drain).extra_pods)
+        # A workload that has a stuck pod may well get no new one ready.
+        surges = may_surge and all(map(self._has_a_chance, workload.active_pods))
+        refusal = budgets.refusal(pod, workload, self._snapshot, surges=surges)
+        if not (
+            refusal and (refusal.code == budgets.USED_UP or (may_surge and refusal.code == budgets.STRICT))
+        ):
             return None
         (budget,) = self._snapshot.workloads.budgets(pod)
         is_well = self._snapshot.is_well(pod)
@@ -117,7 +102,7 @@ class Stuck:
         stuck = [each for each in pods if not counts(each)]
         if not (stuck or any(replica_failure(each) is not None for each in workloads)):
             return None
-        at_best = len(pods) - len(stuck) + sum(map(_pods_to_come, workloads))
+        at_best = len(pods) - len(stuck) + sum(map(_pods_to_come, workloads)) + (1 if surges else 0)
         required = budget["status"].get("desiredHealthy", 0)
         if at_best > required or (not is_well and at_best == required > 0):
             return None

@@ -9,7 +9,7 @@ from functools import partial
 
 from nodepools.discovery.changes import Changes
 from nodepools.handover import marks
-from nodepools.handover.drain import fences, protection, record, restart
+from nodepools.handover.drain import fences, protection, record, set_aside
 from nodepools.handover.preflight import rights
 from nodepools.handover.preflight.edits import drains_nodes, is_unfinished, rolled_pools
 from nodepools.handover.preflight.rights import Right, Write
@@ -122,7 +122,7 @@ class WriteTrials:
         await tasks.gather(map(send, requests))
 
     def _needed_rights(self, found: Preflight) -> list[Right]:
-        """Without those that only some workloads need, for a fence or a restart."""
+        """Without those that only some workloads need, for a fence or a surge."""
         if not (self._drains or self._rolled or self._left_marked()):
             removes_labels = any(change.removed_labels for change in self._changes.pools.values())
             return [rights.MARK_NODES] if removes_labels else []
@@ -145,11 +145,11 @@ class WriteTrials:
                 if ends_by_itself(pod) and protection.why_wait(pod, workload, snapshot.now):
                     continue
                 yield rights.EVICT.on(pod), partial(self._dry.try_eviction, pod)
-                if self._drain.single_replicas == "restart" and restart.possible(
-                    pod, workload, snapshot.claims
-                ):
-                    path, patch = restart.path(workload.controller or {}), restart.patch(snapshot.now)
-                    yield rights.RESTART.on(pod), partial(self._dry.patch, path, patch)
+                if snapshot.surge_rules(self._drain).way(pod).extra_pods and not objects.is_set_aside(pod):
+                    trial = partial(
+                        set_aside.set_aside, self._dry, pod, workload.controller or {}, self._owner
+                    )
+                    yield rights.SET_ASIDE.on(pod), trial
                 if objects.tolerates_cordon(pod):
                     yield fence
 

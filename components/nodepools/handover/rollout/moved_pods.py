@@ -93,7 +93,7 @@ class MovedPods:
         for replacement in self._replacements:
             for pod, workload, before in self._moved(replacement):
                 is_unready = not (objects.ready(pod) or objects.finished(pod))
-                if is_unready and self._monitor.missing(workload, before):
+                if is_unready and self._monitor.awaits_pod(workload, before):
                     yield pod, workload
 
     def _problem(self, pod: Object, ready_minutes: float) -> str | None:
