@@ -27,6 +27,7 @@ NAMES = (
     "concurrency",
     "scale",
     "drain",
+    "drain_shapes",
     "drain_scale",
     "demo",
 )
