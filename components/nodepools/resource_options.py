@@ -45,10 +45,17 @@ def pool_options(
     opts: ResourceOptions,
     inputs: Iterable[str],
     in_place: Iterable[str],
-    ignore: Iterable[str] = (),
+    ignore: Iterable[str],
+    of_size: Iterable[str],
 ) -> ResourceOptions:
-    """An import takes a pool as it is, and an adopted pool stays so except for the `in_place` inputs."""
+    """An import takes a pool as it is, and an adopted pool stays so except for the `in_place` inputs.
+
+    After waves, the next update brings state's inputs `of_size` up to date. That changes nothing in the
+    cloud, so a preview leaves it out. An update never ignores them, lest it send the first wave's size.
+    """
     ignored = set(ignore)
+    if change.size_lags and change.steady and engine.current_run().is_preview:
+        ignored.update(of_size)
     # A setting that the cloud does not report may differ, so then it must be sent.
     kind = change.pool.kind_definition
     unread = (item for item in settings(change.pool.spec) if not (item.is_default or kind.reads_back(item)))

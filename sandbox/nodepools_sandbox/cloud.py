@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from nodepools_sandbox import account, credentials
+from nodepools_sandbox import account, credentials, limits
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.faults import Fault
 from nodepools_sandbox.kind import Console
@@ -135,6 +135,16 @@ class Cloud:
             raise SandboxError(f"An account has no {name!r}. Choose from: {', '.join(account.AT_FIRST)}.")
         with self._world.store.transaction():
             account.set_up(self._world.store, name, on)
+
+    def set_limit(self, name: str, nodes: int | None) -> None:
+        """Allow at most this many machines of the sizes that match a glob, or in a reservation, by its id.
+
+        None lifts the limit. Machines that are beyond it already keep running.
+        """
+        if nodes is not None and nodes < 0:
+            raise SandboxError("A limit must be 0 or more. Leave it out to lift the limit.")
+        with self._world.store.transaction():
+            limits.set_limit(self._world.store, name, nodes)
 
     def set_upgrade_insight(self, cluster: str, name: str, status: str = "ERROR", reason: str = "") -> None:
         """Give an EKS cluster a finding about its next minor: PASSING, WARNING, ERROR or UNKNOWN."""

@@ -2,10 +2,11 @@
 
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from nodepools_sandbox import startup
+from nodepools_sandbox import limits, startup
 from nodepools_sandbox.errors import SandboxError
 from nodepools_sandbox.faults import Target
 from nodepools_sandbox.machines import Node, NodeTemplate, Taint, make_node
@@ -100,6 +101,7 @@ def set_nodes(
     template: NodeTemplate,
     count: int,
     renew: Callable[[Props, Props], Props] = lambda old, new: new,
+    reservation: str = "",
 ) -> None:
     """Bring a pool to `count` nodes. `renew` gives a remaining node's template, from its old and the new.
 
@@ -119,10 +121,18 @@ def set_nodes(
     for serial, old in made.items():
         new = renew(old, vars(template))
         made[serial] = old | pick(new, "labels taints system") if serial in stale else new
+    record.meta |= {"template": vars(template), "reservation": reservation.lower()}
     while len(made) < count + len(surge):
-        record.meta["serial"] = record.meta.get("serial", -1) + 1
+        record.meta["serial"] = _next_serial(record, len(template.zones) or 1)
         startup.boot(record, str(record.meta["serial"]), vars(template))
-    record.meta["template"] = vars(template)
+        limits.check(call, record)
+
+
+def _next_serial(record: Record, zones: int) -> int:
+    """A machine's serial number decides its zone, and the clouds fill the emptiest first."""
+    first: int = record.meta.get("serial", -1) + 1
+    sizes = Counter(int(serial) % zones for serial in record.meta["nodes"])
+    return min(range(first, first + zones), key=lambda serial: sizes[serial % zones])
 
 
 def count_nodes(record: Record) -> int:

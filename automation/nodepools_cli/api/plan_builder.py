@@ -292,6 +292,8 @@ class _ClusterBuilder:
             if abandoned := self._preflight.abandoned.get(key):
                 plan.notes.append(f"with --allow-disruption, {', '.join(abandoned)} will go with those nodes")
             plan.evicts_outside_budgets |= blocked or bool(abandoned)
+        if waves := self._report.waves.get(plan.cloud_name):
+            plan.notes.append(waves.words)
         if key in self._preflight.staged:
             plan.notes.append(self._preflight.staged[key])
         plan.notes += [f"{old} leaves the stack and keeps running" for old in plan.retained]

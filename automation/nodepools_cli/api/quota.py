@@ -28,7 +28,8 @@ def peak(
     """The most that the pools need at once. None if no pool is replaced.
 
     `wanted` has the settings of the pools in config, by cloud name.
-    Every new pool is made before any old one goes. A pool with several sizes counts as its largest.
+    Every new pool is made before any old one goes, unless by waves. Those need the most in the first wave
+    or the last. A pool with several sizes counts as its largest.
     """
 
     def vcpus_of(size: str) -> float | None:
@@ -45,19 +46,23 @@ def peak(
         return max(sizes, key=lambda size: vcpus_of(size) or float("inf"))
 
     live = {pool.cloud_name: pool for pool in report.pools}
-    now, extra = Counter[str](), Counter[str]()
-    for pool in live.values():
-        now[largest(wanted.get(pool.cloud_name) or pool.settings)] += pool.nodes
-    for name, settings in wanted.items():
-        has = live[name].nodes if name in live else 0
-        extra[largest(settings)] += max(report.node_counts.get(name, 0) - has, 0)
-    extra = +extra
+    size_of = {name: largest(pool.settings) for name, pool in live.items()}
+    size_of |= {name: largest(settings) for name, settings in wanted.items()}
+    now = Counter[str]()
+    for name, pool in live.items():
+        now[size_of[name]] += pool.nodes
+    first, last = now.copy(), now.copy()
+    for name in wanted:
+        has, count = live[name].nodes if name in live else 0, report.node_counts.get(name, 0)
+        waves = report.waves.get(name)
+        first[size_of[name]] += max((waves.first_nodes if waves else count) - has, 0)
+        last[size_of[name]] += max(count - has, 0)
+        if waves:
+            last[size_of[report.predecessors[name]]] -= waves.removed_nodes
+    extra = (first | last) - now
     if not (report.predecessors and extra):
         return None
-    return Quota(
-        (now + extra).total(),
-        total(now + extra),
-        extra.total(),
-        total(extra),
-        dict(sorted(extra.items())),
-    )
+    nodes, vcpus = max(first.total(), last.total()), [total(now), total(first), total(last)]
+    most = max(filter(None, vcpus), default=0) if None not in vcpus else None
+    extra_vcpus = total(extra) if most is None else most - (vcpus[0] or 0)
+    return Quota(nodes, most, nodes - now.total(), extra_vcpus, dict(sorted(extra.items())))

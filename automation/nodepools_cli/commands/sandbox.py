@@ -42,6 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     account.add_argument("name", metavar="NAME", help="an Azure feature such as KubeletDisk, or `registry`")
     account.add_argument("state", choices=("on", "off"))
 
+    limit = actions.add_parser("limit", help="give the clouds a quota, or a reservation its capacity")
+    limit.add_argument("name", metavar="NAME", help="a size, a glob such as 'm6i.*', or a reservation's id")
+    limit.add_argument("nodes", metavar="NODES", type=int, nargs="?", help="the most; left out, no limit")
+
     edit = actions.add_parser("edit", help="change a pool as an autoscaler or a person would")
     edit.add_argument("cluster", help="its name in the cloud")
     edit.add_argument("pool", help="its name in the cloud, or the start of that")
@@ -61,6 +65,8 @@ def run(args: argparse.Namespace) -> int:
             sandbox.cloud.publish(args.what)
         elif args.action == "account":
             sandbox.cloud.set_account(args.name, on=args.state == "on")
+        elif args.action == "limit":
+            sandbox.cloud.set_limit(args.name, args.nodes)
         elif args.action == "edit":
             _edit(args, sandbox.cloud)
         else:

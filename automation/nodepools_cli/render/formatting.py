@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from nodepools.run.report import WorkloadFate
+from nodepools.run.report import WorkloadFate, ways
 from nodepools.spec.prices import PriceSource
 from nodepools_cli.api import ClusterPlan, Plan, PoolPlan
 from nodepools_cli.api.cost import Cost, bootstrap_size, total
@@ -158,7 +158,8 @@ def rows(cluster: ClusterPlan) -> list[ChangeRow]:
         names = [pool.name for pool in pools]
         cost = _monthly(total(p.monthly_usd_before for p in pools), total(p.monthly_usd for p in pools))
         pods = fates(item for item in cluster.fates if item.pool in names)
-        why = [*_why(cluster, pools[0]), *pods]
+        how = ways(move for move in cluster.moves if move.pool in names)
+        why = [*_why(cluster, pools[0]), *pods, *how]
         found.append(ChangeRow(names, pools[0].action, sum(pool.nodes for pool in pools), cost, why))
     return found
 

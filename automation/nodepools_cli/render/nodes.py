@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nodepools.run.report import ways
 from nodepools_cli.api import ClusterNodes, NodeStatus, Replacement
 from nodepools_cli.api.plan import describe
 from nodepools_cli.render import document as doc
@@ -68,7 +69,7 @@ def replacement_layout(replacement: Replacement) -> Iterator[doc.Block]:
             lines.append(
                 f"  volumes need a new node in {', '.join(pool.volume_zones)}, which may take a few more"
             )
-    lines += [f"  {line}" for line in fates(replacement.fates)]
+    lines += [f"  {line}" for line in (*fates(replacement.fates), *ways(replacement.moves))]
     yield doc.Heading(f"Stack {replacement.stack}, cluster {replacement.cluster}")
     yield doc.Paragraph(lines, wrap=False)
     problems = {"warning": replacement.warnings, "allowed by `drain.allowDisruption`": replacement.allowed}

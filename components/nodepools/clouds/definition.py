@@ -172,6 +172,8 @@ class CloudDefinition(ABC):
     """The region whose prices the catalog has, or None if all regions have the same."""
     os_settings: ClassVar[tuple[str, ...]] = ("os",)
     """The paths of the pool settings that `operating_system` reads. The last decides if `os` is left out."""
+    reservation_settings: ClassVar[tuple[str, ...]] = ()
+    """The paths of the pool settings that name a capacity reservation."""
 
     # Pulumi's resources.
     component_type: ClassVar[str]

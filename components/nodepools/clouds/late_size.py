@@ -33,7 +33,7 @@ class LateSizes:
         change: PoolChange,
         inputs: Mapping[str, Any],
         opts: ResourceOptions,
-        size: Callable[[PoolChange], int] = lambda now: now.nodes,
+        size: Callable[[PoolChange], int] = lambda now: now.size.nodes,
     ) -> Input[int]:
         """`size` of the pool and its predecessor as they are once the resource waits for nothing else."""
         follows_the_cloud = change.pool.spec.autoscale and (change.live or change.predecessor)
@@ -59,7 +59,7 @@ class LateSizes:
 
         async def late() -> int:
             if not await _prerequisites_deployed(inputs, opts):
-                return change.nodes  # The resource is not sent either.
+                return change.size.nodes  # The resource is not sent either.
             try:
                 return await Deadline(_RETRY_MINUTES, pulumi.log.debug).retry(read)
             except UserError as error:

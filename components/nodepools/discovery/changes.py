@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from nodepools.discovery import names
 from nodepools.discovery.cluster_settings import ClusterSettings
@@ -12,10 +12,20 @@ from nodepools.discovery.settings import Difference, differences, pool_drift, po
 from nodepools.discovery.state import Outputs, State
 from nodepools.discovery.unread import Unread
 from nodepools.discovery.updates import Selectors
+from nodepools.discovery.waves import WaveMark, Waves, waves_to
 from nodepools.spec import Cluster, Pool
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import at
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, RETAIN_TAG
+
+IN_WAVES = "inWaves"
+"""The output of a pool's component that says that the provider was sent the size of a wave."""
+
+
+class Size(NamedTuple):
+    min: int
+    max: int
+    nodes: int
 
 
 @dataclass
@@ -29,6 +39,10 @@ class PoolChange:
     deployed: dict[str, Any] | None
     """The settings of its last successful deployment."""
     predecessor: LivePool | None = None
+    waves: Waves | None = None
+    """Set while the pool has yet to get its nodes by waves."""
+    size_lags: bool = False
+    """Whether state has the size from before waves, which resize a pool through the cloud's SDK."""
     rolls: bool = False
     """Whether this run has the cloud renew the live nodes, as for a new version or launch template."""
     is_sent: bool = True
@@ -57,11 +71,32 @@ class PoolChange:
 
     @property
     def nodes(self) -> int:
-        """The node count to ask for: the live one, or the predecessor's, within this pool's bounds."""
+        """The node count to end with: the live one, or the predecessor's, within this pool's bounds."""
+        if self.waves:
+            return self.waves.size
         if self.live and self.predecessor and self.was_leaving:
             return self.pool.clamp(max(self.live.nodes, self.predecessor.nodes))
         source = self.live or self.predecessor
         return self.pool.clamp(source.nodes) if source else self.pool.count
+
+    @property
+    def size(self) -> Size:
+        """What the provider is sent. For a pool in waves that is the size it has, or its first wave."""
+        pool, live, waves = self.pool, self.live, self.waves
+        if waves is None:
+            return Size(pool.min, pool.max, self.nodes)
+        if live is None:
+            fewest = 1 if pool.is_system and pool.cloud.requires_system_pool else 0
+            nodes = max(waves.room(waves.old_nodes), fewest)
+            return Size(nodes, waves.maximum(nodes, waves.old_nodes), nodes)
+        if pool.autoscales:
+            return Size(min(live.settings["min"], live.nodes), max(live.settings["max"], 1), live.nodes)
+        return Size(live.nodes, live.nodes, live.nodes)
+
+    @property
+    def is_in_waves(self) -> bool:
+        """Whether an earlier run left the live pool part of the way through waves, or just after them."""
+        return self.size_lags or bool(self.live and WaveMark.of(self.live))
 
     @property
     def excess_nodes(self) -> int:
@@ -79,7 +114,9 @@ class PoolChange:
         if self.live is None or self.recorded is None:
             return []
         found = pool_drift(self.settings, self.deployed or self.settings, self.live)
-        if self.was_leaving:
+        if self.waves or (self.is_in_waves and self.predecessor):
+            found = [item for item in found if item.path not in ("min", "max")]
+        elif self.was_leaving:
             found = [item for item in found if not (item.path in ("min", "max") and item.live < item.wanted)]
         if self.deployed is None and self.rolls:  # After a roll that failed, the version is a pending edit.
             found = [item for item in found if item.path != "version"]
@@ -194,7 +231,26 @@ class Changes:
             fate.append(pool)
         self.to_delete += self.unrecorded
         self._pair_with_predecessors()
+        for change in self.pools.values():
+            change.waves = self._waves(change)
         self.predict_updates()
+
+    def replaced_by(self, change: PoolChange) -> list[LivePool]:
+        """More than its predecessor, if an earlier replacement stopped and the pool was then edited again."""
+        return [
+            pool
+            for pool in self.to_delete
+            if not pool.deleting and (pool is change.predecessor or pool.had_key(change.pool.key))
+        ]
+
+    def _waves(self, change: PoolChange) -> Waves | None:
+        """A pool that has run pods of its own takes over from one with another key as it is."""
+        if not (self.cluster.spec.drain.enabled and (old := self.replaced_by(change))):
+            return None
+        is_new = change.live is None or change.deployed is None or change.is_in_waves
+        if not (is_new or all(pool.had_key(change.pool.key) for pool in old)):
+            return None
+        return waves_to(change.pool, change.live, old)
 
     def _was_left_behind(self, pool: LivePool, name: str) -> bool:
         """Whether this stack began to make or to delete a pool. One taken out of state by hand stays."""
@@ -266,7 +322,9 @@ class Changes:
         return [
             change
             for change in self.pools.values()
-            if change.live and (change.excess_nodes or change.pool.max < change.live.settings["max"])
+            if change.live
+            and not change.waves
+            and (change.excess_nodes or change.pool.max < change.live.settings["max"])
         ]
 
     @property
@@ -278,7 +336,9 @@ class Changes:
             keys |= {
                 key
                 for key, change in self.pools.items()
-                if change.live and change.live.role == "system" and not change.pool.is_system
+                if change.live
+                and change.live.role == "system"
+                and not (change.pool.is_system or change.waves)
             }
         return [key for key in self.pools if key in keys]
 
@@ -290,6 +350,7 @@ class Changes:
             live=None if live and live.deleting else live,  # An update waits until it has gone.
             recorded=self.state.get(names.POOL_TYPES[pool.kind], name),
             deployed=self.state.pool_settings(name),
+            size_lags=bool((self.state.get(names.POOL_COMPONENT, name) or {}).get(IN_WAVES)),
         )
         if self.live and change.recorded is not None and change.live is None:
             dropped_by_refresh = self.state.run.refreshes and live is None
@@ -307,7 +368,7 @@ class Changes:
         unpaired = [old for old in unpaired if not any(map(old.had_key, self.pools))]
         for old in unpaired:
             free = [change for change in self.pools.values() if change.predecessor is None]
-            new = [change for change in free if change.live is None]
+            new = [change for change in free if change.live is None or change.is_in_waves]
             placement = _placement(old.labels, old.settings["taints"])
             alike = [
                 change

@@ -42,6 +42,10 @@ class CloudClient(ABC):
         """
         raise NotImplementedError
 
+    async def empty(self, pool: LivePool) -> None:
+        """Take all of a pool's machines away, undrained. It is for one whose nodes never joined."""
+        raise NotImplementedError
+
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
         """Add or remove the pool's `CLOSED_TAINT`, which keeps pods off any node that joins later.
 

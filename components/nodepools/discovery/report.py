@@ -6,7 +6,7 @@ from functools import partial
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.replacement import ReplaceProgress
-from nodepools.run.report import ClusterReport, Drift, PoolStatus, Preflight
+from nodepools.run.report import ClusterReport, Drift, PoolStatus, PoolWaves, Preflight, ways
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, POOL_LABEL, RETAIN_TAG
 
 _REPLACING = "add --refresh to give up its `nodes replace`, or run that command again to finish it"
@@ -77,6 +77,13 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
             if change.predecessor
         },
         node_counts={change.pool.cloud_name: change.nodes for change in changes.pools.values()},
+        waves={
+            waves.pool: PoolWaves(
+                words=str(waves), first_nodes=waves.room(waves.old_nodes), removed_nodes=waves.removed_nodes
+            )
+            for change in changes.pools.values()
+            if (waves := change.waves)
+        },
         to_drain=[pool.name for pool in changes.to_delete if cluster.spec.drain.enabled],
         retained=[pool.name for pool in changes.retained],
         rolled=[change.pool.cloud_name for change in changes.pools.values() if change.rolls],
@@ -93,6 +100,11 @@ def outlook(changes: Changes, preflight: Preflight) -> Iterator[str]:
     drains = changes.cluster.spec.drain.enabled
     how = "drained, then deleted" if drains else "deleted with its pods on it: `drain.enabled` is false"
     yield from (f"pool {pool.name} will be {how}" for pool in changes.to_delete)
+    for key, change in changes.pools.items():
+        if change.waves:
+            peak = f"; the cluster peaks at {preflight.peak_nodes} nodes" if preflight.peak_nodes else ""
+            yield f"pool {key} gets its nodes {change.waves}{peak}"
+    yield from ways(preflight.moves)
     for key, stages in preflight.staged.items():
         yield f"the replacement of pool {key} is {stages}"
     for key, names in preflight.nodes_to_remove.items():

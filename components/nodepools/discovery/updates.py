@@ -30,6 +30,8 @@ class Updates(ABC):
         """Whether this run sends the pool. Most providers send all of it when any part differs."""
         if change.deployed is None or live.failed or HANDOVER_TAG in tag_map(recorded.get("tags")):
             return True
+        if change.waves:
+            return True
         if change.pool.spec.adopt:
             return not change.steady
         if self.state.run.refreshes and (

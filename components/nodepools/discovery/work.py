@@ -23,7 +23,9 @@ class Work:
         bootstrap = cluster.cloud.bootstrap_pool
         deletes_bootstrap = bootstrap and not bootstrap.size and (self.makes_cluster or has_bootstrap_pool)
         self.deletes_pools = bool(changes.to_delete or deletes_bootstrap)
-        self.removes_nodes = replaces_nodes or any(item.excess_nodes for item in changes.shrinking)
+        in_waves = any(item.waves for item in changes.pools.values())
+        shrinks = any(item.excess_nodes for item in changes.shrinking)
+        self.removes_nodes = replaces_nodes or in_waves or shrinks
         self.edits_pools = bool(self.pools_sent or changes.to_delete or self.removes_nodes)
         rolls = changes.also_rolled or any(item.rolls for item in changes.pools.values())
         self.moves_pods = bool(changes.to_delete or self.removes_nodes or rolls)

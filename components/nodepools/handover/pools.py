@@ -8,6 +8,7 @@ from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.client import CloudClient
 from nodepools.discovery.live import LiveCluster, LivePool
+from nodepools.discovery.waves import WaveMark
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.deadline import Deadline
@@ -68,7 +69,8 @@ class Pools:
 
     async def tag_progress(self, wanted: LivePool, value: str | None) -> None:
         """Sets or removes the tag by which a pool in config tells later runs where this one stands."""
-        await self.tag(wanted, {HANDOVER_TAG: value})
+        if value is None or not WaveMark.of(wanted):
+            await self.tag(wanted, {HANDOVER_TAG: value})
         self.tagged[wanted.name] = wanted
 
     async def tag_as_started(self, pool: LivePool) -> None:
@@ -86,6 +88,9 @@ class Pools:
         """Keeps an autoscaler from growing a pool that is leaving."""
         await self._deadline.retry(partial(self._client.cap, pool))
 
+    async def empty(self, pool: LivePool) -> None:
+        await self._deadline.retry(partial(self._client.empty, pool))
+
     async def close(self, pool: LivePool) -> None:
         """Keeps pods off any node that joins the pool from now on, as after a repair."""
         await self._deadline.retry(partial(self._client.set_closed, pool, True))
@@ -101,7 +106,7 @@ class Pools:
     async def reopen_wanted(self, change: PoolChange, pool: LivePool, kube: Kube) -> None:
         """Gives a pool in config its bounds again, and the nodes that an earlier run took from it."""
         await self._unclose(pool, kube)
-        if pool.failed:
+        if pool.failed or change.waves:
             return
         wanted, bounds = change.pool, (pool.settings["min"], pool.settings["max"])
         if pool.nodes < change.nodes:

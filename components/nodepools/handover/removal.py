@@ -241,6 +241,13 @@ class NodeRemoval:
                 status=f"waiting until {', '.join(listed)} has left the cluster",
             )
 
+    def forget_removed(self) -> None:
+        """Call it once the removed nodes are gone, if nodes are yet to join. One may get such a name."""
+        self.removed.clear()
+        self._report.removing_nodes = []
+        clean_stop.guard_marks(self._report, self.credential)
+        self.report_marks(True)
+
     async def reopen_old_pools(self) -> None:
         """Lets the pools to delete take pods and grow again, unless pods have failed on them."""
         live = (await self.pools.live()).pools

@@ -22,6 +22,7 @@ from nodepools.handover.preflight.edits import drains_nodes
 from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
 from nodepools.handover.rollout import state
 from nodepools.handover.rollout.runner import Runner
+from nodepools.handover.waves.runner import WaveRunner
 from nodepools.kube import deadline, objects
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.credential import Credential
@@ -138,6 +139,9 @@ class Stages:
         """
         removal, recovered = self._removal, True
         await self._pools.finish()
+        for change in self._changes.shrinking:
+            if change.live and change.size_lags:  # The provider sends nothing if state has these bounds.
+                await self._pools.set_bounds(change.live, change.pool.min, change.pool.max)
         if removal.credential or before_roll:
             kube = await self._connect()
             recovered = await self._check_workloads(before_roll or {}, has_last_look)
@@ -213,7 +217,13 @@ class Stages:
         for pool in old:
             await self._pools.tag_as_started(pool)
         await self._connect()
-        rollout = Runner(self._removal, now.live.pools if now.live else {})
+        due = [
+            now.pools[key].waves or change.waves
+            for key, change in self._changes.pools.items()
+            if change.waves
+        ]
+        self._waves = WaveRunner(self._removal, due, self._check_again)
+        rollout = Runner(self._removal, now.live.pools if now.live else {}, self._waves)
         await rollout.finish_rollback()
         return rollout
 
@@ -243,6 +253,10 @@ class Stages:
                     "the cloud; run again with --refresh"
                 )
         return found
+
+    async def _check_again(self) -> None:
+        found = await verdict.check(self._removal.kube, await self._present_changes())
+        stop_on(found.blockers_in_force(allow_disruption=self._changes.run.request.allow_disruption))
 
     async def _check_and_choose(self, now: Changes) -> None:
         """Stops at a blocker. Otherwise chooses the nodes of a shrink, and tags their pools."""
@@ -282,6 +296,8 @@ class Stages:
         self._log.say(f"cordoning {what}")
         await rollout.run(self._is_leaving, arriving)  # Canaries, for the pools that have a `rollout`.
         self._new = rollout.new_pools
+        async with self._moving_back_on_failure():
+            await self._waves.fill(self._is_leaving, arriving)
         self._drainer = self._removal.drainer(self._is_leaving, arriving)
         keys = [self._tracker.key(pool) for pool in (*old, *too_big)]
         async with self._moving_back_on_failure():
@@ -301,6 +317,8 @@ class Stages:
         try:
             yield
         except PodsFailed as failure:
+            if any(waves.goes_back for waves in self._waves.due.values()):
+                raise  # The nodes that the pods have just left are gone.
             self._log.say(Notice(failure.headline))
             old = [*self._old, *(self._pools.tagged[name] for name in self._chosen)]
             keys = [self._tracker.key(pool) for pool in old]
@@ -308,6 +326,10 @@ class Stages:
             self._tracker.stage(keys, "rolling back")
             for pool in self._new:
                 await self._pools.tag_as_started(pool)
+            try:
+                await self._waves.roll_back()
+            except UserError as stopped:
+                raise UserError(f"{failure}\nMoving the pods back stopped: {stopped}") from None
             await removal.reopen_old_pools()
             error = await removal.move_back_after(failure, self._is_leaving, new=in_pools(self._new))
             self._tracker.stage(keys, "rolled back")

@@ -1,7 +1,7 @@
 """What the program tells the `nodepools` command about its clusters. It imports no Pulumi."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -16,6 +16,7 @@ PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
 """For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
 Fate = Literal["moves", "finishes", "goes with its node", "may be lost"]
 _FINDINGS_FILE = "findings"
+_MOST_NAMED = 10
 
 
 class PoolStatus(SharedRecord):
@@ -158,6 +159,19 @@ class WorkloadMove(_WorkloadPods):
     """Why they are evicted first."""
 
 
+def ways(moves: Iterable[WorkloadMove]) -> Iterator[str]:
+    """For a plan: a line for the workloads that start a new pod first, and one for each reason not to."""
+    by_reason: dict[str, list[str]] = {}
+    for move in sorted(moves, key=lambda move: (move.reason, move.workload)):
+        by_reason.setdefault(move.reason, []).append(move.workload)
+    for reason, workloads in by_reason.items():
+        names = list(dict.fromkeys(workloads))
+        if len(names) > _MOST_NAMED + 1:
+            names[_MOST_NAMED:] = [f"and {len(names) - _MOST_NAMED} more"]
+        lead = f"evicted first, as {reason}" if reason else "new pod first"
+        yield f"{lead}: {', '.join(names)}"
+
+
 class WorkloadFate(_WorkloadPods):
     """What becomes of such pods."""
 
@@ -230,6 +244,16 @@ class LastLook(Record):
     """The workloads that this run's `--allow-disruption` gave up."""
 
 
+class PoolWaves(Record):
+    """A replacement in waves."""
+
+    words: str
+    first_nodes: int
+    """How many nodes the new pool has before any old one goes."""
+    removed_nodes: int
+    """How many old ones have gone by the time that it has all of its own."""
+
+
 class ClusterReport(Record):
     """`id` and `version` are None until the cloud has the cluster."""
 
@@ -244,6 +268,8 @@ class ClusterReport(Record):
     """The pool that each new one takes over from, both by cloud name."""
     node_counts: dict[str, int] = Field(default_factory=dict)
     """How many nodes each pool in config is asked to have, by cloud name."""
+    waves: dict[str, PoolWaves] = Field(default_factory=dict)
+    """By the cloud name of each pool that gets its nodes in waves."""
     to_drain: list[str] = Field(default_factory=list)
     """The cloud names of the pools that the program drains before the engine deletes them."""
     retained: list[str] = Field(default_factory=list)

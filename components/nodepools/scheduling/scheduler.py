@@ -1,9 +1,11 @@
 """kube-scheduler's filters, over a set of nodes and the pods bound to them. It does not score or preempt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
+from itertools import filterfalse
+from typing import TypeVar
 
 from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import HostPort, IndexKey, Pod, PodTerm, Spread
@@ -21,18 +23,21 @@ class Refusal(Enum):
 
 
 Filter = Callable[[Node], bool]
+K = TypeVar("K")
 
 
 class Scheduler:
     def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self.nodes: list[Node] = []
         self.free: dict[Node, Amounts] = {}
+        self.cordoned: Collection[Node] = ()
+        """Nodes that take no pods for now, although they have no taint that says so."""
         self._ports: dict[Node, list[HostPort]] = defaultdict(list)
         # Replicas have the same namespace and labels, so a selector is tried on one pod of each such group.
         self._groups: dict[IndexKey, list[tuple[Pod, Counter[Node]]]] = defaultdict(list)
         self._group_nodes: dict[object, Counter[Node]] = {}
         self._selected: dict[tuple[PodTerm, ...], tuple[int, list[Counter[Node]]]] = {}
-        self._repelling: dict[IndexKey, dict[PodTerm, set[str]]] = defaultdict(dict)
+        self._repelling: dict[IndexKey, dict[PodTerm, Counter[str]]] = defaultdict(dict)
         """The anti-affinity terms of the bound pods, with the domains that those pods are in."""
         self._allowed: dict[str, tuple[int, list[Node]]] = {}
         self._spread_nodes: dict[object, tuple[int, list[Node]]] = {}
@@ -56,22 +61,35 @@ class Scheduler:
                 left.append(daemon)
         return left
 
+    def remove(self, node: Node) -> None:
+        self.nodes.remove(node)
+        self._allowed, self._spread_nodes = {}, {}
+
     def bind(self, pod: Pod, node: Node) -> None:
         """Put the pod on the node, whether or not it fits."""
+        self._ports[node] += pod.host_ports
+        self._count(pod, node, 1)
+
+    def unbind(self, pod: Pod, node: Node) -> None:
+        for port in pod.host_ports:
+            self._ports[node].remove(port)
+        self._count(pod, node, -1)
+
+    def _count(self, pod: Pod, node: Node, change: int) -> None:
         free = self.free[node]
         for name, amount in pod.requests.items():
             if name in free:
-                free[name] -= amount
-        self._ports[node] += pod.host_ports
+                free[name] -= change * amount
         group = (pod.namespace, frozenset(pod.labels.items()))
         if group not in self._group_nodes:
             self._group_nodes[group] = Counter()
             for key in pod.index_keys:
                 self._groups[key].append((pod, self._group_nodes[group]))
-        self._group_nodes[group][node] += 1
+        _add(self._group_nodes[group], node, change)
         for term in pod.anti_affinity:
             if term.topology_key in node.labels:
-                self._repelling[term.index_key].setdefault(term, set()).add(node.labels[term.topology_key])
+                domains = self._repelling[term.index_key].setdefault(term, Counter())
+                _add(domains, node.labels[term.topology_key], change)
 
     def allowed(self, pod: Pod) -> list[Node]:
         """The nodes that the pod's selectors, tolerations and volumes admit."""
@@ -82,7 +100,7 @@ class Scheduler:
 
     def feasible(self, pod: Pod) -> Iterator[Node]:
         """The nodes that could take the pod now."""
-        nodes: Iterator[Node] = iter(self.allowed(pod))
+        nodes: Iterator[Node] = filterfalse(self.cordoned.__contains__, self.allowed(pod))
         for passes in self.filters(pod).values():
             nodes = filter(passes, nodes)
         return nodes
@@ -136,7 +154,7 @@ class Scheduler:
         for key in pod.index_keys:
             for term, domains in self._repelling.get(key, {}).items():
                 if term.selects(pod):
-                    avoided[term.topology_key] |= domains
+                    avoided[term.topology_key].update(domains)
         return avoided
 
     def _affinity_filter(self, pod: Pod) -> Filter:
@@ -178,7 +196,7 @@ class Scheduler:
         # Unlike elsewhere, an empty selector counts no pods here.
         pods = self.pods_by_node([spread.term]) if any((spread.term.selector or {}).values()) else Counter()
         counts: dict[str, int] = {}
-        for node in nodes:
+        for node in filterfalse(self.cordoned.__contains__, nodes) if spread.honors_taints else nodes:
             if (domain := node.labels.get(key)) is not None:
                 counts[domain] = counts.get(domain, 0) + pods.get(node, 0)
             elif (possible := node.values(key)) is None or node in pods:
@@ -196,6 +214,12 @@ class Scheduler:
         return lambda node: (
             counts.get(node.labels[key], 0) <= most if key in node.labels else _undecided(node, key)
         )
+
+
+def _add(counts: Counter[K], key: K, change: int) -> None:
+    counts[key] += change
+    if not counts[key]:
+        del counts[key]
 
 
 def _domains(nodes: Iterable[Node], key: str) -> set[str]:

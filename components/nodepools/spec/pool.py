@@ -57,8 +57,10 @@ def _arguments(value: Any) -> Any:
 
 
 class Rollout(Model):
-    """Replace the pool in stages, and move the pods back if a stage fails."""
+    """Replace the pool in waves or in stages, and move the pods back if a stage fails."""
 
+    max_surge: Annotated[Text | None, ChangeBehavior(UPDATE), NotRead()] = None
+    """The most extra nodes in a replacement: a count or a percentage. 0 removes a node before adding one."""
     canary_nodes: Annotated[StrictInt, ChangeBehavior(UPDATE), NotRead()] = 0
     """How many old nodes to empty first, before a soak and the check."""
     soak_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 0
@@ -107,7 +109,7 @@ class PoolSpec(Model):
     upgrade: Upgrade = Upgrade.model_construct()
     """How many nodes the cloud renews at once."""
     rollout: Rollout = Rollout.model_construct()
-    """Replace the pool in stages, and move the pods back if a stage fails."""
+    """Replace the pool in waves or in stages, and move the pods back if a stage fails."""
     revision: Annotated[Text, ChangeBehavior(REPLACE), NotRead()] = ""
     """Any text; changing it replaces the pool's nodes."""
     adopt: Annotated[Text | None, ChangeBehavior(REPLACE), NotRead()] = None

@@ -25,6 +25,7 @@ from nodepools_sandbox.aws.templates import (
     image,
     in_capacity_block,
     misfits,
+    reservation_id,
 )
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
@@ -128,7 +129,9 @@ class Group(AwsKind):
         ):
             call.note("roll", self.target(record.name))
             remove_nodes(call, record)  # nothing drains them
-        set_nodes(call, record, template, count, renew=lambda old, new: old)
+        set_nodes(
+            call, record, template, count, renew=lambda old, new: old, reservation=record.meta["reservation"]
+        )
 
     def _template(self, call: Call, record: Record) -> NodeTemplate:
         state, invalid = record.state, "ValidationError"
@@ -138,6 +141,7 @@ class Group(AwsKind):
         }
         refuse(not reference, "A launch template must be given.", invalid)
         data = TEMPLATES.resolve(call, reference)
+        record.meta["reservation"] = reservation_id(data)
         if "launchTemplate" in state:
             found = TEMPLATES.lookup(call, reference)
             state["launchTemplate"] |= {"id": found.id, "name": found.name}

@@ -21,6 +21,7 @@ from nodepools_sandbox.aws.templates import (
     in_capacity_block,
     misfits,
     release,
+    reservation_id,
 )
 from nodepools_sandbox.errors import CloudError
 from nodepools_sandbox.kind import Problems
@@ -286,7 +287,9 @@ class NodeGroup(Member):
             taints=[*boot.taints, *taints(state)],
         )
         record.meta["sizes"] = sizes
-        set_nodes(call, record, template, state["scalingConfig"]["desiredSize"])
+        set_nodes(
+            call, record, template, state["scalingConfig"]["desiredSize"], reservation=reservation_id(data)
+        )
         self._keep_group(call, record)
 
     def remove(self, call: Call, record: Record) -> None:

@@ -92,6 +92,14 @@ def check_offered(call: Call, sizes: list[str], wanted: list[str]) -> None:
     )
 
 
+def reservation_id(data: Props) -> str:
+    """The capacity reservation that a launch template names, if any."""
+    return str(
+        props.get(data, "capacityReservationSpecification.capacityReservationTarget.capacityReservationId")
+        or ""
+    )
+
+
 def in_capacity_block(data: Props) -> bool:
     """Whether a template launches into a Capacity Block. One that lacks the block or its size is refused."""
     if props.get(data, "instanceMarketOptions.marketType") != "capacity-block":

@@ -174,7 +174,9 @@ class AgentPool(Native):
             labels=pool.get("nodeLabels", {}) | ({_OS_LABEL: pool["osSKU"]} if sku == "windows2025" else {}),
             taints=[Taint.parse(text) for text in pool.get("nodeTaints", [])],
         )
-        set_nodes(call, record, template, pool["count"])
+        set_nodes(
+            call, record, template, pool["count"], reservation=pool.get("capacityReservationGroupID") or ""
+        )
 
 
 POOLS = AgentPool()

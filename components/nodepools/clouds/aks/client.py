@@ -57,6 +57,9 @@ class AksClient(CloudClient):
     async def cap(self, pool: LivePool) -> None:
         await self.operate(f"capping pool {pool.name}", pool, PoolOperations.cap)
 
+    async def empty(self, pool: LivePool) -> None:
+        await self.operate(f"emptying pool {pool.name}", pool, PoolOperations.empty)
+
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
         what = f"closing pool {pool.name}" if closed else f"opening pool {pool.name}"
         await self.operate(what, pool, lambda operations: operations.set_closed(closed))

@@ -37,6 +37,7 @@ _IN_PLACE = [
     "upgradeSettings",
     "scaleDownMode",
 ]
+_OF_SIZE = ["count", "minCount", "maxCount"]
 _ALL_INPUTS = engine.input_names(containerservice.AgentPoolArgs)
 
 
@@ -237,7 +238,9 @@ class AksNodePoolComponent(NodePoolComponent):
         if change.pool.spec.autoscale and not change.is_sent:
             # State has the count that the pool was made with. Dropping that would send the whole pool again.
             ignore = _ALL_INPUTS
-        options = pool_options(change, ResourceOptions.merge(opts, own), _ALL_INPUTS, _IN_PLACE, ignore)
+        options = pool_options(
+            change, ResourceOptions.merge(opts, own), _ALL_INPUTS, _IN_PLACE, ignore, _OF_SIZE
+        )
         values |= {"resource_group_name": self._group, "resource_name_": self._cluster_name}
         if "count" in values:
             sizes = LateSizes(self._found.client, self._log)

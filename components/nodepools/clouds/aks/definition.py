@@ -158,6 +158,7 @@ class Aks(CloudDefinition):
     operating_systems = ("linux", "azurelinux", "windows")
     spot_label = (SPOT_KEY, "spot")
     requires_system_pool = True
+    reservation_settings = ("azure.capacityReservationGroupId",)
     enforces_pool_taints = True
 
     example_size = "Standard_D4s_v5"

@@ -134,9 +134,9 @@ def node_count(change: PoolChange) -> int | None:
 
 def starting_count(change: PoolChange) -> int:
     if change.live is None or not change.pool.spec.autoscale:
-        return change.nodes
+        return change.size.nodes
     # The autoscaler adds any nodes that the pool lacks of its minimum.
-    return min(change.live.nodes, change.pool.max)
+    return min(change.live.nodes, change.size.max)
 
 
 def pool_inputs(change: PoolChange) -> dict[str, Any]:
@@ -153,8 +153,8 @@ def pool_inputs(change: PoolChange) -> dict[str, Any]:
             "vm_size": pool.sizes[0],
             "count": node_count(change),
             "enable_auto_scaling": spec.autoscale is not None,
-            "min_count": spec.autoscale and pool.min,
-            "max_count": spec.autoscale and pool.max,
+            "min_count": spec.autoscale and change.size.min,
+            "max_count": spec.autoscale and change.size.max,
             # An omitted set may keep its old value, so empty ones are sent too.
             "node_labels": pool.labels,
             "node_taints": [str(taint) for taint in pool.taints],

@@ -60,7 +60,9 @@ class PoolOperations:
         if pool["count"] > maximum:
             return False
         scales = pool.get("enableAutoScaling")
-        sizes = {"minCount": minimum, "maxCount": maximum} if scales else {"count": minimum}
+        sizes = (
+            {"minCount": minimum, "maxCount": maximum} if scales else {"count": max(pool["count"], minimum)}
+        )
         # After an update that failed, the pool shows the numbers that it was asked for.
         if pool["provisioningState"] != "Succeeded" or any(pool.get(key) != sizes[key] for key in sizes):
             self._put(body, **sizes)
@@ -73,6 +75,17 @@ class PoolOperations:
         maximum = max(pool["count"], 1)
         if pool["provisioningState"] == "Succeeded" and maximum < pool["maxCount"]:
             self._put(body, minCount=min(pool["minCount"], maximum), maxCount=maximum)
+
+    def empty(self) -> None:
+        """An autoscaled pool takes no count, so its machines go by name."""
+        body = self._idle(self._get())
+        if not body["properties"].get("enableAutoScaling"):
+            self._put(body, count=0)
+            return
+        self._put(body, minCount=0)
+        machines: Any = self._client.machines.list(*self._where)
+        if names := [machine["name"] for machine in machines]:
+            _wait(self._client.agent_pools.begin_delete_machines(*self._where, {"machineNames": names}))
 
     def set_closed(self, closed: bool) -> None:
         body = self._get_editable()

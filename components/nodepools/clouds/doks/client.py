@@ -273,6 +273,10 @@ class DoksClient(CloudClient):
         if maximum < now["max_nodes"]:
             await self._update_pool(now, min_nodes=min(now.get("min_nodes", 0), maximum), max_nodes=maximum)
 
+    async def empty(self, pool: LivePool) -> None:
+        now = await self._get_pool(pool)
+        await self._update_pool(now, count=0, **({"min_nodes": 0} if now.get("auto_scale") else {}))
+
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
         now = await self._find_pool(pool)
         if now is None or is_closed(now.get("taints")) == closed:

@@ -25,7 +25,8 @@ from nodepools.run import engine
 from nodepools.spec import UserError
 from nodepools.spec.fields import api_inputs
 
-_IN_PLACE = ["nodeCount", "autoScale", "minNodes", "maxNodes", "labels", "taints", "tags"]
+_OF_SIZE = ["nodeCount", "minNodes", "maxNodes"]
+_IN_PLACE = [*_OF_SIZE, "autoScale", "labels", "taints", "tags"]
 _ALL_INPUTS = engine.input_names(digitalocean.KubernetesNodePoolArgs)
 
 
@@ -161,7 +162,7 @@ class DoksNodePoolComponent(NodePoolComponent):
             )
         opts = ResourceOptions.merge(opts, ResourceOptions(deleted_with=self._cluster_resource))
         sizes = LateSizes(self._found.client, self._log)
-        nodes = change.nodes if ignore else sizes.to_send(change, {"cluster_id": self._cluster_id}, opts)
+        nodes = change.size.nodes if ignore else sizes.to_send(change, {"cluster_id": self._cluster_id}, opts)
         made = digitalocean.KubernetesNodePool(
             change.name,
             cluster_id=cluster_id,
@@ -169,15 +170,15 @@ class DoksNodePoolComponent(NodePoolComponent):
             size=pool.sizes[0],
             node_count=nodes,
             auto_scale=scales,
-            min_nodes=pool.min if scales else None,
-            max_nodes=pool.max if scales else None,
+            min_nodes=change.size.min if scales else None,
+            max_nodes=change.size.max if scales else None,
             labels=pool.labels,
             taints=[
                 {"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in pool.taints
             ],
             tags=[tag for tag in tag_list(change.tags) if not tag.startswith("terraform:")],
             **api_inputs(pool.spec.digitalocean),
-            opts=pool_options(change, opts, _ALL_INPUTS, _IN_PLACE, ignore),
+            opts=pool_options(change, opts, _ALL_INPUTS, _IN_PLACE, ignore, _OF_SIZE),
         )
         return BuiltPool(made, made.name)
 

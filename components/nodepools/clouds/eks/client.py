@@ -150,6 +150,9 @@ class EksClient(CloudClient):
         if maximum < group["MaxSize"]:
             await shrink.send_bounds(sdk, pool, group, min(group["MinSize"], size), maximum)
 
+    async def empty(self, pool: LivePool) -> None:
+        await shrink.empty(await self.sdk(), pool)
+
     async def set_closed(self, pool: LivePool, closed: bool) -> None:
         """Add or remove a managed group's closing taint. A self-managed group has its cap alone."""
         if pool.kind != "eks":

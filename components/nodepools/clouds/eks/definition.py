@@ -213,6 +213,7 @@ class Eks(CloudDefinition):
     prices_dated = "2026-07-20"
     price_region = "us-east-1"
     os_settings = ("os", "aws.amiType")
+    reservation_settings = ("aws.capacityReservationId", "aws.capacityBlockId")
 
     component_type = "nodepools:index:EksNodePoolComponent"
     cluster_type = "aws:eks/cluster:Cluster"

@@ -25,14 +25,15 @@ def make(context: EksBuildContext, change: PoolChange, opts: ResourceOptions, **
     pool = change.pool
     opts = _after_catching_up(context, change, inputs, opts)
     size, ignore = _size(context, change, inputs, opts)
-    options = pool_options(change, opts, engine.input_names(aws.eks.NodeGroupArgs), _in_place(change), ignore)
+    every_input = engine.input_names(aws.eks.NodeGroupArgs)
+    options = pool_options(change, opts, every_input, _in_place(change), ignore, ["scalingConfig"])
     options.custom_timeouts = pulumi.CustomTimeouts(update=f"{_roll_minutes(change)}m")
     group = aws.eks.NodeGroup(
         change.name,
         node_group_name=pool.cloud_name,
         scaling_config={
-            "min_size": pool.min,
-            "max_size": max(pool.max, 1),
+            "min_size": change.size.min,
+            "max_size": _max_size(change),
             "desired_size": size,
         },
         update_config=_update_config(change),
@@ -48,6 +49,14 @@ def make(context: EksBuildContext, change: PoolChange, opts: ResourceOptions, **
     )
     tags = [] if pool.spec.adopt else _tag_scaling_group(context, change, group, opts)
     return BuiltPool(group, group.node_group_name, tags)
+
+
+def _max_size(change: PoolChange) -> int:
+    """EKS takes none below 1, and makes no group with a higher `maxUnavailable`, as a first wave may have."""
+    at_once = (
+        failed_roll.update_limit(change).get("maxUnavailable", 1) if change.waves and not change.live else 1
+    )
+    return max(change.size.max, at_once)
 
 
 def _after_catching_up(
@@ -66,7 +75,7 @@ def _after_catching_up(
         template = await engine.value_of(pulumi.Output.from_input(inputs.get("launch_template")))
         deadline = Deadline(_roll_minutes(change), lambda line: pulumi.log.info(line, opts.parent))
         await failed_roll.carry_out(context.client, change, template, deadline)
-        return change.nodes
+        return change.size.nodes
 
     done = pulumi.Output.from_input(context.sizes.when_ready(change, inputs, opts, catch_up))
     return ResourceOptions.merge(
@@ -78,22 +87,22 @@ def _size(
     context: EksBuildContext, change: PoolChange, inputs: dict[str, Any], opts: ResourceOptions
 ) -> tuple[pulumi.Input[int], list[str]]:
     """The desired size, which the provider sends with any new bounds, and the inputs to ignore."""
-    pool, live = change.pool, change.live
+    pool, live, size = change.pool, change.live, change.size
     if live is None or change.recorded is None:
         return context.sizes.to_send(change, inputs, opts), []
     recorded = change.recorded.get("scalingConfig") or {}
     known = [(recorded.get("minSize"), recorded.get("maxSize"))]
     if context.state.run.refreshes:
         known.append((live.settings["min"], live.settings["max"]))
-    if all(bounds == (pool.min, pool.max) for bounds in known):
-        return change.nodes, ["scalingConfig.desiredSize"] if pool.spec.autoscale else []
-    may_grow = pool.max > 0 and (pool.spec.autoscale or live.settings["min"] < live.settings["max"])
+    if all(bounds == (size.min, size.max) for bounds in known):
+        return size.nodes, ["scalingConfig.desiredSize"] if pool.spec.autoscale else []
+    may_grow = size.max > 0 and (pool.spec.autoscale or live.settings["min"] < live.settings["max"])
     if not (change.rolls and may_grow and context.state.run.deploys_everything):
         return context.sizes.to_send(change, inputs, opts), []
 
     # The provider would roll the group first, and only then send a size from before the roll.
     async def send_bounds() -> int:
-        return await shrink.impose_bounds(await context.client.sdk(attempts=1), live, pool.min, pool.max)
+        return await shrink.impose_bounds(await context.client.sdk(attempts=1), live, size.min, size.max)
 
     return context.sizes.when_ready(change, inputs, opts, send_bounds), ["scalingConfig"]
 

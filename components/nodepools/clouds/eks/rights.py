@@ -108,6 +108,10 @@ async def on_live_pools(sdk: Sdk, changes: Changes, renewed: Collection[str]) ->
             found += _on(pool, "eks:UpdateNodegroupVersion", "eks:DescribeUpdate")
         if key in renewed or (change.excess_nodes and drains):
             found += _to_remove_nodes(pool, await shrink.describe_group(sdk, pool))
+    for waves in filter(None, (change.waves for change in changes.pools.values())):
+        for old in waves.old:
+            if not old.failed and (group := await shrink.find_group(sdk, old)):
+                found += _to_remove_nodes(old, group)
     return found
 
 

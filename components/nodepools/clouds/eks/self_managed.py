@@ -13,6 +13,8 @@ from nodepools.discovery.live import tag_map
 from nodepools.resource_options import BuiltPool, pool_options
 from nodepools.spec import Pool
 
+_OF_SIZE = ["minSize", "maxSize", "desiredCapacity", "waitForCapacityTimeout"]
+
 
 def make(
     context: EksBuildContext,
@@ -29,8 +31,8 @@ def make(
         tags[f"k8s.io/cluster-autoscaler/{pool.cluster.name}"] = "owned"
     tags |= on_instances
     inputs: dict[str, Any] = {
-        "min_size": pool.min,
-        "max_size": pool.max,
+        "min_size": change.size.min,
+        "max_size": change.size.max,
         "vpc_zone_identifiers": context.network.for_pool(pool),
         **_launch(pool, template_id, version),
         # Rebalancing zones would end nodes without a drain.
@@ -41,13 +43,12 @@ def make(
         ],
     }
     # The provider sends a size only when it changes, and the group keeps within new bounds by itself.
-    within = change.live and change.live.nodes == change.nodes
+    within = change.live and change.live.nodes == change.size.nodes
     ignore = ["desiredCapacity"] if pool.spec.autoscale and within else []
-    size = change.nodes if ignore else context.sizes.to_send(change, inputs, opts)
+    size = change.size.nodes if ignore else context.sizes.to_send(change, inputs, opts)
     inputs = inputs | {"desired_capacity": size} | _capacity_wait(change)
-    group = aws.autoscaling.Group(
-        change.name, name=pool.cloud_name, **inputs, opts=pool_options(change, opts, ["*"], [], ignore)
-    )
+    options = pool_options(change, opts, ["*"], [], ignore, _OF_SIZE)
+    group = aws.autoscaling.Group(change.name, name=pool.cloud_name, **inputs, opts=options)
     return BuiltPool(group, group.name)
 
 
@@ -76,7 +77,7 @@ def _capacity_wait(change: PoolChange) -> dict[str, Any]:
     pool, recorded = change.pool, change.recorded or {}
     inputs: dict[str, Any] = {}
     # After new bounds it would wait for exactly the size in state, which the autoscaler has since changed.
-    new_bounds = (recorded.get("minSize"), recorded.get("maxSize")) != (pool.min, pool.max)
+    new_bounds = (recorded.get("minSize"), recorded.get("maxSize")) != (change.size.min, change.size.max)
     if pool.spec.autoscale and recorded and (new_bounds or recorded.get("waitForCapacityTimeout") == "0"):
         inputs["wait_for_capacity_timeout"] = "0"
     # It would give up when one zone has no spot capacity, although the group goes on to try the others.

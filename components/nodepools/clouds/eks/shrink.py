@@ -29,6 +29,11 @@ async def remove_nodes(sdk: Sdk, pool: LivePool, nodes: Sequence[Mapping[str, An
         await _skip_second_drain(sdk, pool, dead)
 
 
+async def empty(sdk: Sdk, pool: LivePool) -> None:
+    group = await describe_group(sdk, pool) | {"DesiredCapacity": 0}
+    await send_bounds(sdk, pool, group, 0, 1 if pool.kind == "eks" else 0)  # EKS takes no maximum of 0.
+
+
 async def resume_rebalancing(sdk: Sdk, pool: LivePool) -> None:
     if group := await find_group(sdk, pool):
         await rebalancing.resume_if_even(sdk, group, _zones(group).values())

@@ -59,7 +59,8 @@ class Drainer:
     nodes are cordoned, but `only_nodes` and `only_pods` can narrow what is emptied. `abandoned` has the names
     of workloads that may be lost, beside those in `drain.allowDisruption`.
 
-    `going_back` is for a rollback. Its nodes stay, so they stay in the load balancers too.
+    `going_back` is for a rollback. Its nodes stay, so they stay in the load balancers too. `reverts` says
+    that pods return to the pool which they came from, although its nodes may be too new to show that.
     """
 
     def __init__(
@@ -76,12 +77,13 @@ class Drainer:
         only_nodes: NodeFilter = lambda node: True,
         only_pods: Callable[[Object, Workload], bool] = lambda pod, workload: True,
         going_back: bool = False,
+        reverts: bool = False,
         abandoned: Collection[str] = (),
         tracker: Tracker | None = None,
     ) -> None:
         self._kube, self._owner, self._settings, self._tracker = kube, owner, settings, tracker
         self._is_leaving, self._is_arriving, self._going_back = leaving, arriving, going_back
-        self._only_nodes, self._only_pods = only_nodes, only_pods
+        self._only_nodes, self._only_pods, self._reverts = only_nodes, only_pods, reverts
         self._log_once = functools.cache(log)
         self._phase, self._has_pods_to_lose = _Phase.MOVE, False
         self._may_label = True
@@ -193,7 +195,7 @@ class Drainer:
 
         # In a revert, the drain goes through although what the earlier run broke may not mend. Any other
         # drain answers for that, whichever nodes hold the record.
-        reverting = any(record.present(node, self._owner) for node in arriving.values())
+        reverting = self._reverts or any(record.present(node, self._owner) for node in arriving.values())
         on_any_node = record.read_with_copies(cache["Node"], self._owner)
         owed = record.read(leaving.values(), self._owner) if reverting else on_any_node
         self.recovery.expect(owed, on_any_node)

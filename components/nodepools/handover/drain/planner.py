@@ -67,7 +67,7 @@ class EvictionPlanner:
         self._without_place.update(
             move.workload.key for move in surging if not objects.is_set_aside(move.pod)
         )
-        everything += self._unprotected(self._replicas_of_held_pods())
+        everything += self._unprotected(self._on_later_nodes())
         everything += self._unprotected(self.surges.elsewhere)
         # An eviction whose response was lost may have succeeded, so that pod is retried before another goes.
         # Unready pods go first too, even from nodes outside the batch: they serve no traffic, and the ready
@@ -96,14 +96,24 @@ class EvictionPlanner:
         self._take(move for move in staying if self.surges.holds_quota_of_others(move.pod))
         self.waits |= self.surges.waits()
 
-    def _replicas_of_held_pods(self) -> list[Object]:
-        """Those on the nodes that a canary has cordoned and does not empty, where none could take over."""
-        if not self._held:
-            return []
+    def _on_later_nodes(self) -> list[Object]:
+        """The pods that must go already from the nodes that a canary or a wave only cordons."""
         later = (
             pod for node, pods in self.view.occupants.items() if node not in self.view.pods for pod in pods
         )
-        return [pod for pod in later if self.view.workloads.of(pod).key in self._held]
+        return list(filter(self._cannot_wait, later))
+
+    def _cannot_wait(self, pod: Object) -> bool:
+        """Whether it has to take over from a held pod, has failed in a revert, or uses up a budget."""
+        workload = self.view.workloads.of(pod)
+        if workload.key in self._held:
+            return True
+        if objects.ready(pod) or objects.terminating(pod) or not self.recovery.is_recorded(workload):
+            return False
+        if self.view.reverting:
+            return True
+        is_in_the_way = self._left[workload.key] and self.view.workloads.budgets(pod)
+        return bool(is_in_the_way) and not self.monitor.is_starting(pod)
 
     def _longest_first(self, moves: list[Move]) -> list[Move]:
         """The workloads that need the most turns set the length of the drain, so their requests go first."""

@@ -28,6 +28,7 @@ from nodepools.handover.preflight.placement import Rescheduling
 from nodepools.handover.preflight.risks import Risk, given_up, on_node, summary
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.preflight.stuck import Stuck
+from nodepools.handover.waves import outlook
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.run import report
@@ -170,12 +171,14 @@ class _Evaluation:
         awaited = plan.awaited if plan.drained else []
         found.blockers += startup.blockers(awaited, self._snapshot, self._changes)
         found.warnings += startup.warnings(awaited, self._snapshot, self._changes)
+        found.warnings += outlook.suggestions(self._changes)
         found.moves = self._departures.moves()
         blocked = {each.subject for each in self._problems if each.blocks}
         found.fates = self._departures.fates(given_up(blocked, found, self._changes))
         if plan.arriving or not plan.rolled:  # The surge of a roll is the cloud's to choose.
             added = len(plan.arriving) + self._placement.added_nodes
-            found.peak_nodes = len(plan.after) + len(plan.renewed) + added
+            removed = sum(each.waves.removed_nodes for each in self._changes.pools.values() if each.waves)
+            found.peak_nodes = max(len(plan.before), len(plan.after) + len(plan.renewed) + added - removed)
         found.nodes_to_remove = self.chosen
         return found
 
@@ -197,6 +200,8 @@ class _Evaluation:
         plan = self._plan
         in_the_end = list(self._placement.problems(set(self._moves)))
         yield from in_the_end
+        blocked = {each.subject for each in in_the_end if each.blocks}
+        yield from (each for each in outlook.risks(plan, self._moves) if each.subject not in blocked)
         yield from labels.deferred(plan, self._moves, in_the_end)
         yield from rolls.problems(plan, self._moves)
         yield from roll_zones.problems(plan, self._moves)

@@ -74,7 +74,10 @@ class MovedPods:
         nodes = {objects.name(node): node for node in self._cache["Node"]}
         old = {name: node for name, node in nodes.items() if replacement.is_old(node)}
         workloads = self._cache.workloads()
-        for key, before in record.read(old.values(), self._cluster.owner).items():
+        recorded = record.read(old.values(), self._cluster.owner)
+        if replacement.in_waves:  # The nodes that are gone have left copies.
+            recorded = record.read_with_copies(nodes.values(), self._cluster.owner)
+        for key, before in recorded.items():
             if workload := workloads.get(key):
                 for pod in workload.pods:
                     name = objects.node_name(pod)
@@ -86,7 +89,7 @@ class MovedPods:
         """A workload that was broken before says nothing about the new pool. The drain keeps it no worse."""
         for replacement in self._replacements:
             for pod, workload, before in self._moved(replacement):
-                if before.healthy and (problem := self._problem(pod, replacement.settings.ready_minutes)):
+                if before.healthy and (problem := self._problem(pod, replacement)):
                     raise PodsFailed(f"{named(pod, workload)} {problem}")
 
     def _holding_up_the_drain(self) -> Iterator[tuple[Object, Workload]]:
@@ -96,7 +99,7 @@ class MovedPods:
                 if is_unready and self._monitor.awaits_pod(workload, before):
                     yield pod, workload
 
-    def _problem(self, pod: Object, ready_minutes: float) -> str | None:
+    def _problem(self, pod: Object, replacement: StagedPool) -> str | None:
         status = pod.get("status", {})
         if any(container.get("restartCount") for container in objects.container_statuses(pod)):
             return restart_of(pod)
@@ -109,7 +112,13 @@ class MovedPods:
         if objects.uid(pod) in self._ready_since:
             steady = objects.ready(pod) and self._ready_since[objects.uid(pod)] == changed
             return None if steady else "stopped being ready"
-        if deadline.now() - objects.created(pod) <= ready_minutes * 60:
+        ready_minutes, since = replacement.settings.ready_minutes, objects.created(pod)
+        if replacement.in_waves:  # It may have had to wait for its node.
+            if not objects.node_name(pod):
+                return None
+            if scheduled := objects.condition(pod, "PodScheduled").get("lastTransitionTime"):
+                since = objects.timestamp(scheduled)
+        if deadline.now() - since <= ready_minutes * 60:
             return None
         return (
             f"was not ready within {ready_minutes:g} minutes{_cause(pod)}; if it only needs longer, raise "

@@ -18,6 +18,7 @@ from nodepools.handover.rollout import command, staged_pool, state
 from nodepools.handover.rollout.moved_pods import MovedPods, has_arrived
 from nodepools.handover.rollout.staged_pool import StagedPool
 from nodepools.handover.rollout.state import RolloutState, Stage
+from nodepools.handover.waves.runner import WaveRunner
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Object
 from nodepools.kube.objects import NodeFilter
@@ -35,7 +36,8 @@ def _keys(items: list[StagedPool]) -> list[str]:
 class Runner:
     """Takes the staged pools through their stages. `live` has the pools that the cloud has now."""
 
-    def __init__(self, removal: NodeRemoval, live: Mapping[str, LivePool]) -> None:
+    def __init__(self, removal: NodeRemoval, live: Mapping[str, LivePool], waves: WaveRunner) -> None:
+        self._waves = waves
         self._removal, self._live, self._changes = removal, live, removal.changes
         self._kube, self._tracker, self._log = removal.kube, removal.tracker, removal.log
         self._nodes: list[Object] = []
@@ -64,13 +66,15 @@ class Runner:
         """Empties the old nodes of the staged pools. `leaving` and `arriving` are for the whole edit."""
         await self._look()
         if abandoned := [item for item in self._all if item.abandoned and (item.staged or item.reverts)]:
-            await self._move_back(abandoned, spare_new=True)
+            # Where waves have left the origin short of nodes, the next ones empty the abandoned pool.
+            if whole := [item for item in abandoned if not item.lost_nodes]:
+                await self._move_back(whole, spare_new=True)
             await self._record(abandoned, "rolled-back")
         await marks.patch_all(
             self._kube, self._removal.owner, lambda node: not leaving(node), marks.Patch.reopen
         )
         due = [item for item in self._all if item.staged and item.stage != "passed"]
-        if not (due := [item for item in due if any(map(item.is_old, self._nodes))]):
+        if not (due := [item for item in due if item.lost_nodes or any(map(item.is_old, self._nodes))]):
             return
         # With the tag, a run that drains nothing still looks for the cordon of a rollback.
         await tasks.gather(self._removal.pools.tag_as_started(item.new) for item in due if item.new)
@@ -85,7 +89,15 @@ class Runner:
     ) -> None:
         """Takes the pools that are at this stage through it. If it fails, all that are `due` roll back."""
         items = [item for item in due if item.stage == "canary"] if stage == "canary" else due
-        names = {name for item in items if item.latest for name in item.latest.canary}
+        by_waves = {
+            item.target: item.settings.canary_nodes for item in items if item.target in self._waves.due
+        }
+        names = {
+            name
+            for item in items
+            if item.latest and item.target not in by_waves
+            for name in item.latest.canary
+        }
 
         def emptied(node: Object) -> bool:
             if stage == "canary":
@@ -93,13 +105,26 @@ class Runner:
             return any(item.is_old(node) for item in items)
 
         drainer = self._removal.drainer(leaving, arriving, only_nodes=emptied)
-        what = ", ".join(sorted(names) if stage == "canary" else (item.origin for item in items))
+        waves = (self._waves.due[name] for name in by_waves)
+        drainer.recovery.room_comes_later = stage == "canary" and any(
+            each.may_leave_pending for each in waves
+        )
+        origins = (item.origin for item in items if stage != "canary" or item.target in by_waves)
+        what = ", ".join([*(sorted(names) if stage == "canary" else ()), *origins])
         title = "the canary" if stage == "canary" else "the last stage"
         self._log.say(f"{title}: draining {what}")
-        self._tracker.stage(_keys(items), "draining canary" if stage == "canary" else "draining")
         moved = MovedPods(self._kube, due)
+
+        async def work() -> None:
+            if stage == "canary":
+                await self._waves.canary(by_waves, leaving, arriving)
+            else:
+                await self._waves.fill(leaving, arriving)
+            self._tracker.stage(_keys(items), "draining canary" if stage == "canary" else "draining")
+            await self._drain_soak_and_check(stage, items, drainer, moved)
+
         try:
-            await moved.during(lambda: self._drain_soak_and_check(stage, items, drainer, moved))
+            await moved.during(work)
         except PodsFailed as error:
             await self._roll_back(due, f"{title} failed: {error.headline}", error.details)
         await self._record(items, "rest" if stage == "canary" else "passed")
@@ -172,6 +197,8 @@ class Runner:
         await self._record(new_failure, "rolling-back", reason=headline[:_REASON_LENGTH])
         origins = ", ".join(item.origin for item in items)
         try:
+            self._tracker.stage(_keys(items), "rolling back")
+            await self._waves.roll_back()
             await self._move_back(items)
         except UserError as error:
             raise UserError(

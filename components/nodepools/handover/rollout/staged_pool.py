@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
+from nodepools.discovery.waves import WaveMark, waves_back
 from nodepools.handover.pools import in_pools
 from nodepools.handover.rollout import command, state
 from nodepools.handover.rollout.state import RolloutState, Stage
@@ -21,7 +22,6 @@ class StagedPool:
 
     pool: Pool
     old: list[LivePool]
-    """More than one if an earlier replacement stopped and the pool was then edited again."""
     new: LivePool | None
     origin: str
     """The pool that ran the pods before the edit. After a revert, that is the pool in config."""
@@ -54,6 +54,15 @@ class StagedPool:
     def abandoned(self) -> bool:
         """Whether a run stopped while it had pods on a new pool that is no longer in config."""
         return self.stage is None and self.latest is not None and self.latest.stage in state.UNFINISHED
+
+    @property
+    def lost_nodes(self) -> bool:
+        """Whether the waves of an earlier run have left the origin short of nodes."""
+        return waves_back([*self.old, self.new] if self.new else self.old) is not None
+
+    @property
+    def in_waves(self) -> bool:
+        return self.settings.max_surge is not None or self.lost_nodes
 
     def is_fresh(self, changes: Changes) -> bool:
         """Whether the pool in config has run no pods of its own, as one under another key may have."""
@@ -101,12 +110,7 @@ def any_staged(changes: Changes) -> bool:
 def find(changes: Changes, live: Mapping[str, LivePool], nodes: list[Object]) -> Iterator[StagedPool]:
     """`changes` is from the start of the run, and `live` has the pools that the cloud has now."""
     for change in changes.pools.values():
-        old = [
-            pool
-            for pool in changes.to_delete
-            if not pool.deleting and (pool is change.predecessor or pool.had_key(change.pool.key))
-        ]
-        if old:
+        if old := changes.replaced_by(change):
             yield _replacement(change, old, live.get(change.pool.cloud_name), nodes)
 
 
@@ -119,7 +123,7 @@ def _replacement(
     latest = state.read(members, change.pool.cluster.owner)
     serial = latest.serial if latest else 0
     if latest is None or latest.origin not in candidates:
-        origin = min(candidates, key=lambda name: _first_joined(candidates[name], members))
+        origin = min(candidates, key=lambda name: _seniority(candidates[name], members))
         return StagedPool(change.pool, old, new, origin, None, serial)
     origin = latest.origin
     passed_on = latest.stage == "passed" and latest.target in candidates
@@ -128,8 +132,10 @@ def _replacement(
     return StagedPool(change.pool, old, new, origin, latest, serial)
 
 
-def _first_joined(pool: LivePool, nodes: list[Object]) -> float:
-    return min((objects.created(node) for node in nodes if in_pools([pool])(node)), default=math.inf)
+def _seniority(pool: LivePool, nodes: list[Object]) -> tuple[bool, float]:
+    """The lowest ran the pods first: the pool that waves have marked, or else that with the oldest node."""
+    joined = (objects.created(node) for node in nodes if in_pools([pool])(node))
+    return WaveMark.of(pool) is None, min(joined, default=math.inf)
 
 
 async def annotate(found: Preflight, changes: Changes, kube: Kube | None) -> None:

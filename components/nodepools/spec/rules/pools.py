@@ -9,7 +9,7 @@ from nodepools.spec.hints import did_you_mean, show
 from nodepools.spec.resolved import Pool
 from nodepools.spec.rules import versions
 from nodepools.spec.rules.kubernetes import NAME, NAME_FORM
-from nodepools.spec.rules.reporter import Reporter
+from nodepools.spec.rules.reporter import Reporter, amount
 
 
 def check_any_cloud(pool: Pool, report: Reporter) -> None:
@@ -55,7 +55,16 @@ def _rollout(pool: Pool, report: Reporter) -> None:
             report.error(
                 "bad-arguments", ("check", index), "an argument cannot hold a NUL character; remove it"
             )
-    if rollout.staged and not pool.cluster.spec.drain.enabled:
+    if (
+        amount(report, "maxSurge", rollout.max_surge) == 0
+        and pool.is_system
+        and pool.cloud.requires_system_pool
+    ):
+        message = (
+            f"a system pool on {pool.cloud.title} always has a node, so it needs one extra; use 1 or more"
+        )
+        report.error("out-of-range", "maxSurge", message, "role")
+    if (rollout.staged or rollout.max_surge is not None) and not pool.cluster.spec.drain.enabled:
         why = "`drain.enabled` is false and so no pod is moved; remove one of the two"
         report.no_effect("", why, "/drain.enabled")
 

@@ -1,0 +1,1 @@
+"""A replacement in waves, which needs room for only a few nodes beyond the old pool."""
