@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from nodepools_sandbox import Sandbox, SandboxError
 from tests.judge import picture as kube
-from tests.judge.edits import EDITS, KINDS, app_key, first_config, harmed
+from tests.judge.edits import EDITS, IN_WAVES, KINDS, app_key, first_config, harmed
 from tests.judge.judge import POOL, SIZE, Run, judge, matches
 from tests.judge.operators import Operators, definition
 from tests.judge.product import CATALOG, Product
@@ -131,6 +131,7 @@ class _Driver:
         for namespace, item in objects:
             if (namespace, item) not in later:
                 self._create(item, namespace)
+                self._expose(item, namespace, [each for space, each in objects if space == namespace])
         eventually(self._started, 120, "the shapes to start")
         self._label_spare("any")
         for namespace, item in later:
@@ -141,6 +142,17 @@ class _Driver:
                 self.api.patch(f"{where}/status", item, "strategic-merge")
         time.sleep(1)  # for the budgets' status
         self.operators.working = True
+
+    def _expose(self, item, namespace, beside):
+        if item["kind"] == "Deployment" and all(each["kind"] != "Service" for each in beside):
+            spec = {"clusterIP": "None", "selector": item["spec"]["selector"]["matchLabels"]}
+            self._create({"kind": "Service", "metadata": item["metadata"], "spec": spec}, namespace)
+
+    def meddle(self):
+        """As a person, an autoscaler or a pipeline would."""
+        release = {"template": {"metadata": {"annotations": {"release": "2"}}}}
+        spec = {"scale-up": {"replicas": 8}, "scale-down": {"replicas": 3}, "release": release}
+        self.api.patch(f"{path('Deployment', 'storefront')}/app", {"spec": spec[self.episode.meddle]})
 
     def _label_spare(self, value):
         for node in self._nodes("spare"):
@@ -170,7 +182,9 @@ class _Driver:
 
     def play(self, episode):
         """Make the edit, and see it through or take it back. False if no other edit can follow."""
-        edit = EDITS[episode.edit]
+        edit = (EDITS | IN_WAVES)[episode.edit]
+        if edit.extra_nodes is not None:
+            self.cloud.set_limit("*", len(self.cloud.nodes(self.kind)) + edit.extra_nodes)
         self.episode, self.edit, self.edited = episode, edit, edit.applied_to(self.deployed)
         self.node = self._busiest_node() if edit.name == "replace-node" else None
         self.blockers = harmed(self.shapes, edit, self.edited, self.recorder.picture(), self.node)
@@ -231,6 +245,8 @@ class _Driver:
         )
         run.consent, run.rolls = [*self.consent, *self.flagged], self.edit.way(self.kind) == ROLL
         run.true_blockers = self._true_blockers(step)
+        run.lacks_room = self.edit.extra_nodes == 0
+        run.meddled = ["storefront/app"] if self.episode.meddle else []
         run.must_refuse = fault == "api-unreachable"
         run.settle_seconds = SETTLE_BEFORE_CRASH if fault == "late-crash" else SETTLE_SECONDS
         size = config["defaults"]["size"]
@@ -243,7 +259,7 @@ class _Driver:
         run.begins = self.recorder.mark()
         if plans:
             self._plan(run)
-        result = self._apply(way_in, _Moments(self, seen, fault, stop))
+        result = self._apply(way_in, _Moments(self, seen, fault, stop, meddles=step == "edit"))
         run.exited_at, run.exits = time.time(), self.recorder.mark()
         run.status, run.stop = result.status, stop if result.stopped else ""
         run.processes_left, run.hung = result.processes_left, result.hung
@@ -296,7 +312,8 @@ class _Driver:
 class _Moments:
     """Watches a run for the moment of its stop, or of its late crash."""
 
-    def __init__(self, driver, seen, fault, stop):
+    def __init__(self, driver, seen, fault, stop, meddles):
+        self.meddles = meddles and driver.episode.meddle
         self.driver, self.seen, self.stop = driver, seen, stop
         self.crashes = fault == "late-crash"
         self.first_event = len(driver.recorder.events)
@@ -306,10 +323,13 @@ class _Moments:
             driver.cloud.add_fault("hold", operation="delete", resource="pool")
 
     def signal(self):
+        if self.meddles and self._reached("surge"):
+            self.meddles = False
+            self.driver.meddle()
         if self.crashes and self._a_moved_pod_is_ready():
             self.crashes = False
             self.driver.cloud.add_fault("pods-crash", resource=KINDS[self.driver.kind][2])
-        if self.stop and self.due is None and self._reached(self.driver.episode.stop_at):
+        if self.stop and self.due is None and not self.meddles and self._reached(self.driver.episode.stop_at):
             self.due = time.monotonic() + (2 if self.driver.episode.fault == "nodes-never-join" else 0)
         return self.stop if self.due and time.monotonic() >= self.due else None
 
@@ -322,6 +342,12 @@ class _Moments:
             return any(item["kind"] == "Node" and item["spec"].get("unschedulable") for item in changed)
         if moment == "eviction":
             return any(item["kind"] == "Pod" and kube.going(item) for item in changed)
+        if moment == "surge":
+            return any(
+                item["kind"] == "Pod" and item["metadata"]["namespace"] == "storefront" for item in changed
+            )
+        if moment == "removal":
+            return any(entry.operation == "delete-node" for entry in cloud.journal(self.seen))
         if moment == "new-pool":
             return len(cloud.cluster(self.driver.kind).pools) > self.pools
         return any(entry.operation == "delete" for entry in cloud.journal(self.seen))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tests.judge import picture as kube
 from tests.judge.judge import POOL, matches
@@ -66,6 +67,7 @@ class Edit:
     on_asg: str = DRAIN  # the same on self-managed groups, where most edits make a new group
     whole_cluster: bool = False
     kinds: tuple = tuple(KINDS)
+    extra_nodes: int | None = None  # all that the quota has room for
 
     def way(self, kind):
         return self.on_asg if kind == "asg" else self.leave
@@ -94,6 +96,14 @@ EDITS = {
         Edit("taint", _taint("NoSchedule")),
         Edit("evicting-taint", _taint("NoExecute")),
     )
+}
+IN_WAVES = {
+    name: Edit(name, partial(_bigger, rollout=rollout), DRAIN, extra_nodes=rollout["maxSurge"])
+    for name, rollout in {
+        "waves": {"maxSurge": 1},
+        "canary-waves": {"maxSurge": 1, "canaryNodes": 1},
+        "waves-of-0": {"maxSurge": 0},
+    }.items()
 }
 
 
@@ -131,6 +141,7 @@ def harmed(shapes, edit, after, now, node=None):
             or shape.needs > (pool["count"] if welcome else 0)
             or (edit.whole_cluster and shape.name in ("priority", "critical"))  # It may take the shop's room.
             or (shape.zonal and kind != "doks" and pool["count"] < ZONES)
+            or (edit.extra_nodes == 0 and (shape.zonal or shape.heavy))  # A pod may wait for a later wave.
             or (shape.zonal and (kind, way) == ("aks", ROLL) and _wait_together(touched, now))
         ):
             found.append(shape)

@@ -10,6 +10,7 @@ from tests.judge.picture import Picture, name, uid
 # No client can know of a crash at once, so a pod that failed by itself this recently still counts.
 NOTICE_SECONDS = 2
 POOL = "nodepools/pool"
+ZONE = "topology.kubernetes.io/zone"
 SIZE = "node.kubernetes.io/instance-type"
 
 
@@ -33,6 +34,8 @@ class Run:
     stop: str = ""
     mends: bool = False  # the run before was stopped, or failed by a fault
     rolls: bool = False  # the cloud drains, by its own rules
+    lacks_room: bool = False  # by the user's choice, a node goes before another joins
+    meddled: list[str] = field(default_factory=list)  # the Deployments that are scaled or released meanwhile
     must_refuse: bool = False  # the run would touch pods, in a cluster that it cannot see
     settle_seconds: float = 0
     pools: dict[str, list] = field(default_factory=dict)  # by config: each one's size and count
@@ -137,6 +140,9 @@ class _Judge:
             return
         if kube.labels(old) != kube.labels(pod):
             self.relabelled[uid(pod)] = self.now, kube.labels(old)
+            for service in self.picture.services_of(old):
+                if service not in self.picture.services_of(pod):
+                    self._endpoints_stay(old, f"{name(pod)} (relabelled)")
         if leaves:
             self._taken(old, kube.condition(pod, "DisruptionTarget") or {})
         elif kube.ready(old) and not kube.ready(pod) and not kube.finished(pod):
@@ -181,7 +187,8 @@ class _Judge:
         expendable = kube.annotations(pod).get(kube.SAFE_TO_EVICT) == "true"
         if workload["kind"] in ("Pod", "Workflow") and not expendable:
             self.find("lost", name(workload), f"lost {how}, which nothing makes again")
-        if not kube.ready(pod):
+        # Its own controllers delete pods as they are told to, and ask no budget.
+        if not kube.ready(pod) or (name(workload) in self.run.meddled and not cause):
             return
         if kube.TO_ROLL not in kube.annotations(pod):
             self._budgets_hold(pod, how)
@@ -193,6 +200,19 @@ class _Judge:
             self.owed[uid(workload)] += 1
         elif self.picture.is_available(pod, self.now):
             self._one_stays(pod, workload, how)
+            self._endpoints_stay(pod, how)
+
+    def _endpoints_stay(self, pod, how):
+        """With no budget to spend, a pod that can have a new one beside it serves until that does."""
+        picture, workload = self.picture, self.picture.workload_of(pod)
+        has_budget = any(pod in picture.covered(each) for each in picture.all("PodDisruptionBudget"))
+        if has_budget or self.run.lacks_room or self.consents(workload) or not picture.can_surge(workload):
+            return
+        others = [each for each in picture.pods_of(workload) if uid(each) != uid(pod)]
+        left = sum(picture.is_available(each, self.now) or self._just_failed(each) for each in others)
+        for service in picture.services_of(pod):
+            if left < (needed := min(self.before.get(uid(workload), 0), kube.wants(workload))):
+                self.find("endpoint", name(service), f"had {left} endpoints, not {needed}, without {how}")
 
     def _just_failed(self, pod):
         return not kube.going(pod) and self.now - self.failed_at.get(uid(pod), -1e9) < NOTICE_SECONDS
@@ -221,7 +241,7 @@ class _Judge:
             return
         if kube.wants(workload) > 1:
             self.find("last-pod", name(workload), f"lost its last available pod, {how}")
-        elif kube.wants(workload) == 1 and self.picture.can_restart(workload):
+        elif kube.wants(workload) == 1 and self.picture.can_surge(workload) and not self.run.lacks_room:
             self.find("gap", name(workload), f"lost {how} before a new pod was available")
 
     def exit(self):
@@ -237,6 +257,7 @@ class _Judge:
         if run.status == 0:
             self._all_are_well("at exit 0")
             self._nothing_is_left()
+            self._zones_are_even()
             for workload in self.picture.workloads():
                 if uid(workload) in self.had_home and not (
                     self._has_home(workload) or self.consents(workload)
@@ -244,11 +265,34 @@ class _Judge:
                     self.find("stranded", name(workload), "has no node for its next pod")
 
     def rest(self):
+        if self.run.stop != "SIGKILL" and self.run.fault != "api-unreachable":
+            self._pods_have_their_owners()
         for workload, how in self.preempted if self.run.status == 0 else ():
             self.find("preempted", workload, f"lost {how} in a run that exited 0")
         for job in self.picture.all("Job"):
             if not self.consents(job):
                 self._retries_are_kept(job)
+
+    def _pods_have_their_owners(self):
+        for workload in self.picture.all("Deployment"):
+            template = kube.labels(workload["spec"]["template"]).items()
+            beside = [
+                pod
+                for pod in self.picture.all("Pod")
+                if pod["metadata"]["namespace"] == workload["metadata"]["namespace"]
+            ]
+            pods = [
+                pod
+                for pod in beside
+                if template <= kube.labels(pod).items() and not (kube.going(pod) or kube.finished(pod))
+            ]
+            for pod in pods:
+                marked = any(key.startswith("nodepools/") for key in kube.annotations(pod))
+                if marked or (kube.controller(pod) or {}).get("kind") != "ReplicaSet":
+                    self.find("ownerless", name(workload), f"has {name(pod)}, which is not its ReplicaSet's")
+            is_released = len({(kube.controller(pod) or {}).get("uid") for pod in pods}) > 1
+            if len(pods) > kube.wants(workload) and self.run.status == 0 and not is_released:
+                self.find("miscount", name(workload), f"has {len(pods)} pods, not {kube.wants(workload)}")
 
     def _verdicts_hold(self):
         run = self.run
@@ -286,6 +330,27 @@ class _Judge:
             have = sum(self.picture.is_available(pod, self.now) or uid(pod) in self.proved for pod in pods)
             if have < (had := min(self.before.get(uid(workload), 0), kube.wants(workload))):
                 self.find("unwell", name(workload), f"had {had} available, and has {have} {when}")
+
+    def _zones_are_even(self):
+        """A pod that is about to go must not have pushed its replacement out of its zone."""
+        zone_of = {node["metadata"]["name"]: kube.labels(node).get(ZONE) for node in self.picture.all("Node")}
+        for workload in self.picture.all("Deployment") if not self.run.rolls else ():
+            for rule in kube.pod_spec(workload).get("topologySpreadConstraints", ()):
+                if (rule["topologyKey"], rule["whenUnsatisfiable"]) == (ZONE, "DoNotSchedule"):
+                    usable = (
+                        node
+                        for node in self.picture.all("Node")
+                        if kube.accepts(node, kube.pod_spec(workload))
+                    )
+                    counts = Counter({kube.labels(node).get(ZONE): 0 for node in usable})
+                    counts.update(
+                        zone_of[pod["spec"]["nodeName"]] for pod in self.picture.available(workload, self.now)
+                    )
+                    if (
+                        name(workload) not in self.run.meddled
+                        and max(counts.values()) - min(counts.values()) > rule["maxSkew"]
+                    ):
+                        self.find("skewed", name(workload), f"has {sorted(counts.values())} pods by zone")
 
     def _has_home(self, workload):
         if workload["kind"] in ("Pod", "Workflow"):

@@ -151,11 +151,27 @@ class Picture:
             return amount(budget["spec"]["minAvailable"])
         return expected - amount(budget["spec"]["maxUnavailable"])
 
-    def can_restart(self, workload):
-        """Whether a Deployment's own strategy and volumes let a second pod start before the first goes."""
-        strategy = workload["spec"].get("strategy", {})
+    def can_surge(self, workload):
+        """Whether a Deployment's strategy, volumes and quota let a new pod start before an old one goes."""
+        strategy, namespace = workload["spec"].get("strategy", {}), workload["metadata"]["namespace"]
         surges = strategy.get("rollingUpdate", {}).get("maxSurge") not in (0, "0%")
         claims = any("persistentVolumeClaim" in each for each in pod_spec(workload).get("volumes", ()))
-        return (
-            workload["kind"] == "Deployment" and strategy.get("type") != "Recreate" and surges and not claims
+        wanted = sum(
+            wants(each) for each in self.all("Deployment") if each["metadata"]["namespace"] == namespace
         )
+        quotas = [each for each in self.all("ResourceQuota") if each["metadata"]["namespace"] == namespace]
+        is_full = any(int(each["spec"]["hard"]["pods"]) <= wanted for each in quotas)
+        is_rolling = workload["kind"] == "Deployment" and strategy.get("type") != "Recreate"
+        return is_rolling and surges and not (claims or is_full)
+
+    def services_of(self, pod):
+        beside = (
+            each
+            for each in self.all("Service")
+            if each["metadata"]["namespace"] == pod["metadata"]["namespace"]
+        )
+        return [
+            each
+            for each in beside
+            if "selector" in each["spec"] and each["spec"]["selector"].items() <= labels(pod).items()
+        ]

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 GROUP = "shapes.example.com"
 _VOLUMES = ("PersistentVolume", "PersistentVolumeClaim")
 PREFIXES = {
-    "/api/v1": ("Pod", "Node", "ReplicationController", "Namespace", "Service", *_VOLUMES),
+    "/api/v1": ("Pod", "Node", "ReplicationController", "Namespace", "Service", "ResourceQuota", *_VOLUMES),
     "/apis/apps/v1": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
     "/apis/batch/v1": ("Job", "CronJob"),
     "/apis/policy/v1": ("PodDisruptionBudget",),
@@ -19,7 +19,7 @@ PREFIXES = {
     f"/apis/{GROUP}/v1": CUSTOM,
 }
 WATCHED = ("Pod", "Node", "PodDisruptionBudget", "Deployment", "ReplicaSet", "StatefulSet")
-WATCHED += ("ReplicationController", "Job", "CronJob")
+WATCHED += ("ReplicationController", "Job", "CronJob", "Service", "ResourceQuota")
 
 
 def prefix(kind):

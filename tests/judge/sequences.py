@@ -1,13 +1,13 @@
 """Turns a seed into a sequence: a cluster, its shapes, and one or two edits with what befalls them."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tests.judge.edits import EDITS, KINDS
-from tests.judge.shapes import DRAIN, FRAGILE, OPERATED, ROLL, SHAPES
+from tests.judge.edits import EDITS, IN_WAVES, KINDS
+from tests.judge.shapes import DRAIN, FRAGILE, OPERATED, ROLL, SHAPES, SURGED
 
 SHAPES_EACH = 6
-FIRST_OPERATED_SEED = 100
+FIRST_OPERATED_SEED, FIRST_SURGED_SEED = 100, 300
 STOPS = ("SIGINT", "SIGTERM", "SIGKILL")
 _FIRST_EDITS = [*EDITS, "resize", "resize", "remove", "shrink", "shrink", "upgrade", "replace-node"]
 _MAKES_POOL = ("resize", "revision", "rename", "fewer-bigger")
@@ -19,6 +19,17 @@ _TROUBLES = [
     *({"fault": fault} for fault in ("new-pods-fail", "new-pods-fail", "api-unreachable", "quota")),
     {"fault": "nodes-never-join"},
     *({"fault": "nodes-never-join", "stop": stop, "stop_at": "new-pool"} for stop in ("SIGINT", "SIGKILL")),
+]
+# From FIRST_SURGED_SEED on: these befall a replacement at once, and the next ones one in waves.
+_MEDDLING = [
+    {"meddle": meddle, **more}
+    for more in ({}, {"stop": "SIGKILL"}, {"stop": "SIGINT"}, {"fault": "pods-never-ready"})
+    for meddle in ("scale-up", "scale-down", "release")
+]
+_IN_WAVES = [
+    {},
+    *({"stop": stop, "stop_at": at} for stop in ("SIGKILL", "SIGTERM") for at in ("removal", "eviction")),
+    *({"fault": fault} for fault in ("pods-crash", "late-crash", "nodes-never-join")),
 ]
 # What may follow an edit that leaves `app` its three nodes, its labels and no taint.
 _KEEPS_APP = ("resize", "revision", "rename", "replace-node", "tag", "add-label", "disk")
@@ -34,12 +45,15 @@ class Episode:
     plans: bool = False
     fault: str = ""
     stop: str = ""
-    stop_at: str = "eviction"  # or "cordon", "new-pool" or "deletion"
+    stop_at: str = "eviction"  # or "cordon", "surge", "new-pool", "removal" or "deletion"
+    meddle: str = (
+        ""  # what is done to `storefront` once it has an extra pod: "scale-up", "scale-down", "release"
+    )
     then: tuple = ("retry",)  # the runs after a fault or a stop; any fault lasts until the last of them
     if_refused: str = "give-up"  # or consent by "name" or by "flag"
 
     def __str__(self):
-        trouble = [self.fault] if self.fault else []
+        trouble = list(filter(None, [self.meddle, self.fault]))
         trouble += [f"{self.stop}@{self.stop_at}"] if self.stop else []
         return "+".join([self.edit, *trouble])
 
@@ -97,8 +111,23 @@ def _shapes(dice, seed, troubled):
     return chosen
 
 
+def _surged(dice, seed, kind):
+    """Even turns meddle with a Deployment in mid-drain, and odd ones go in waves."""
+    turn = seed - FIRST_SURGED_SEED
+    if turn % 2:
+        edit, trouble = list(IN_WAVES)[turn // 2 % len(IN_WAVES)], _IN_WAVES[turn // 2 % len(_IN_WAVES)]
+    else:
+        edit, trouble = "resize", _MEDDLING[turn // 2 % len(_MEDDLING)] | {"stop_at": "surge"}
+    episode = replace(_episode(dice, "resize", kind, trouble), edit=edit)
+    suited = [shape for shape in SURGED if kind != "doks" or not shape.zonal]
+    shapes = [*suited, *_shapes(dice, seed, troubled=True)[1:4]]
+    return Sequence(str(seed), kind, tuple(shape.name for shape in shapes), (episode,))
+
+
 def from_seed(seed):
     dice = random.Random(seed)
+    if seed >= FIRST_SURGED_SEED:
+        return _surged(dice, seed, dice.choice(list(KINDS)))
     kind = list(KINDS)[seed % len(KINDS)]
     trouble = _TROUBLES[seed * 7 % len(_TROUBLES)]
     edits = [name for name in (_FIRST_EDITS if trouble else EDITS) if _suits(name, kind, trouble)]

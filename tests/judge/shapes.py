@@ -313,10 +313,23 @@ OPERATED = [
     Shape("kafka-cleaned", "Strimzi with Drain Cleaner, and a budget that allows no eviction", [
         pod_set("broker", 3, {"cleaned": True}), budget("broker", minAvailable=3)]),
 ]
+# Seeds from 300 on have these beside the others.
+SURGED = [
+    Shape("storefront", "a service that is scaled or released in the middle of a drain", [
+        deployment("app", 6, marks=delay(start=2), **PINNED)], needs=1),
+    Shape("strict", "a budget that keeps every replica", [
+        deployment("api", 4, marks=delay(start=1)), budget("api", minAvailable=4)], held=(ROLL,)),
+    Shape("tenant", "two services under a quota with room for one more pod", [
+        _object("ResourceQuota", "pods", hard={"pods": "5"}), deployment("a", 2), deployment("b", 2)]),
+    Shape("capped", "a service that fills its quota", [
+        _object("ResourceQuota", "pods", hard={"pods": "2"}), deployment("app", 2)]),
+    Shape("balanced", "a service that must spread over zones", [
+        deployment("front", 3, **spread("front", ZONE, "DoNotSchedule"), **PINNED)], needs=1, zonal=True),
+]
 # fmt: on
 
 # Only in sequences with the fault `new-pods-fail`.
 FRAGILE = Shape(
     "fragile", "a service whose image has left its registry", [deployment("app", 2, marks=gated())]
 )
-BY_NAME = {shape.name: shape for shape in (*SHAPES, *OPERATED, FRAGILE)}
+BY_NAME = {shape.name: shape for shape in (*SHAPES, *OPERATED, *SURGED, FRAGILE)}

@@ -42,6 +42,11 @@ class Story:
     def start(self, owner, index, host="new"):
         workload = self.items[owner]
         reference = {"kind": workload["kind"], "uid": owner, "controller": True}
+        if workload["kind"] == "Deployment":
+            self.put(
+                {"kind": "ReplicaSet", "metadata": {"name": f"{owner}-set", "ownerReferences": [reference]}}
+            )
+            reference = {"kind": "ReplicaSet", "uid": f"{owner}-set", "controller": True}
         metadata = workload["spec"]["template"]["metadata"] | {"ownerReferences": [reference]}
         self.run_pod({"kind": "Pod", "metadata": metadata | {"name": f"{owner}-{index}"}, "spec": {}}, host)
 
@@ -134,7 +139,7 @@ def test_a_pod_counts_for_a_moment_after_it_is_relabelled_out_of_a_budget(second
 
 
 @pytest.mark.parametrize(("own", "broken"), [({}, {"gap"}), (shapes.RECREATE, set())])
-def test_a_single_replica_has_no_gap_if_it_can_restart(own, broken):
+def test_a_single_replica_has_no_gap_if_it_can_surge(own, broken):
     story = web(1, own)
     story.take("web-0")
     assert story.rules() == broken
@@ -226,6 +231,58 @@ def test_a_workload_with_no_pod_keeps_a_node():
     assert story.rules(0) == {"stranded"}
 
 
+def served(own=None):
+    story = web(3, own)
+    story.put({"kind": "Service", "metadata": {"name": "front"}, "spec": {"selector": {"app": "web"}}})
+    return story
+
+
+@pytest.mark.parametrize(
+    ("own", "new_pod_first", "broken"),
+    [({}, False, {"endpoint"}), ({}, True, set()), (shapes.RECREATE, False, set())],
+)
+def test_a_service_loses_no_endpoint_that_it_need_not(own, new_pod_first, broken):
+    story = served(own)
+    if new_pod_first:
+        story.start("web", 3)
+    story.take("web-0")
+    assert story.rules() == broken
+
+
+def test_a_pod_is_not_relabelled_out_of_its_service():
+    story = served()
+    pod = story.items["web-0"]
+    story.put(pod | {"metadata": pod["metadata"] | {"labels": {}}})
+    assert story.rules() == {"endpoint"}
+
+
+@pytest.mark.parametrize("owners", [[], [{"kind": "Deployment", "uid": "web", "controller": True}]])
+def test_a_stop_leaves_each_pod_with_its_replica_set(owners):
+    story = web()
+    pod = story.items["web-0"]
+    story.put(pod | {"metadata": pod["metadata"] | {"ownerReferences": owners}})
+    assert story.rules() == {"ownerless"}
+
+
+def test_no_extra_pod_is_left():
+    story = web()
+    story.start("web", 2)
+    assert story.rules(0) == {"miscount"}
+
+
+@pytest.mark.parametrize(("hosts", "broken"), [(["new", "new"], {"skewed"}), (["old", "new"], set())])
+def test_a_required_spread_over_zones_holds(hosts, broken):
+    story = Story()
+    for host in ("old", "new"):
+        story.items[host]["metadata"]["labels"][shapes.ZONE] = host
+        story.put(story.items[host])
+    story.put(shapes.deployment("web", 2, **shapes.spread("web", shapes.ZONE, "DoNotSchedule")))
+    for index, host in enumerate(hosts):
+        story.start("web", index, host)
+    story.begin()
+    assert story.rules(0) == broken
+
+
 def test_no_cordon_is_left():
     story = web()
     story.put(story.items["old"] | {"spec": {"unschedulable": True}})
@@ -306,7 +363,7 @@ def test_a_hundred_seeds_try_everything():
     sequences = list(map(from_seed, range(100)))
     episodes = [episode for sequence in sequences for episode in sequence.episodes]
     tried = {name for sequence in sequences for name in sequence.shapes}
-    later = {name for seed in range(100, 110) for name in from_seed(seed).shapes}
+    later = {name for seed in (*range(100, 110), *range(300, 305)) for name in from_seed(seed).shapes}
     assert len(tried) == len(shapes.SHAPES) + 1 >= 40 and tried | later == set(shapes.BY_NAME)
     assert {sequence.kind for sequence in sequences} == set(KINDS)
     assert {episode.edit for episode in episodes} == set(EDITS)
