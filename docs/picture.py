@@ -52,7 +52,7 @@ with tempfile.TemporaryDirectory() as folder, chdir(folder):
     nodepools("up", "--sandbox", "--yes")
 
     workload = ROOT / "examples" / "workloads" / "web.yaml"
-    Path("web.yaml").write_text(workload.read_text().replace("minAvailable: 5", "minAvailable: 6"))
+    Path("web.yaml").write_text(workload.read_text().replace("minAvailable: 5", "maxUnavailable: 0"))
     kubectl("apply", "--validate=false", "-f", "web.yaml")
     kubectl("rollout", "status", "deployment/web")
     edited = stack.replace("D4s_v5\n          autoscale", "D8s_v5\n          autoscale")

@@ -24,7 +24,7 @@ from nodepools_cli.render.plan import layout
 
 EXAMPLES = Path(__file__).resolve().parent
 STACK_FILE = Path("Pulumi.dev.yaml")
-REPLICAS, BUDGET = 6, 5
+REPLICAS = 6
 BIGGER, TOO_SMALL = "s-8vcpu-16gb", "s-2vcpu-2gb"
 SIZE_LABEL = "node.kubernetes.io/instance-type"
 
@@ -73,7 +73,7 @@ class Cluster:
     def items(self, *query: str) -> Any:
         return json.loads(self.kubectl("get", *query, "--output=json"))["items"]
 
-    def set_budget(self, available: int) -> None:
+    def set_budget(self, available: int | str) -> None:
         self.kubectl("patch", "pdb/web", "--patch", json.dumps({"spec": {"minAvailable": available}}))
 
     def nodes(self, size: str) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Cluster:
         return {pod["metadata"]["name"] for pod in pods if pod["spec"].get("nodeName") in nodes}
 
     @contextmanager
-    def budget_kept(self) -> Iterator[None]:
+    def none_missing(self) -> Iterator[None]:
         """Watches the number of ready replicas for as long as the block runs."""
         query = ["get", "deployment/web", "--watch", '-o=jsonpath={.status.readyReplicas}{"\\n"}']
         with subprocess.Popen(
@@ -99,12 +99,12 @@ class Cluster:
             finally:
                 watch.terminate()
             fewest = min(int(line.strip() or 0) for line in [first, *watch.stdout])
-        expect(fewest >= BUDGET, f"{BUDGET} ready replicas throughout, but saw {fewest}")
+        expect(fewest >= REPLICAS, f"{REPLICAS} ready replicas throughout, but saw {fewest}")
 
 
 def foresee_a_blocker(project: Project, cluster: Cluster) -> None:
-    heading(f"1. Plan a bigger size, while the budget wants all {REPLICAS} replicas available")
-    cluster.set_budget(REPLICAS)
+    heading("1. Plan a bigger size, while the budget allows no eviction at all")
+    cluster.set_budget("100%")
     edit_pool(size=BIGGER)
     plan = project.stack("dev").plan()
     terminal.show(layout([plan]))
@@ -113,8 +113,8 @@ def foresee_a_blocker(project: Project, cluster: Cluster) -> None:
 
 def replace_the_pool(cluster: Cluster, old_size: str) -> float:
     """Returns the seconds that it took."""
-    heading(f"2. Lower the budget to {BUDGET}, and replace the pool")
-    cluster.set_budget(BUDGET)
+    heading(f"2. Have the budget ask for {REPLICAS} available replicas, and replace the pool")
+    cluster.set_budget(REPLICAS)
     began = time.monotonic()
     expect(up() == 0, "the replacement to succeed")
     seconds = time.monotonic() - began
@@ -125,8 +125,7 @@ def replace_the_pool(cluster: Cluster, old_size: str) -> float:
     return seconds
 
 
-def roll_back_a_canary(project: Project, cluster: Cluster, rollout: object) -> int:
-    """Returns how many replicas never moved."""
+def roll_back_a_canary(project: Project, cluster: Cluster, rollout: object) -> None:
     heading(f"3. Try {TOO_SMALL}, where the pods run out of memory, on a canary. This run should fail")
     assert project.sandbox
     project.sandbox.cloud.add_fault("pods-crash", resource=TOO_SMALL)
@@ -138,8 +137,7 @@ def roll_back_a_canary(project: Project, cluster: Cluster, rollout: object) -> i
     cluster.kubectl("rollout", "status", "deployment/web", "--timeout=10s")
     after = cluster.replicas_on(BIGGER)
     expect(len(after) == REPLICAS, f"every replica back on {BIGGER}")
-    expect(0 < len(before & after) < REPLICAS, "only the canary's replicas to move")
-    return len(before & after)
+    expect(after == before, "the old pods to have served throughout")
 
 
 def demo(scratch: Path) -> None:
@@ -150,15 +148,15 @@ def demo(scratch: Path) -> None:
         cluster = Cluster(project, scratch)
         cluster.kubectl("apply", "--validate=false", "-f", str(EXAMPLES / "workloads" / "web.yaml"))
         cluster.kubectl("rollout", "status", "deployment/web", "--timeout=5m")
-        with cluster.budget_kept():
+        with cluster.none_missing():
             foresee_a_blocker(project, cluster)
             seconds = replace_the_pool(cluster, original["size"])
-            unmoved = roll_back_a_canary(project, cluster, original["rollout"])
+            roll_back_a_canary(project, cluster, original["rollout"])
     heading("What happened")
     print("1. The plan named the budget that would have stopped the drain, before anything changed.")
     print(f"2. One edit moved all {REPLICAS} replicas to a new pool, in {seconds:.0f} s with the plan.")
-    print(f"3. The canary caught a bad size and was rolled back; {unmoved} replicas never moved.")
-    print(f"At least {BUDGET} replicas were ready throughout. To try it yourself, see docs/tutorial.md.")
+    print("3. The canary caught a bad size and was rolled back, before any old pod had gone.")
+    print("No replica was ever missing. To try it yourself, see docs/tutorial.md.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.engine, pytest.mark.exhaustive]
 def test_a_blocker_stops_up_and_the_flag_lifts_only_that_of_an_edit_in_place(rig):
     serve(rig, ["doks"])
     pool = rig.clusters["doks"]["pools"]["app"]
-    rig.apply("doks", budget(6))
+    rig.apply("doks", budget("100%"))
     eventually(
         lambda: rig.get("doks", "/apis/policy/v1/poddisruptionbudgets")[0]["status"]["desiredHealthy"] == 6
     )

@@ -61,6 +61,8 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closing.wait()
         elif plural == "nodes":
             self.reply(200, {"items": list(map(cordoned, ("ours", "removed", "settled"))), "metadata": {}})
+        elif plural == "pods" and self.headers["Authorization"] == "Bearer latest":
+            self.reply(200, {"items": [], "metadata": {"resourceVersion": "9"}})
         elif "continue" in query:
             self.reply(200, {"items": [2], "metadata": {"resourceVersion": "9"}})
         else:

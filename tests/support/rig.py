@@ -306,7 +306,7 @@ def use_up_budget(rig, kind):
     The budget has an owner, as one that an operator relaxes in its own time, so it is no blocker.
     """
     (owner,) = rig.get(kind, "/api/v1/namespaces?fieldSelector=metadata.name%3Ddefault")
-    held = budget(6)
+    held = budget("100%")
     held["metadata"]["ownerReferences"] = [
         {"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": owner["metadata"]["uid"]}
     ]

@@ -109,7 +109,15 @@ class Board:
                     tried.append(self._empty(name, old, opens, undo=True))
                     if not any(tried[-1].harm):
                         return tried[-1]
-        return min(tried, key=lambda wave: (wave.harm, not wave.opens))
+        # Pods of high priority wait first, while no new node has others that they could preempt.
+        return min(
+            tried,
+            key=lambda wave: (
+                wave.harm,
+                -max(map(objects.priority, wave.pending), default=0),
+                not wave.opens,
+            ),
+        )
 
     def _by_zone(self, old: list[str], new: Collection[str]) -> Iterator[list[str]]:
         """The nodes to try: any that is dead or on its way out, then those of the fullest zone, and so on.
