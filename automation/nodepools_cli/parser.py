@@ -57,6 +57,7 @@ _EXAMPLES = {
     "sandbox fault": ["sandbox fault delay --resource pool --seconds 10", "sandbox fault clear"],
     "sandbox publish": ["sandbox publish image"],
     "sandbox account": ["sandbox account KubeletDisk on"],
+    "sandbox limit": ["sandbox limit g6.xlarge 8"],
     "sandbox edit": ["sandbox edit my-cluster app --count 5"],
     "completion": ["completion bash"],
 }

@@ -61,6 +61,23 @@ def test_the_plan_says_that_the_control_plane_moves_and_a_charge_ends(pulumi, ru
     assert all(words in text for words in ("control plane", "1.33", "1.34", "$365"))
 
 
+@pytest.mark.parametrize(
+    ("size", "vcpus", "by_size"), [("s-4vcpu-8gb", 14, 3), ("s-2vcpu-4gb", 8, 1), ("s-1vcpu-2gb", 7, 3)]
+)
+def test_waves_need_the_quota_of_their_first_or_last_step(pulumi, run, size, vcpus, by_size):
+    waves = {"app-new": {"words": "in waves of 1 node", "first_nodes": 1, "removed_nodes": 2}}
+    found = report(
+        to_drain=["app-old"], predecessors={"app-new": "app-old"}, node_counts={"app-new": 3}, waves=waves
+    )
+    pulumi.plays(
+        events=[*cluster(), *pool("create", "app-new", size=[size]), *pool("delete")], reports=[found]
+    )
+    (entry,) = json.loads(run("plan", "--format", "json").out)["stacks"][0]["clusters"]
+    assert "in waves of 1 node" in entry["pools"][0]["notes"]
+    extra = {"extraNodes": 1, "extraVcpus": vcpus - 6, "extraNodesBySize": {size: by_size}}
+    assert entry["quota"] == {"nodes": 4, "vcpus": vcpus, **extra}
+
+
 @pytest.mark.parametrize(("size", "vcpus", "extra_vcpus"), [("s-4vcpu-8gb", 26, 20), ("s-new", None, None)])
 def test_a_replacement_has_its_images_and_its_quota(pulumi, run, size, vcpus, extra_vcpus):
     image = {"before": "a", "after": "b"}

@@ -53,7 +53,7 @@ def test_an_update_does_not_name_the_inputs_that_are_only_bookkeeping(pulumi):
 
 
 def test_blockers_fail_the_plan_and_are_in_its_json(pulumi, run):
-    moves = [{"workload": "shop/web", "pool": "app", "pods": 3}]
+    moves = [{"workload": "shop/web", "pool": "app", "pods": 3, "extraPods": 1, "reason": ""}]
     preflight = {"blockers": [BUDGET], "warnings": [SINGLE], "moves": moves, "peak_nodes": 7}
     logged = says("warning", "another")
     pulumi.plays(events=REPLACEMENT + logged, reports=[report(to_drain=["app-old"], preflight=preflight)])

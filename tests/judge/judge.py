@@ -334,23 +334,19 @@ class _Judge:
     def _zones_are_even(self):
         """A pod that is about to go must not have pushed its replacement out of its zone."""
         zone_of = {node["metadata"]["name"]: kube.labels(node).get(ZONE) for node in self.picture.all("Node")}
-        for workload in self.picture.all("Deployment") if not self.run.rolls else ():
-            for rule in kube.pod_spec(workload).get("topologySpreadConstraints", ()):
-                if (rule["topologyKey"], rule["whenUnsatisfiable"]) == (ZONE, "DoNotSchedule"):
-                    usable = (
-                        node
-                        for node in self.picture.all("Node")
-                        if kube.accepts(node, kube.pod_spec(workload))
-                    )
-                    counts = Counter({kube.labels(node).get(ZONE): 0 for node in usable})
-                    counts.update(
-                        zone_of[pod["spec"]["nodeName"]] for pod in self.picture.available(workload, self.now)
-                    )
-                    if (
-                        name(workload) not in self.run.meddled
-                        and max(counts.values()) - min(counts.values()) > rule["maxSkew"]
-                    ):
-                        self.find("skewed", name(workload), f"has {sorted(counts.values())} pods by zone")
+        for workload in self.picture.all("Deployment"):
+            if self.run.rolls or self.consents(workload) or name(workload) in self.run.meddled:
+                continue
+            spec = kube.pod_spec(workload)
+            usable = (node for node in self.picture.all("Node") if kube.accepts(node, spec))
+            counts = Counter({kube.labels(node).get(ZONE): 0 for node in usable})
+            counts.update(
+                zone_of.get(pod["spec"]["nodeName"]) for pod in self.picture.available(workload, self.now)
+            )
+            for rule in spec.get("topologySpreadConstraints", ()):
+                is_required = (rule["topologyKey"], rule["whenUnsatisfiable"]) == (ZONE, "DoNotSchedule")
+                if is_required and counts and max(counts.values()) - min(counts.values()) > rule["maxSkew"]:
+                    self.find("skewed", name(workload), f"has {sorted(counts.values())} pods by zone")
 
     def _has_home(self, workload):
         if workload["kind"] in ("Pod", "Workflow"):

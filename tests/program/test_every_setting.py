@@ -20,6 +20,8 @@ ELSEWHERE = {
     "drain.timeoutMinutes",
     "drain.maxNodes",
     "drain.singleReplicas",
+    "drain.surge",
+    "p.rollout.maxSurge",
     "drain.settleSeconds",
     "drain.allowDisruption",
     "p.rollout.canaryNodes",

@@ -45,7 +45,7 @@ def _identity(manifest):
 
 def test_the_roles_list_and_watch_what_the_product_does_and_no_more():
     of_operators = snapshot.KARPENTER_POOLS, snapshot.LONGHORN_SETTINGS
-    plan = _needed("list", *snapshot.PATHS.values(), *of_operators, *RESOURCES.values())
+    plan = _needed("list", *snapshot.PATHS.values(), *of_operators, cache.QUOTAS, *RESOURCES.values())
     drain = _needed("list", *cache.PATHS.values()) | _needed("watch", *cache.PATHS.values())
     assert _reads("nodepools-read") == plan
     assert _reads("nodepools-drain") == drain - plan

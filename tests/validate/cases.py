@@ -41,6 +41,10 @@ ANY_CLOUD = [
     ("app.autoscale: {min: 1, max: 2}, app.count: 3", "autoscale app.count"),
     ("app.adopt: old", "adopt app.adopt"),
     ("app.rollout: {canaryNodes: 1, soakMinutes: 0.5, check: [sleep, 5]}", ""),
+    ("app.rollout.maxSurge: 0, drain.surge: false", ""),
+    ("app.rollout.maxSurge: 25%", ""),
+    *((f"app.rollout.maxSurge: {bad}", "bad-amount app.rollout.maxSurge") for bad in ("-1", "101%", "two")),
+    ("app.rollout.maxSurge: 0, drain.enabled: false", "no-effect app.rollout"),
     ("app.rollout.canaryNodes: -1", "out-of-range app.rollout.canaryNodes"),
     ("app.rollout.soakMinutes: -1", "out-of-range app.rollout.soakMinutes"),
     ("app.rollout.checkTimeoutMinutes: 0", "out-of-range app.rollout.checkTimeoutMinutes"),
@@ -63,6 +67,7 @@ ANY_CLOUD = [
 ]
 
 AZURE = [
+    ("sys.rollout.maxSurge: 0", "out-of-range sys.rollout.maxSurge"),
     ("app.size: standard_d4S_V5, cloud: Azure, region: West Europe, app.zones: [1, '2']", ""),
     (
         "app.spot: true, app.azure: {spotMaxPrice: 0.00012, evictionPolicy: Deallocate}, "
