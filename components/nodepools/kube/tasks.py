@@ -23,6 +23,16 @@ async def gather(calls: Iterable[Awaitable[T]]) -> list[T]:
         await cancel(started)
 
 
+async def to_its_end(call: Awaitable[T]) -> T:
+    """Awaits a call that must not be left half done. A cancellation takes effect once it has ended."""
+    task = asyncio.ensure_future(call)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
 async def cancel(tasks: Iterable[asyncio.Future[Any]]) -> None:
     """Cancels the tasks and waits until they have ended. Their errors are dropped."""
     tasks = list(tasks)

@@ -39,7 +39,7 @@ class Scheduler:
         self._selected: dict[tuple[PodTerm, ...], tuple[int, list[Counter[Node]]]] = {}
         self._repelling: dict[IndexKey, dict[PodTerm, Counter[str]]] = defaultdict(dict)
         """The anti-affinity terms of the bound pods, with the domains that those pods are in."""
-        self._allowed: dict[str, tuple[int, list[Node]]] = {}
+        self._allowed: dict[object, tuple[int, list[Node]]] = {}
         self._spread_nodes: dict[object, tuple[int, list[Node]]] = {}
         for node in nodes:
             self.add(node)
@@ -62,8 +62,11 @@ class Scheduler:
         return left
 
     def remove(self, node: Node) -> None:
-        self.nodes.remove(node)
-        self._allowed, self._spread_nodes = {}, {}
+        place = self.nodes.index(node)
+        del self.nodes[place]
+        for known in (self._allowed, self._spread_nodes):
+            for key, (seen, nodes) in known.items():
+                known[key] = seen - (place < seen), [each for each in nodes if each is not node]
 
     def bind(self, pod: Pod, node: Node) -> None:
         """Put the pod on the node, whether or not it fits."""

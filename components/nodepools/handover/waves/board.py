@@ -180,7 +180,9 @@ class Board:
         """Binds the pod to a node that takes it: one that stays, if there is any."""
         model = self._snapshot.running(pod)
         nodes = self._scheduler.feasible(model)
-        node = min(nodes, key=self._closed.__contains__, default=None)
+        node = next(nodes, None)
+        if node in self._closed:
+            node = next((each for each in nodes if each not in self._closed), node)
         if node:
             self._scheduler.bind(model, node)
         return node

@@ -18,7 +18,7 @@ from nodepools.handover.pools import in_pools, takes_pods
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import NodeRemoval
 from nodepools.handover.waves.board import Board, Wave
-from nodepools.kube import objects
+from nodepools.kube import objects, tasks
 from nodepools.kube.client import Object
 from nodepools.kube.objects import NodeFilter
 from nodepools.spec import UserError
@@ -112,10 +112,6 @@ class WaveRunner:
         await removal.reopen_old_pools()
         await removal.unmark(keep=lambda node: away(node) or removal.is_removed(node))
         await self._run({waves.pool: waves.size for waves in due}, due, away, origin)
-        # The record went with the nodes. On these, it says that the pods came from here.
-        found = await self._kube.list("nodes")
-        entries = record.read_with_copies(found, removal.owner)
-        await marks.patch_all(self._kube, removal.owner, origin, lambda patch: patch.remember(entries))
 
     async def _run(
         self, goals: Mapping[str, int], due: Sequence[Waves], leaving: NodeFilter, arriving: NodeFilter
@@ -133,7 +129,7 @@ class WaveRunner:
             staying = [node for node in await self._kube.list("nodes") if objects.name(node) not in going]
             await marks.copy_record(self._kube, self._removal.owner, staying, drainer.recovery.on_record)
             for now, wave in chosen:
-                await self._remove(now, wave)
+                await tasks.to_its_end(self._remove(now, wave))  # A rollback must know what has gone.
 
     async def _look(self, waves: Waves) -> _Standing:
         live = (await self._pools.live()).pools
@@ -165,7 +161,13 @@ class WaveRunner:
         await self._removal.grow(now.pool, before, size, waves.maximum(size, now.old_nodes))
         await self._removal.wait_for_added_nodes(now.pool, size, size - before, awaited)
         await self._removal.hold([now.pool])
-        if not (before or waves.goes_back):  # Until now, the check could only predict such a node.
+        if waves.goes_back:  # The record went with the nodes. On these, it says that pods came from here.
+            owner = self._removal.owner
+            entries = record.read_with_copies(now.nodes, owner)
+            await marks.patch_all(
+                self._kube, owner, in_pools([now.pool]), lambda each: each.remember(entries)
+            )
+        elif not before:  # Until now, the check could only predict such a node.
             await self._check()
         return await self._look(waves)
 
