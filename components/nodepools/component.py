@@ -11,7 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from nodepools.declaration import Declaration
 from nodepools.discovery import names
-from nodepools.discovery.changes import IN_WAVES, PoolChange
+from nodepools.discovery.changes import WAVES_FROM, PoolChange
 from nodepools.discovery.log import ClusterLog
 from nodepools.handover.step import Handover
 from nodepools.inspection import Inspection, inspect_all
@@ -156,7 +156,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         self._made += built.after
         done = Output.all(built.resource.id, built.name)
         settings = done.apply(lambda _: self._secrets.seal(self._changes.settings_to_record(change)))
-        in_waves = {IN_WAVES: True} if change.waves else {}
+        in_waves = {WAVES_FROM: [old.name for old in change.waves.old]} if change.waves else {}
         parent.register_outputs(
             {"settings": settings, "poolId": built.resource.id, **in_waves, **built.record}
         )

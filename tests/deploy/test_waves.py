@@ -184,3 +184,27 @@ def test_a_pool_can_shrink_to_the_size_that_state_still_has(rig, kind):
     assert sizes(rig, kind) == {1: 1}
     assert_whole(rig)
     rig.nodepools("drift")
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("waves", [False, True])
+def test_uneven_zones_under_a_required_spread_move_with_no_pod_missing(rig, waves):
+    """Without waves each node takes one pod, so that the order of the moves decides."""
+    app = {"count": 3 if waves else 4, "zones": ["1", "2", "3"], "labels": {"tier": "app"}}
+    rig.clusters = {"aks": cluster("aks", app=app)}
+    rig.clusters["aks"]["drain"]["timeoutMinutes"] = 1
+    rig.up()
+    web = deployment(replicas=4) if waves else accelerator("web", 4)
+    rule = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    web["spec"]["template"]["spec"]["topologySpreadConstraints"] = [
+        rule | {"labelSelector": web["spec"]["selector"]}
+    ]
+    rig.apply("aks", web, budget(4))
+    eventually(lambda: len(rig.ready("aks")) == 4)
+    resize(rig, 1)
+    if waves:
+        in_waves(rig, 1)
+    with rig.watching(["aks"]) as fewest:
+        rig.up()
+    zones = {node.name: node.labels[ZONE] for node in rig.cloud.nodes("aks") if "tier" in node.labels}
+    assert fewest == {"aks": 4} and len({zones[pod["spec"]["nodeName"]] for pod in rig.ready("aks")}) == 3

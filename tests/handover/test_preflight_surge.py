@@ -53,3 +53,36 @@ def test_a_budget_that_asks_for_no_eviction_still_blocks(live, rule):
     live.workload("web")
     live.budget("web", "web", USED_UP, **rule)
     assert "can never allow an eviction" in reasons(live.replace().blockers)["web"]
+
+
+CLAIM = {
+    "volumeClaimTemplate": {
+        "spec": {"storageClassName": "ssd", "resources": {"requests": {"storage": "1Gi"}}}
+    }
+}
+
+
+@pytest.mark.parametrize(
+    ("key", "hard", "used", "extra_pods"),
+    [
+        ("persistentvolumeclaims", "5", "5", 0),
+        ("persistentvolumeclaims", "6", "5", 1),
+        ("count/persistentvolumeclaims", "3", "3", 0),
+        ("requests.storage", "3500Mi", "3Gi", 0),
+        ("ssd.storageclass.storage.k8s.io/requests.storage", "3Gi", "3Gi", 0),
+        ("hdd.storageclass.storage.k8s.io/persistentvolumeclaims", "0", "0", 1),
+        ("count/resourceclaims.resource.k8s.io", "3", "3", 0),
+        ("services", "1", "1", 1),
+    ],
+)
+def test_a_quota_counts_the_claims_that_are_made_for_each_pod(live, key, hard, used, extra_pods):
+    device = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
+    live.workload("web", volumes=[{"name": "tmp", "ephemeral": CLAIM}], resourceClaims=device)
+    live.add("ResourceQuota", "claims", {"hard": {key: hard}}, status={"used": {key: used}})
+    assert [move.extra_pods for move in live.replace().moves] == [extra_pods]
+
+
+def test_a_single_replica_that_must_be_beside_its_own_pods_is_evicted_first(live):
+    live.workload("web", live.nodes["app"][:1], affinity=affinity("podAffinity", "web"))
+    found = live.replace()
+    assert not found.blockers and "down while that moves" in reasons(found.warnings)["web"]

@@ -1,8 +1,21 @@
 """What the plan says of a replacement in waves."""
 
+from dataclasses import replace
+
 import pytest
 
-from tests.support.preflight_cluster import APP, CLOUDS, ZONE, ZONES, Live, reasons, silent
+from tests.support.preflight_cluster import (
+    APP,
+    CLOUDS,
+    NO_SURGE,
+    ZONE,
+    ZONES,
+    Live,
+    affinity,
+    reasons,
+    silent,
+    spread,
+)
 
 
 def in_waves(live, surge, **edit):
@@ -109,3 +122,84 @@ def test_the_plan_suggests_waves_for_a_pool_that_stays_on_its_reservation(cloud,
     live = Live(cloud, app={"count": 3, "labels": APP, block: {key: "cr-1"}})
     assert "room for 3 more nodes in its reservation" in reasons(live.replace().warnings)["cluster/main"]
     assert silent(in_waves(live, 0)) and silent(live.replace(**{block: {key: "cr-2"}}))
+
+
+@pytest.mark.parametrize(("cache", "web"), [("100m", "1500m"), ("1500m", "100m")])
+def test_a_pod_follows_the_one_that_it_must_be_beside(cache, web):
+    live = Live("aws")
+    live.workload("cache", affinity=affinity("podAntiAffinity", "cache"), cpu=cache)
+    live.workload("web", affinity=affinity("podAffinity", "cache"), cpu=web)
+    assert silent(in_waves(live, 1))
+
+
+@pytest.mark.parametrize(("settings", "expected"), [({}, set()), (NO_SURGE, {"web"})])
+def test_a_spread_by_host_counts_only_the_old_nodes_that_are_still_there(settings, expected):
+    live = Live("aws")
+    live.workload("web", live.nodes["app"] * 2, topologySpreadConstraints=spread("web"))
+    assert set(codes(live.replace(settings, rollout={"maxSurge": 1}).blockers)) == expected
+
+
+@pytest.mark.parametrize(("cpu", "expected"), [("100m", {}), ("900m", {"web": "wave-no-room"})])
+def test_a_budget_of_all_replicas_needs_room_in_another_zone_than_the_fullest(cpu, expected):
+    live = Live("aws", app={"count": 3, "zones": ZONES["aws"], "labels": APP})
+    nodes = live.nodes["app"]
+    live.workload("web", [*nodes, nodes[0]], cpu=cpu, topologySpreadConstraints=spread("web", ZONE))
+    live.workload("ballast", nodes[1:], cpu="900m", nodeSelector=APP)
+    live.budget("web", "web", minAvailable=4)
+    assert codes(in_waves(live, 1).blockers) == expected
+
+
+@pytest.mark.parametrize("surges", [(0, 1), (1, 0)])
+def test_the_order_of_two_pools_in_config_does_not_matter(surges):
+    live = Live("aws", app={"count": 3, "labels": APP}, other={"count": 3, "labels": APP})
+    live.workload("web", live.nodes["app"] + live.nodes["other"], cpu="1500m")
+    edits = {
+        key: {"revision": "2", "rollout": {"maxSurge": surge}}
+        for key, surge in zip(live.config, surges, strict=True)
+    }
+    found = live.check(**edits)
+    assert not found.blockers and codes(found.warnings) == {"web": "waits-for-wave"}
+
+
+def test_the_plan_says_when_it_cannot_tell_which_pool_to_shrink():
+    live = Live("aws", a={"count": 2, "labels": {"x": "a"}}, b={"count": 2, "labels": {"x": "b"}})
+    found = live.check(a=None, b=None, c={"count": 2, "rollout": {"maxSurge": 1}}, d={"count": 2})
+    assert "gets all the nodes of pool c at once" in reasons(found.warnings)["cluster/main"]
+
+
+AUTOSCALED = {"count": 4, "autoscale": {"min": 1, "max": 8}, "labels": APP}
+EDIT = {"revision": "2", "count": None, "rollout": {"maxSurge": 1}}
+
+
+def part_way(live, old_nodes, new_nodes):
+    """As a run that stopped leaves the cloud and the state. Returns the old pool's name."""
+    change = live.changes(app=EDIT).pools["app"]
+    old = change.predecessor
+    live.make_pool(change.pool, new_nodes, wavesFrom=[old.name])
+    mark = {"nodepools-handover": "waves-4-4-1"} if old_nodes < 4 else {}
+    live.pools[old.name] = replace(old, nodes=old_nodes, settings=old.settings | {"tags": old.tags | mark})
+    return old.name
+
+
+@pytest.mark.parametrize("rollout", [{}, {"maxSurge": "100%"}, {"maxSurge": 0}])
+@pytest.mark.parametrize("standing", [(4, 1), (3, 2)])
+def test_waves_that_stopped_end_at_the_old_pools_size_whatever_the_key_says_now(rollout, standing):
+    live = Live("aws", app=AUTOSCALED)
+    part_way(live, *standing)
+    change = live.changes(app=EDIT | {"rollout": rollout}).pools["app"]
+    assert (change.nodes, change.size.nodes) == (4, standing[1])
+
+
+@pytest.mark.parametrize("labels", [APP, {"tier": "main"}])
+def test_a_rename_half_way_takes_over_from_both_pools(labels):
+    live = Live("aws", app=AUTOSCALED)
+    part_way(live, 2, 3)
+    change = live.changes(app=None, main=AUTOSCALED | EDIT | {"labels": labels}).pools["main"]
+    assert (change.nodes, change.size.nodes, change.waves.old_nodes, change.waves.ceiling) == (4, 0, 5, 5)
+
+
+def test_a_pool_that_has_finished_its_waves_takes_over_from_no_other():
+    live = Live("aws", app=AUTOSCALED, batch={"count": 7})
+    del live.pools[part_way(live, 0, 4)]
+    change = live.changes(app=EDIT, batch=None).pools["app"]
+    assert (change.predecessor, change.nodes) == (None, 4)

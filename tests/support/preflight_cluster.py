@@ -101,15 +101,15 @@ class Live:
         spec["pools"] = {key: {"size": own["size"], **pool} for key, pool in pools.items()}
         return Cluster("main", ClusterSpec.model_validate(spec), "project", "dev")
 
-    def make_pool(self, pool, count=None, *, in_state=True):
-        """Returns the names of its nodes."""
+    def make_pool(self, pool, count=None, *, in_state=True, **outputs):
+        """Returns the names of its nodes. `outputs` are further ones of its component."""
         count, settings = pool.count if count is None else count, pool_settings(pool)
         name = pool.cloud_name
         self.pools[name] = LivePool(pool.kind, name, pool.generation, count, "Succeeded", settings, {})
         logical = names.logical(name, pool.cluster.owner)
-        recorded = {names.POOL_TYPES[pool.kind]: {}, names.POOL_COMPONENT: {"settings": settings}}
-        for type_, outputs in recorded.items() if in_state else ():
-            self._state[f"urn::project::{type_}::{logical}"] = {"type": type_, "outputs": outputs}
+        recorded = {names.POOL_TYPES[pool.kind]: {}, names.POOL_COMPONENT: {"settings": settings, **outputs}}
+        for type_, found in recorded.items() if in_state else ():
+            self._state[f"urn::project::{type_}::{logical}"] = {"type": type_, "outputs": found}
         nodes = [node_object(sandbox_node(pool, number)) for number in range(count)]
         for node in nodes:
             node["metadata"]["uid"] = node["metadata"]["name"]

@@ -1,5 +1,6 @@
 """What a run means for each pool: which are new, which go, and which takes over from which."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,14 +13,14 @@ from nodepools.discovery.settings import Difference, differences, pool_drift, po
 from nodepools.discovery.state import Outputs, State
 from nodepools.discovery.unread import Unread
 from nodepools.discovery.updates import Selectors
-from nodepools.discovery.waves import WaveMark, Waves, waves_to
+from nodepools.discovery.waves import Waves, waves_to
 from nodepools.spec import Cluster, Pool
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import at
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, RETAIN_TAG
 
-IN_WAVES = "inWaves"
-"""The output of a pool's component that says that the provider was sent the size of a wave."""
+WAVES_FROM = "wavesFrom"
+"""The output of a pool's component that has `PoolChange.waves_from` for the next run."""
 
 
 class Size(NamedTuple):
@@ -41,8 +42,8 @@ class PoolChange:
     predecessor: LivePool | None = None
     waves: Waves | None = None
     """Set while the pool has yet to get its nodes by waves."""
-    size_lags: bool = False
-    """Whether state has the size from before waves, which resize a pool through the cloud's SDK."""
+    waves_from: Sequence[str] = ()
+    """If the provider was last sent the size of a wave: the cloud names of the pools that were to shrink."""
     rolls: bool = False
     """Whether this run has the cloud renew the live nodes, as for a new version or launch template."""
     is_sent: bool = True
@@ -94,14 +95,21 @@ class PoolChange:
         return Size(live.nodes, live.nodes, live.nodes)
 
     @property
-    def is_in_waves(self) -> bool:
-        """Whether an earlier run left the live pool part of the way through waves, or just after them."""
-        return self.size_lags or bool(self.live and WaveMark.of(self.live))
+    def size_lags(self) -> bool:
+        """Whether state has the size from before waves, which resize a pool through the cloud's SDK."""
+        return bool(self.waves_from)
 
     @property
     def excess_nodes(self) -> int:
         """How many of its live nodes this edit takes away."""
         return max(self.live.nodes - self.pool.max, 0) if self.live else 0
+
+    @property
+    def is_new(self) -> bool:
+        """Whether this run makes it, or a run that made it for waves died before it could record that."""
+        spec = self.pool.spec
+        in_waves = spec.rollout.max_surge is not None and not spec.adopt
+        return self.live is None or (in_waves and self.deployed is None)
 
     @property
     def importing(self) -> bool:
@@ -114,7 +122,7 @@ class PoolChange:
         if self.live is None or self.recorded is None:
             return []
         found = pool_drift(self.settings, self.deployed or self.settings, self.live)
-        if self.waves or (self.is_in_waves and self.predecessor):
+        if self.waves or (self.predecessor and self.predecessor.name in self.waves_from):
             found = [item for item in found if item.path not in ("min", "max")]
         elif self.was_leaving:
             found = [item for item in found if not (item.path in ("min", "max") and item.live < item.wanted)]
@@ -237,20 +245,34 @@ class Changes:
 
     def replaced_by(self, change: PoolChange) -> list[LivePool]:
         """More than its predecessor, if an earlier replacement stopped and the pool was then edited again."""
-        return [
-            pool
+        found = {
+            pool.name
             for pool in self.to_delete
-            if not pool.deleting and (pool is change.predecessor or pool.had_key(change.pool.key))
-        ]
+            if pool is change.predecessor or pool.had_key(change.pool.key)
+        }
+        found.update(*map(self._in_waves_with, [change.pool.cloud_name, *found]))
+        return [pool for pool in self.to_delete if pool.name in found and not pool.deleting]
+
+    def _waves_from(self, cloud_name: str) -> Sequence[str]:
+        component = self.state.get(names.POOL_COMPONENT, names.logical(cloud_name, self.cluster.owner))
+        return list((component or {}).get(WAVES_FROM, ()))
+
+    def _in_waves_with(self, cloud_name: str) -> set[str]:
+        """The pools to delete that an earlier run's waves were taking this one's pods from, or to."""
+        return {
+            pool.name
+            for pool in self.to_delete
+            if pool.name in self._waves_from(cloud_name) or cloud_name in self._waves_from(pool.name)
+        }
 
     def _waves(self, change: PoolChange) -> Waves | None:
         """A pool that has run pods of its own takes over from one with another key as it is."""
         if not (self.cluster.spec.drain.enabled and (old := self.replaced_by(change))):
             return None
-        is_new = change.live is None or change.deployed is None or change.is_in_waves
-        if not (is_new or all(pool.had_key(change.pool.key) for pool in old)):
+        resumes = bool(change.live and self._in_waves_with(change.pool.cloud_name))
+        if not (resumes or change.is_new or all(pool.had_key(change.pool.key) for pool in old)):
             return None
-        return waves_to(change.pool, change.live, old)
+        return waves_to(change.pool, change.live, old, resumes=resumes)
 
     def _was_left_behind(self, pool: LivePool, name: str) -> bool:
         """Whether this stack began to make or to delete a pool. One taken out of state by hand stays."""
@@ -350,7 +372,7 @@ class Changes:
             live=None if live and live.deleting else live,  # An update waits until it has gone.
             recorded=self.state.get(names.POOL_TYPES[pool.kind], name),
             deployed=self.state.pool_settings(name),
-            size_lags=bool((self.state.get(names.POOL_COMPONENT, name) or {}).get(IN_WAVES)),
+            waves_from=self._waves_from(pool.cloud_name),
         )
         if self.live and change.recorded is not None and change.live is None:
             dropped_by_refresh = self.state.run.refreshes and live is None
@@ -360,15 +382,23 @@ class Changes:
     def _pair_with_predecessors(self) -> None:
         """Give pools their predecessors.
 
-        A successor has the old pool's key, or else its labels and taints, or is the only new pool.
+        A successor has the old pool's key or has begun waves with it, or else has its labels and taints, or
+        is the only new pool.
         """
         unpaired = sorted(self.to_delete, key=lambda old: -old.nodes)
         for key, change in self.pools.items():
-            change.predecessor = next((old for old in unpaired if old.had_key(key)), None)
-        unpaired = [old for old in unpaired if not any(map(old.had_key, self.pools))]
+            begun = self._in_waves_with(change.pool.cloud_name)
+            change.predecessor = next(
+                (old for old in unpaired if old.had_key(key) or old.name in begun), None
+            )
+        paired = {old.name for change in self.pools.values() for old in self.replaced_by(change)}
+        unpaired = [old for old in unpaired if not (old.name in paired or any(map(old.had_key, self.pools)))]
+        for old in list(unpaired):  # The pools of one replacement in waves count as one.
+            if old in unpaired:
+                unpaired = [each for each in unpaired if each.name not in self._in_waves_with(old.name)]
         for old in unpaired:
             free = [change for change in self.pools.values() if change.predecessor is None]
-            new = [change for change in free if change.live is None or change.is_in_waves]
+            new = [change for change in free if change.is_new]
             placement = _placement(old.labels, old.settings["taints"])
             alike = [
                 change

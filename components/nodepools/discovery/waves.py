@@ -90,21 +90,22 @@ class Waves:
         return f"in waves of {self.surge} node{'s' if self.surge > 1 else ''}"
 
 
-def waves_to(pool: Pool, live: LivePool | None, old: Sequence[LivePool]) -> Waves | None:
+def waves_to(pool: Pool, live: LivePool | None, old: Sequence[LivePool], *, resumes: bool) -> Waves | None:
     """How a pool in config takes over from the `old` ones. None if it gets all its nodes at once.
 
-    Waves that have begun go on, or back, at their own pace unless config gives one.
+    Waves that have begun go on, or back, at their own pace unless config gives one. With `resumes`, the
+    pool may have only its first wave, although no old node has gone yet.
     """
     origin = next((each for each in (live, *old) if each and WaveMark.of(each)), None)
     begun, amount = origin and WaveMark.of(origin), pool.spec.rollout.max_surge
     origin = origin or max(old, key=lambda each: each.nodes)
-    before = begun or WaveMark(0, 0, 0)
+    before = begun or WaveMark(0, 0, origin.nodes)
     had, has = max(before.nodes, origin.nodes), live.nodes if live else 0
     size = pool.clamp(max(had, has))
     surge = before.surge if amount is None else _nodes(amount, had)
     mark = WaveMark(had, max(before.full, had, size), surge)
     waves = Waves(pool.cloud_name, size, old, origin.name, mark, pool.max if pool.autoscales else 0)
-    is_due = begun or (amount is not None and waves.room(waves.old_nodes) < size)
+    is_due = begun or resumes or (amount is not None and waves.room(waves.old_nodes) < size)
     return waves if is_due and has < size else None
 
 

@@ -38,3 +38,22 @@ def amount(pod: Pod, side: str, name: str) -> int:
 
     groups = {key: list(map(limited, pod.spec.get(key) or ())) for key in ("containers", "initContainers")}
     return resources.requests(limited(pod.spec) | groups).get(name, 0)
+
+
+def of_own_claims(pod_spec: Object, key: str) -> int:
+    """What the claims that are made for each pod, for ephemeral volumes and devices, count under a key.
+
+    A volume that names no storage class counts for each, since any may be the default.
+    """
+    if key == "count/resourceclaims.resource.k8s.io":
+        claims = pod_spec.get("resourceClaims") or ()
+        return resources.UNIT * sum("resourceClaimTemplateName" in claim for claim in claims)
+    storage_class, _, name = key.removeprefix("count/").rpartition(".storageclass.storage.k8s.io/")
+    volumes = (volume["ephemeral"] for volume in pod_spec.get("volumes") or () if "ephemeral" in volume)
+    specs = [volume["volumeClaimTemplate"]["spec"] for volume in volumes]
+    specs = [
+        spec for spec in specs if not storage_class or spec.get("storageClassName") in (None, storage_class)
+    ]
+    if name == "requests.storage":
+        return sum(resources.quantity(spec["resources"]["requests"]["storage"]) for spec in specs)
+    return resources.UNIT * len(specs) if name == "persistentvolumeclaims" else 0

@@ -36,6 +36,7 @@ class EvictionPlanner:
     to_set_aside: list[Object] = field(default_factory=list)
     _without_place: Counter[str] = field(default_factory=Counter)
     """For each Deployment that surges, by key, how many pods could move now and are not set aside."""
+    _due_first: dict[Workload, Object] = field(default_factory=dict)
     _allowance: dict[str, int] = field(default_factory=dict)
     _spent: set[str] = field(default_factory=set)
     """The keys of the workloads that can lose no further pod at this moment."""
@@ -67,6 +68,7 @@ class EvictionPlanner:
         self._without_place.update(
             move.workload.key for move in surging if not objects.is_set_aside(move.pod)
         )
+        self._due_first = self.surges.due_first(move.pod for move in surging)
         everything += self._unprotected(self._on_later_nodes())
         everything += self._unprotected(self.surges.elsewhere)
         # An eviction whose response was lost may have succeeded, so that pod is retried before another goes.
@@ -138,7 +140,7 @@ class EvictionPlanner:
                     self._wait(workload, pod, "may still be starting")
 
     def _is_urgent(self, move: Move) -> bool:
-        if not objects.ready(move.pod):
+        if not objects.ready(move.pod) or self._due_first.get(move.workload) is move.pod:
             return True
         if objects.is_set_aside(move.pod) and objects.node_name(move.pod) not in self.view.pods:
             return True
@@ -272,6 +274,10 @@ class EvictionPlanner:
         """A pod goes once a new one is available. Its budget is spent only to start one more."""
         workload, wanted = move.workload, move.workload.replicas or 0
         taken = len(self._taken[workload.key])
+        is_emptied = objects.node_name(move.pod) in self.view.pods
+        if is_emptied and self._due_first.get(workload, move.pod) is not move.pod:
+            self._wait(workload, move.pod, "waits for its turn, to keep its zones even")
+            return False
         waiting = self._without_place[workload.key] - self.surges.free_places(move.pod, workload) - taken
         share = self._share(move.budget, wanted) if move.budget and waiting > 0 and wanted > 1 else 0
         if taken - self.surges.spare_pods(workload) < share:

@@ -32,7 +32,9 @@ class QuotaRoom:
         self._spare, self._in_use = Counter(), Counter()
         for quota in (quota for found in self._quotas.values() for quota in found):
             for key, most in (quota["spec"].get("hard") or {}).items():
-                self._spare[objects.name(quota), key] = resources.quantity(most)
+                # Of claims, the pods know only their own.
+                used = quota.get("status", {}).get("used", {}).get(key, 0) if not quotas.measure(key) else 0
+                self._spare[objects.name(quota), key] = resources.quantity(most) - resources.quantity(used)
         for workload in workloads if self._quotas else ():
             passing = [pod for pod in workload.pods if in_grace(pod) and not objects.finished(pod)]
             for pod in (*passing, *workload.set_aside):
@@ -40,7 +42,9 @@ class QuotaRoom:
             lasting = [pod for pod in workload.active_pods if not objects.is_set_aside(pod)]
             to_come = workload.pods[:1] * ((workload.replicas or 0) - len(lasting))
             for pod in (*lasting, *to_come):
-                self._spare.subtract(self._charge(pod))
+                self._spare.subtract(
+                    {key: each for key, each in self._charge(pod).items() if quotas.measure(key[1])}
+                )
 
     def copies(self, pod: Object) -> tuple[int, str]:
         """How many more such pods fit while no other workload surges, and the quota that holds them to it."""
@@ -68,5 +72,7 @@ class QuotaRoom:
                     for key in quota["spec"].get("hard") or ():
                         if measure := quotas.measure(key):
                             charge[objects.name(quota), key] = quotas.amount(model, *measure)
+                        else:
+                            charge[objects.name(quota), key] = quotas.of_own_claims(spec, key)
             self._charges[uid] = +charge
         return self._charges[uid]

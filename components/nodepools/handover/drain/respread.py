@@ -1,11 +1,11 @@
-"""Evens out the zones of a Deployment that has surged.
+"""Keeps the zones of a Deployment that surges even.
 
 The scheduler counts a pod that is set aside in its topology spread, so the new pod may land in another zone
 and leave the old one's empty. A further surge, from the fullest zone, puts that right with no pod missing.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from nodepools.handover.drain import protection
 from nodepools.kube import deadline, objects
@@ -23,6 +23,28 @@ def spreads(workload: Workload) -> list[Object]:
     pods = workload.active_pods
     rules = pods[0]["spec"].get("topologySpreadConstraints") or () if pods else ()
     return [rule for rule in rules if rule["topologyKey"] != HOSTNAME]
+
+
+class ZoneOrder:
+    """Under a required spread, takes old pods from the fullest zone, so that new ones may enter it."""
+
+    def __init__(self) -> None:
+        self._at_first: dict[str, Counter[str | None]] = {}
+
+    def first(self, workload: Workload, pods: list[Object], nodes: Mapping[str, Object]) -> Object | None:
+        """Which of these pods must go before the others. None if any may."""
+        rules = (rule for rule in spreads(workload) if rule["whenUnsatisfiable"] == "DoNotSchedule")
+        if not (key := next((rule["topologyKey"] for rule in rules), None)):
+            return None
+
+        def zone(pod: Object) -> str | None:
+            node = nodes.get(objects.node_name(pod))
+            return objects.labels(node).get(key) if node else None
+
+        now = Counter(map(zone, workload.active_pods))
+        # The last old pod needs its new one beside it, so it must not be in a zone that ends with more.
+        at_first = self._at_first.setdefault(workload.key, now)
+        return max(pods, key=lambda pod: (now[zone(pod)], at_first[zone(pod)], not objects.is_set_aside(pod)))
 
 
 class Respread:

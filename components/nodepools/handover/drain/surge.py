@@ -80,6 +80,8 @@ class SurgeRules:
         # An anti-affinity by host keeps the new pod only off a node that leaves anyway.
         if any(term.topology_key != HOSTNAME and term.selects(model) for term in model.anti_affinity):
             return "its anti-affinity leaves no place for another pod"
+        if any(term.topology_key == HOSTNAME and term.selects(model) for term in model.affinity):
+            return "its affinity keeps its pods on one node"
         if is_being_released(workload) and self._is_stuck(workload):
             return "its release is stuck"
         for budget in self.workloads.budgets(pod):

@@ -8,6 +8,7 @@ from nodepools.handover.drain.health import Wait, replica_failure, start_seconds
 from nodepools.handover.drain.occupants import DrainView
 from nodepools.handover.drain.quota_room import QuotaRoom
 from nodepools.handover.drain.recovery import Recovery
+from nodepools.handover.drain.respread import ZoneOrder
 from nodepools.handover.drain.surge import SurgeRules
 from nodepools.kube import objects, tasks
 from nodepools.kube.cache import Cache
@@ -39,7 +40,7 @@ class Surges:
     ) -> None:
         self._kube, self._cache, self._owner, self._settings = kube, cache, owner, settings
         self._recovery, self._monitor, self._warn = recovery, recovery.monitor, warn
-        self._quotas = QuotaRoom(())
+        self._quotas, self._zone_order = QuotaRoom(()), ZoneOrder()
         self._given_up: set[str] = set()
         """The keys of the Deployments that turned out not to get an extra pod."""
 
@@ -107,6 +108,15 @@ class Surges:
             required = before.required(wanted) if before and not is_starting else wanted
             self._spare[workload] = self._monitor.available(workload) - required
         return self._spare[workload]
+
+    def due_first(self, candidates: Iterable[Object]) -> dict[Workload, Object]:
+        """Of these pods, the one that must go next, for each workload whose spread sets an order."""
+        by_workload: dict[Workload, list[Object]] = defaultdict(list)
+        for pod in candidates:
+            by_workload[self._view.workloads.of(pod)].append(pod)
+        nodes = {objects.name(node): node for node in self._cache["Node"]}
+        found = {each: self._zone_order.first(each, pods, nodes) for each, pods in by_workload.items()}
+        return {workload: pod for workload, pod in found.items() if pod}
 
     def choose(self, candidates: Iterable[Object]) -> list[Object]:
         """Of these ready pods that stay for now, those to set aside. Earlier ones are preferred."""

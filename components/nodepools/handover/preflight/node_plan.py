@@ -93,6 +93,9 @@ class NodePlan:
             if changes.cluster.spec.drain.enabled and not pool.deleting:
                 self.drained.update(names)
         self.leaving = self.deleted | self.drained
+        by_waves = (pool for change in changes.pools.values() if change.waves for pool in change.waves.old)
+        self.in_waves = {objects.name(node) for pool in by_waves for node in snapshot.nodes_of(pool)}
+        """The leaving nodes that go a few at a time, and so are not all there when the last pod moves."""
         self.resumes = any(change.live and change.predecessor for change in changes.pools.values())
         """Whether the pool that takes over is there already, as in the revert of a run that stopped."""
         unschedulable = {

@@ -96,7 +96,9 @@ class Packing:
 
     def _empty_cluster(self) -> Scheduler:
         """The nodes, with no pods but those that DaemonSets put on the new ones."""
-        scheduler = Scheduler(self._plan.after.values())
+        scheduler = Scheduler(
+            node for name, node in self._plan.after.items() if name not in self._plan.in_waves
+        )
         for node in self._new:
             scheduler.add_with(node, self._snapshot.daemons)
         return scheduler

@@ -20,7 +20,7 @@ from nodepools.spec import catalog
 from nodepools.spec.taints import is_startup_key
 
 _STARTUP_FIX = "see to the agent that lifts it. A pool gets one safely only with new nodes, as by `revision`"
-_CAUSES = {
+CAUSES = {
     Refusal.ROOM: (
         "no-room",
         "the remaining nodes have no room for its requests",
@@ -189,7 +189,7 @@ class Rescheduling:
         by_chance = self._failures[move.workload] < len(self._packings)
         if self._plan.uneven and (by_chance or _lacks_zone(pod, packing, self._plan)):
             return Risk.because(self._obstacles.open_zone(pod), name, lead, blocks=True)
-        code, cause, fix = _CAUSES[refused := packing.refusal(pod)]
+        code, cause, fix = CAUSES[refused := packing.refusal(pod)]
         if refused is Refusal.HOST_PORT and move.workload.of_operator and objects.critical(move.pod):
             # An add-on that needs a node for each pod, as Calico's Typha, is sized by the count of nodes.
             reason = f"must be scaled down by its operator, since {cause}"

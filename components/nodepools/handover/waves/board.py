@@ -1,11 +1,12 @@
-"""Chooses the nodes of each wave, on a model of where their pods would go. The plan and the run both do."""
+"""A model of where the pods of each wave would go."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from nodepools.handover import marks
 from nodepools.handover.drain import protection, record
+from nodepools.handover.preflight import evictions
 from nodepools.handover.preflight.snapshot import Snapshot, ends_by_itself
 from nodepools.kube import objects
 from nodepools.kube.budgets import required_pods
@@ -15,8 +16,6 @@ from nodepools.scheduling.nodes import ZONE, Node
 from nodepools.scheduling.scheduler import Scheduler
 from nodepools.scheduling.taints import CORDON
 from nodepools.spec import Cluster
-
-_TRIES_IN_A_ZONE = 3
 
 
 @dataclass
@@ -32,6 +31,8 @@ class Wave:
     """The workloads that would have more pods Pending than they may, so that the drain could not end."""
     victims: dict[Workload, Workload] = field(default_factory=dict)
     """The workloads that a Pending pod would preempt, each with that pod's."""
+    evicts_first: bool = False
+    """Whether a pod that could have its new one first finds a place only once it has gone."""
 
     @property
     def harm(self) -> tuple[bool, bool]:
@@ -63,7 +64,6 @@ class Board:
                     self._scheduler.bind(snapshot.running(pod), node)
             self._pods[name] = list(filter(self._moves, snapshot.pods_to_move(name)))
         self._slow: dict[str, bool] = {}
-        """Whether each node has a pod that must be waited for."""
         recorded = record.read_with_copies(snapshot.all("Node"), cluster.owner)
         were_well = {key for key, health in recorded.items() if health.healthy}
         self.pending = [pod for pod in snapshot.pods_to_move("") if self._workload(pod).key in were_well]
@@ -78,98 +78,82 @@ class Board:
     def remove(self, name: str) -> None:
         self._scheduler.remove(self.nodes.pop(name))
 
-    def has_pods(self, name: str) -> bool:
-        return bool(self._pods[name])
+    def workloads_on(self, name: str) -> int:
+        return len(set(map(self._workload, self._pods[name])))
 
     def zone(self, name: str) -> str:
         return self.nodes[name].labels.get(ZONE, "")
 
-    def next_wave(
-        self, old: Collection[str], new: Collection[str], count: int, *, may_open: bool = True
-    ) -> Wave:
-        """Empties up to `count` of a replacement's `old` nodes, or fewer, to keep their pods running."""
-        wave = Wave([])
-        while len(wave.nodes) < min(count, len(old)):
-            left = [name for name in old if name not in wave.nodes]
-            modes = [True] if wave.opens else [False, True] if may_open else [False]
-            best = self._best(left, new, modes)
-            if wave.nodes and any(best.harm):
-                break
-            wave = replace(self._empty(best.nodes[0], left, best.opens), nodes=wave.nodes + best.nodes)
-            if any(wave.harm):
-                break
-        return wave
-
-    def _best(self, old: list[str], new: Collection[str], modes: list[bool]) -> Wave:
-        """The first choice that does no harm, or else the one that does least. It changes nothing."""
-        tried = []
-        for names in self._by_zone(old, new):
-            for opens in modes:
-                for name in names:
-                    tried.append(self._empty(name, old, opens, undo=True))
-                    if not any(tried[-1].harm):
-                        return tried[-1]
-        # Pods of high priority wait first, while no new node has others that they could preempt.
-        return min(
-            tried,
-            key=lambda wave: (
-                wave.harm,
-                -max(map(objects.priority, wave.pending), default=0),
-                not wave.opens,
-            ),
-        )
-
-    def _by_zone(self, old: list[str], new: Collection[str]) -> Iterator[list[str]]:
-        """The nodes to try: any that is dead or on its way out, then those of the fullest zone, and so on.
-
-        Of equal zones, the one that the cloud fills next comes first.
-        """
-        yield [name for name in old if self._is_going(name)][:_TRIES_IN_A_ZONE]
-        in_new = Counter(map(self.zone, new))
-        by_zone: dict[str, list[str]] = defaultdict(list)
-        for name in old:
-            by_zone[self.zone(name)].append(name)
-        for zone in sorted(
-            by_zone, key=lambda zone: (-len(by_zone[zone]) - in_new[zone], in_new[zone], zone)
-        ):
-            yield sorted(by_zone[zone], key=self._rank)[:_TRIES_IN_A_ZONE]
-
-    def _is_going(self, name: str) -> bool:
+    def is_going(self, name: str) -> bool:
+        """Whether the node is dead, or a drain of ours has begun on it."""
         node = self._live[name]
         return not objects.ready(node) or objects.annotation(node, marks.EXCLUDED_BY) == self._owner
 
-    def _rank(self, name: str) -> tuple[object, ...]:
-        """An empty node costs nothing. Of the others, the one with most workloads tries the new pool best."""
-        snapshot = self._snapshot
+    def is_slow(self, name: str) -> bool:
+        """Whether the node has a pod that must be waited for."""
         if name not in self._slow:
-            pods = snapshot.pods_to_move(name)
-            self._slow[name] = any(
-                protection.why_wait(pod, self._workload(pod), snapshot.now) for pod in pods
-            )
-        workloads = len(set(map(self._workload, self._pods[name])))
-        return self._slow[name], bool(workloads), -workloads, name
+            pods, now = self._snapshot.pods_to_move(name), self._snapshot.now
+            self._slow[name] = any(protection.why_wait(pod, self._workload(pod), now) for pod in pods)
+        return self._slow[name]
 
-    def _empty(self, name: str, old: Collection[str], opens: bool, *, undo: bool = False) -> Wave:
-        """Moves the node's pods, the largest first. With `undo`, only says what would come of that."""
+    def empty(self, name: str, opened: Collection[str], *, undo: bool = False) -> Wave:
+        """Moves the node's pods, while these other leaving nodes are open. With `undo` it only tries."""
         scheduler, node, running = self._scheduler, self.nodes[name], self._snapshot.running
-        scheduler.cordoned = self._closed - {self.nodes[each] for each in old if opens and each != name}
+        scheduler.cordoned = self._closed - {self.nodes[each] for each in opened if each != name}
         pods = sorted(self._pods[name], key=self._turn)
-        for pod in pods:
+        placed, left = self._move(pods, node, surges=True)
+        placed_later, left = self._move(left, node, surges=False)
+        for pod in left:
             scheduler.unbind(running(pod), node)
-        placed = [(pod, self._place(pod)) for pod in pods]
-        pending = [pod for pod, place in placed if place is None and self._must_run(pod)]
-        wave = Wave([name], opens, pending, self._stuck(pods, pending), self._victims(pending))
-        for pod, place in placed:
+        pending = list(filter(self._must_run, left))
+        wave = Wave([name], bool(opened), pending, self._stuck(pods, pending), self._victims(pending))
+        wave.evicts_first = bool(placed_later)
+        for pod, place in (*placed, *placed_later):
             if undo:
-                scheduler.bind(running(pod), node)
-                if place:
-                    scheduler.unbind(running(pod), place)
-            elif place:
+                scheduler.unbind(running(pod), place)
+            else:
                 self._pods[place.name].append(pod)
-        if not undo:
+        if undo:
+            for pod in pods:
+                scheduler.bind(running(pod), node)
+        else:
             self._pods[name] = []
             self.pending += pending
         return wave
+
+    def _move(
+        self, pods: list[Object], node: Node, *, surges: bool
+    ) -> tuple[list[tuple[Object, Node]], list[Object]]:
+        """Returns the pods that have moved off the node, each with its place, and those that are still there.
+
+        An old pod counts in a spread until it goes. Without `surges`, all go first whose budgets allow that.
+        """
+        scheduler, running = self._scheduler, self._snapshot.running
+        rules = self._snapshot.surge_rules(self._drain)
+        placed: list[tuple[Object, Node]] = []
+        set_aside: dict[Workload, list[Object]] = defaultdict(list)
+        # An affinity or a spread can admit a pod once others have moved.
+        waiting: list[Object] = []
+        while len(waiting) != len(pods):
+            waiting, pods = pods, []
+            for pod in waiting:
+                extra = evictions.way(pod, self._snapshot, self._drain).extra_pods
+                extra = extra if surges or rules.is_needed(pod) else 0
+                there = set_aside[self._workload(pod)]
+                while there and len(there) >= extra:
+                    scheduler.unbind(running(there.pop()), node)
+                if not extra:
+                    scheduler.unbind(running(pod), node)
+                if place := self._place(pod):
+                    placed.append((pod, place))
+                    there += [pod] if extra else []
+                else:
+                    pods.append(pod)
+                    if not extra:
+                        scheduler.bind(running(pod), node)
+        for pod in (pod for there in set_aside.values() for pod in there):
+            scheduler.unbind(running(pod), node)
+        return placed, pods
 
     def _turn(self, pod: Object) -> tuple[object, ...]:
         requests = self._snapshot.running(pod).requests

@@ -18,6 +18,7 @@ from nodepools.handover.pools import in_pools, takes_pods
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import NodeRemoval
 from nodepools.handover.waves.board import Board, Wave
+from nodepools.handover.waves.choice import next_wave
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Object
 from nodepools.kube.objects import NodeFilter
@@ -88,8 +89,8 @@ class WaveRunner:
             board, chosen = await self._board(leaving), []
             for now in standings:
                 new, old = (_names(now.of(*pools)) for pools in ([now.pool], now.old))
-                idle = goals[now.pool.name] - sum(map(board.has_pods, new))
-                wave = board.next_wave(list(filter(board.has_pods, old)), new, idle)
+                idle = goals[now.pool.name] - len(list(filter(board.workloads_on, new)))
+                wave = next_wave(board, list(filter(board.workloads_on, old)), new, idle)
                 if wave.nodes and not any(wave.harm):
                     chosen.append((now, wave))
             if chosen:
@@ -122,6 +123,7 @@ class WaveRunner:
             if not (short := [now for now in standings if now.pool.nodes < goals[now.pool.name]]):
                 return standings
             board = await self._board(leaving)
+            short.sort(key=lambda now: now.waves.may_leave_pending)  # The others have first claim to room.
             chosen = [(now, self._choose(now, board)) for now in short]
             drainer = await self._drainer(chosen, leaving, arriving)
             await self._removal.drain(drainer, [self._tracker.key(now.pool) for now in short], staged=())
@@ -182,7 +184,7 @@ class WaveRunner:
         )
         pods = (pod for name in old for pod in self._snapshot.pods_to_move(name))
         may_open = not now.waves.goes_back or all(map(objects.ready, pods))
-        wave = board.next_wave(old, new, now.waves.to_remove(now.old_nodes), may_open=may_open)
+        wave = next_wave(board, old, new, now.waves.to_remove(now.old_nodes), may_open=may_open)
         if not wave.nodes:
             names = ", ".join(pool.name for pool in now.old)
             raise UserError(f"no node of {names} can make room for {now.pool.name}; raise `rollout.maxSurge`")
