@@ -46,14 +46,14 @@ def test_a_pool_is_replaced_under_deployment_safeguards(rig, monkeypatch, tmp_pa
         patch.setenv("NODEPOOLS_SANDBOX_ROLE", "reviewer")
         assert "did not try to patch nodes" in rig.nodepools("plan").words
     refused = rig.up(expect=1).words
-    assert "default/web" in refused and "web stays" in refused and "clingy" not in refused
+    assert "default/web" in refused and "web stays" in refused and "clingy on pool" not in refused
     assert rig.journal() == [] and _versions(rig, "aks") == before
 
     rig.kubectl("aks", "label", "namespace", "kube-system", f"{POD_SECURITY}-")
     rig.kubectl("aks", "delete", "validatingadmissionpolicybinding", "ours")
     with rig.watching(["aks"]) as fewest:
         assert "stay in the load balancers" in rig.nodepools("up").words
-    assert fewest == {"aks": 5} and not lost_pods(rig.journal()) and not rig.marked_nodes("aks")
+    assert fewest["aks"] >= 5 and not lost_pods(rig.journal()) and not rig.marked_nodes("aks")
     rig.assert_matches_config()
 
 

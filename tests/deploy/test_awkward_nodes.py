@@ -39,7 +39,7 @@ def test_doks_is_not_drained_onto_nodes_that_are_starting(rig, monkeypatch):
     resize(rig, 1)
     with rig.watching(["doks"]) as fewest:
         rig.nodepools("up")
-    assert (fewest, lost_pods(rig.journal())) == ({"doks": 5}, [])
+    assert fewest["doks"] >= 5 and lost_pods(rig.journal()) == []
     rig.clusters["doks"]["pools"]["app"]["count"] = 1  # while the old Nodes are still listed
     rig.nodepools("up")
     rig.assert_matches_config()

@@ -157,7 +157,7 @@ def test_volumes_selectors_spread_and_room_stop_it_before_any_node_is_made(rig):
 
 
 @one_cloud_in_ci
-def test_running_again_never_takes_another_replica_or_fails_a_job(rig, kinds):
+def test_running_again_never_takes_a_replica_or_fails_a_job(rig, kinds):
     pools = {key: {"count": 2, "labels": {"tier": key}} for key in ("app", "batch")}
     rig.clusters = {kind: cluster(kind, **pools) | {"drain": {"timeoutMinutes": 0.1}} for kind in kinds}
     rig.up()
@@ -188,7 +188,7 @@ def test_running_again_never_takes_another_replica_or_fails_a_job(rig, kinds):
                 if pool.name in old[kind]
                 for node in pool.nodes
             }
-            assert len(rig.ready(kind)) == 1 and old_nodes.isdisjoint(rig.marked_nodes(kind))
+            assert len(rig.ready(kind)) == 2 and old_nodes.isdisjoint(rig.marked_nodes(kind))
             assert old[kind] <= {pool.name for pool in rig.cloud.cluster(kind).pools}
             assert all(rig.ready(kind, name) for name in ("policy", "indexed"))
 

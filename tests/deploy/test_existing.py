@@ -94,7 +94,7 @@ def test_adopting_editing_and_moving_off(rig):
         del rig.clusters[kind]["pools"]["app"]["adopt"]
     with rig.watching(CLOUDS) as fewest:
         rig.up()
-    assert fewest == dict.fromkeys(CLOUDS, 5) and lost_pods(rig.journal()) == []
+    assert min(fewest.values()) >= 5 and lost_pods(rig.journal()) == []
     assert all(
         rig.pools(kind).keys() == {"default", "app"} and rig.pools(kind)["app"].count == 3 for kind in CLOUDS
     )

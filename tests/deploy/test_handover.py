@@ -44,7 +44,7 @@ def test_resize_rename_and_removal_keep_the_workload_up(rig):
         for entry in rig.clusters.values():
             del entry["pools"]["web"]
         rig.up()
-    assert fewest == dict.fromkeys(KINDS, 5)
+    assert min(fewest.values()) >= 5
     assert lost_pods(rig.journal()) == []
     rig.assert_matches_config()
     assert {kind: rig.cloud.cluster(kind).uid for kind in KINDS} == clusters

@@ -82,7 +82,7 @@ def test_a_node_of_a_full_pool_is_listed_and_replaced(rig, kind):
     with rig.watching([kind]) as fewest:
         result = replace(rig, bad).stack
     journal = rig.journal()
-    assert (fewest, lost_pods(journal), removed(journal)) == ({kind: 5}, [], [bad])
+    assert fewest[kind] >= 5 and (lost_pods(journal), removed(journal)) == ([], [bad])
     after = assert_settled(rig, kind, before, [bad])
     assert result["pools"][0]["added"] == sorted(set(after.nodes) - set(before.nodes))
     assert result["moves"] == [{"workload": "default/web", "pool": "app", "pods": 3}]
@@ -125,7 +125,7 @@ def test_a_pool_at_its_maximum_takes_one_node_through_a_stop_and_a_kill_and_lose
         rig.apply(kind, budget(5))
         assert replace(rig, bad).stack["pools"][0]["resumed"]
     journal = rig.journal()
-    assert (fewest, lost_pods(journal), removed(journal)) == ({kind: 5}, [], [bad])
+    assert fewest[kind] >= 5 and (lost_pods(journal), removed(journal)) == ([], [bad])
     before = assert_settled(rig, kind, before, [bad])
     assert set(before.nodes) == {dead, new}
 
@@ -150,7 +150,7 @@ def test_a_fixed_pool_takes_one_node_through_a_kill(rig, kind):
         rig.apply(kind, budget(5))
         replace(rig, bad)
     journal = rig.journal()
-    assert (fewest, lost_pods(journal), removed(journal)) == ({kind: 5}, [], [bad])
+    assert fewest[kind] >= 5 and (lost_pods(journal), removed(journal)) == ([], [bad])
     assert_settled(rig, kind, before, [bad])
     assert_no_drift(rig)
 

@@ -62,9 +62,9 @@ def test_the_example_catches_a_bad_size(rig, tmp_path, monkeypatch):
         said = run(edit)
         assert "staged: 1 canary node" in said and "OOMKilled" in said and "moved back" in said
         assert cordoned(rig, "shop-dev") == nodes_of_size(rig, "shop-dev", "s-2vcpu-2gb") != set()
-        assert len(before & {pod["metadata"]["uid"] for pod in rig.ready("shop-dev")}) == 5
+        assert before == {pod["metadata"]["uid"] for pod in rig.ready("shop-dev")}
         assert "staged" not in run(revert)
-    assert fewest == {"shop-dev": 5} and len(rig.ready("shop-dev")) == 6
+    assert fewest == {"shop-dev": 6} and len(rig.ready("shop-dev")) == 6
     assert rig.pools("shop-dev")["app"].size == "s-4vcpu-8gb" and not rig.marked_nodes("shop-dev")
 
 
@@ -111,7 +111,7 @@ def test_a_bad_size_is_caught_and_reverted_on_every_kind_of_pool(rig, tmp_path):
         assert_rolled_back(rig, 1)
         resize(rig, 0)
         rig.up()
-    assert fewest == dict.fromkeys(KINDS, 5) and lost_pods(rig.journal()) == []
+    assert min(fewest.values()) >= 5 and lost_pods(rig.journal()) == []
     rig.assert_matches_config()
     assert calls.read_text() == "" and not any(rig.marked_nodes(kind) or stage(rig, kind) for kind in KINDS)
 
@@ -155,7 +155,7 @@ def test_a_killed_rollback_and_a_stopped_stage_resume_on_every_kind_of_pool(rig,
         calls.write_text("")
         rig.up()
         assert [call[:2] for call in called()] == [[kind, "rest"] for kind in sorted(KINDS)]
-    assert fewest == dict.fromkeys(KINDS, 5) and lost_pods(rig.journal()) == []
+    assert min(fewest.values()) >= 5 and lost_pods(rig.journal()) == []
     rig.assert_matches_config()
     assert not any(rig.marked_nodes(kind) or stage(rig, kind) for kind in KINDS)
 

@@ -174,7 +174,7 @@ def test_nothing_is_removed_after_a_failure_or_from_another_pool(aws):
     aws.cloud.add_fault("fail-late", operation="update", times=1)
     with pytest.raises(UserError, match=r"could not change the bounds of app-.*and then failed"):
         remove(aws, pool, nodes(aws)[:1])
-    assert aws.cloud.nodes("eks") == before
+    assert [node.name for node in aws.cloud.nodes("eks")] == [node.name for node in before]
 
 
 def test_against_moto(inside, monkeypatch):

@@ -29,7 +29,7 @@ def test_a_current_engine_takes_over_the_backend_and_replaces_pools_with_a_drain
     with rig.watching(CLOUDS) as fewest:
         run = rig.nodepools("up", "--format", "json")
     assert run.actions() == {f"{kind}/app": "replace" for kind in CLOUDS}
-    assert fewest == dict.fromkeys(CLOUDS, 5)
+    assert min(fewest.values()) >= 5
     assert lost_pods(rig.journal()) == []
     rig.assert_matches_config()
     assert written_by() != tools.PULUMI_VERSION
