@@ -118,9 +118,7 @@ def test_a_failed_last_stage_rolls_back_in_waves(rig, kind, surge):
         said = rig.up(expect=1).words
         assert "the canary has passed" in said and "The pods were moved back" in said
         assert sizes(rig, kind) == {0: 3, 1: surge}
-        old = next(
-            pool for pool in rig.cloud.cluster(kind).pools if pool.name.startswith("app") and pool.count == 3
-        )
+        old = next(pool for pool in rig.cloud.cluster(kind).pools if pool.count == 3)
         assert {pod["spec"]["nodeName"] for pod in rig.ready(kind)} <= set(old.nodes)
         revert(rig)
         rig.up()
@@ -142,7 +140,8 @@ def test_a_pod_that_gave_up_its_node_gets_one_back_if_the_new_pool_is_no_good(ri
     in_waves(rig, 0)
     rig.cloud.add_fault(fault, resource=size(kind, 1) if fault == "pods-crash" else "pool")
     with rig.watching([kind]) as fewest:
-        assert "The pods were moved back" in rig.up(expect=1).words
+        said = rig.up(expect=1).text
+        assert "The pods were moved back" in said, said
         assert sizes(rig, kind) == {0: 2, 1: 0} and len(rig.ready(kind)) == 2
         rig.cloud.clear_faults()
         rig.up()

@@ -65,8 +65,10 @@ class Board:
             self._pods[name] = list(filter(self._moves, snapshot.pods_to_move(name)))
         self._slow: dict[str, bool] = {}
         recorded = record.read_with_copies(snapshot.all("Node"), cluster.owner)
-        were_well = {key for key, health in recorded.items() if health.healthy}
-        self.pending = [pod for pod in snapshot.pods_to_move("") if self._workload(pod).key in were_well]
+        self._were_well = {key for key, health in recorded.items() if health.healthy}
+        self.pending = [
+            pod for pod in snapshot.pods_to_move("") if self._workload(pod).key in self._were_well
+        ]
         """The pods that waves have left without a node."""
         self._place_pending()
 
@@ -77,6 +79,12 @@ class Board:
 
     def remove(self, name: str) -> None:
         self._scheduler.remove(self.nodes.pop(name))
+
+    def failing(self) -> list[Object]:
+        """The pods that have a node and do not get ready, of workloads that were well before the waves."""
+        pods = (pod for found in self._pods.values() for pod in found if not self._must_run(pod))
+        kept = (pod for pod in pods if not self._drain.allows_disruption(self._workload(pod).name))
+        return [pod for pod in kept if self._workload(pod).key in self._were_well]
 
     def workloads_on(self, name: str) -> int:
         return len(set(map(self._workload, self._pods[name])))

@@ -6,13 +6,14 @@ ordinary drain. Each wave starts from what the cloud and the cluster have, so a 
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.waves import WaveMark, Waves, waves_back
 from nodepools.handover import marks
 from nodepools.handover.drain import record
 from nodepools.handover.drain.drainer import Drainer
+from nodepools.handover.drain.health import start_seconds
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.pools import in_pools, takes_pods
 from nodepools.handover.preflight.snapshot import Snapshot
@@ -68,7 +69,7 @@ class WaveRunner:
         """Brings each pool to its full size. `leaving` and `arriving` are for the whole edit."""
         if not (due := list(self.due.values())):
             return
-        async with self._rolling_back_for_pending_pods():
+        async with self._rolling_back_for_waiting_pods():
             await self._run({waves.pool: waves.size for waves in due}, due, leaving, arriving)
             if any(waves.may_leave_pending for waves in due):
                 await self._removal.drainer(leaving, arriving, only_nodes=lambda node: False).move()
@@ -84,7 +85,7 @@ class WaveRunner:
         if not (due := [waves for name, waves in self.due.items() if name in counts]):
             return
         goals = {waves.pool: min(counts[waves.pool], waves.size) for waves in due}
-        async with self._rolling_back_for_pending_pods():
+        async with self._rolling_back_for_waiting_pods():
             standings = await self._run(goals, due, leaving, arriving)
             board, chosen = await self._board(leaving), []
             for now in standings:
@@ -174,7 +175,8 @@ class WaveRunner:
         return await self._look(waves)
 
     async def _board(self, leaving: NodeFilter) -> Board:
-        self._snapshot = await Snapshot.read(self._kube)
+        patience = start_seconds(self._removal.settings.timeout_minutes)
+        self._snapshot = replace(await Snapshot.read(self._kube), start_seconds=patience)
         return Board(self._snapshot, self._cluster, _names(filter(leaving, self._snapshot.all("Node"))))
 
     def _choose(self, now: _Standing, board: Board) -> Wave:
@@ -223,8 +225,8 @@ class WaveRunner:
                 self._removal.forget_removed()
 
     @asynccontextmanager
-    async def _rolling_back_for_pending_pods(self) -> AsyncIterator[None]:
-        """Turns an error into PodsFailed if to stop here would leave a pod Pending whose node has gone."""
+    async def _rolling_back_for_waiting_pods(self) -> AsyncIterator[None]:
+        """Turns an error into PodsFailed if to stop here would leave a pod down whose node has gone."""
         try:
             yield
         except PodsFailed:
@@ -233,12 +235,13 @@ class WaveRunner:
             if all(waves.surge or waves.goes_back for waves in self.due.values()):
                 raise
             await self._removal.unmark(keep=self._removal.is_removed)
-            if not (pending := (await self._board(lambda node: False)).pending):
+            board = await self._board(lambda node: False)
+            if not (down := [*board.pending, *board.failing()]):
                 raise
-            workload = self._snapshot.workloads.of(pending[0])
+            workload = self._snapshot.workloads.of(down[0])
             headline, _, details = str(error).partition("\n")
             raise PodsFailed(
-                f"a pod of {workload} has no node, and the waves stopped: {headline}",
+                f"a pod of {workload} is down, and the waves stopped: {headline}",
                 has_moved=lambda pod: True,
                 details=details and f"\n{details}",
             ) from None
