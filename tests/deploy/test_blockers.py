@@ -64,7 +64,7 @@ def test_every_cloud_foresees_what_would_stop_or_hurt(rig):
             kind,
             bare_pod("bare", "revised"),
             deployment("pinned", 2, "revised"),
-            budget(2, "pinned", "pinned"),
+            budget("100%", "pinned", "pinned"),
             deployment("twice", 2, "revised"),
             *(budget(1, name, "twice") for name in ("first", "second")),
             deployment("single", 1, "revised"),
