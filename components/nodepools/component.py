@@ -11,8 +11,9 @@ from pydantic.alias_generators import to_camel
 
 from nodepools.declaration import Declaration
 from nodepools.discovery import names
-from nodepools.discovery.changes import WAVES_FROM, PoolChange
+from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.log import ClusterLog
+from nodepools.discovery.successors import WAVES_FROM
 from nodepools.handover.step import Handover
 from nodepools.inspection import Inspection, inspect_all
 from nodepools.resource_options import BuiltPool, created_resources

@@ -11,16 +11,14 @@ from nodepools.discovery.live import LiveCluster, LivePool, tag_map
 from nodepools.discovery.replacement import ReplaceProgress
 from nodepools.discovery.settings import Difference, differences, pool_drift, pool_settings
 from nodepools.discovery.state import Outputs, State
+from nodepools.discovery.successors import Successors, waves_from
 from nodepools.discovery.unread import Unread
 from nodepools.discovery.updates import Selectors
-from nodepools.discovery.waves import Waves, waves_to
+from nodepools.discovery.waves import Waves
 from nodepools.spec import Cluster, Pool
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import at
 from nodepools.spec.resolved import ADOPTED_TAG, HANDOVER_TAG, RETAIN_TAG
-
-WAVES_FROM = "wavesFrom"
-"""The output of a pool's component that has `PoolChange.waves_from` for the next run."""
 
 
 class Size(NamedTuple):
@@ -40,6 +38,8 @@ class PoolChange:
     deployed: dict[str, Any] | None
     """The settings of its last successful deployment."""
     predecessor: LivePool | None = None
+    replaces: Sequence[LivePool] = ()
+    """More than its predecessor, if an earlier replacement stopped and the pool was then edited again."""
     waves: Waves | None = None
     """Set while the pool has yet to get its nodes by waves."""
     waves_from: Sequence[str] = ()
@@ -159,10 +159,6 @@ class PoolChange:
         return {key: tag for key, tag in self.live.tags.items() if key not in ours} | self.pool.tags
 
 
-def _placement(labels: dict[str, str], taints: list[str]) -> tuple[dict[str, str], list[str]]:
-    return {key: value for key, value in labels.items() if not key.startswith("nodepools/")}, taints
-
-
 def _is_retained(state: State, pool: LivePool, name: str, recorded: Outputs) -> bool:
     """Whether the engine will leave this pool running. In doubt it will not, so that the pool is drained."""
     if state.retained_on_delete is not None:
@@ -238,41 +234,8 @@ class Changes:
                 fate = self.retained if _is_retained(state, pool, name, recorded) else self.to_delete
             fate.append(pool)
         self.to_delete += self.unrecorded
-        self._pair_with_predecessors()
-        for change in self.pools.values():
-            change.waves = self._waves(change)
+        Successors(cluster, state, self.pools, self.to_delete).assign()
         self.predict_updates()
-
-    def replaced_by(self, change: PoolChange) -> list[LivePool]:
-        """More than its predecessor, if an earlier replacement stopped and the pool was then edited again."""
-        found = {
-            pool.name
-            for pool in self.to_delete
-            if pool is change.predecessor or pool.had_key(change.pool.key)
-        }
-        found.update(*map(self._in_waves_with, [change.pool.cloud_name, *found]))
-        return [pool for pool in self.to_delete if pool.name in found and not pool.deleting]
-
-    def _waves_from(self, cloud_name: str) -> Sequence[str]:
-        component = self.state.get(names.POOL_COMPONENT, names.logical(cloud_name, self.cluster.owner))
-        return list((component or {}).get(WAVES_FROM, ()))
-
-    def _in_waves_with(self, cloud_name: str) -> set[str]:
-        """The pools to delete that an earlier run's waves were taking this one's pods from, or to."""
-        return {
-            pool.name
-            for pool in self.to_delete
-            if pool.name in self._waves_from(cloud_name) or cloud_name in self._waves_from(pool.name)
-        }
-
-    def _waves(self, change: PoolChange) -> Waves | None:
-        """A pool that has run pods of its own takes over from one with another key as it is."""
-        if not (self.cluster.spec.drain.enabled and (old := self.replaced_by(change))):
-            return None
-        resumes = bool(change.live and self._in_waves_with(change.pool.cloud_name))
-        if not (resumes or change.is_new or all(pool.had_key(change.pool.key) for pool in old)):
-            return None
-        return waves_to(change.pool, change.live, old, resumes=resumes)
 
     def _was_left_behind(self, pool: LivePool, name: str) -> bool:
         """Whether this stack began to make or to delete a pool. One taken out of state by hand stays."""
@@ -372,40 +335,9 @@ class Changes:
             live=None if live and live.deleting else live,  # An update waits until it has gone.
             recorded=self.state.get(names.POOL_TYPES[pool.kind], name),
             deployed=self.state.pool_settings(name),
-            waves_from=self._waves_from(pool.cloud_name),
+            waves_from=waves_from(self.state, pool.cloud_name, self.cluster.owner),
         )
         if self.live and change.recorded is not None and change.live is None:
             dropped_by_refresh = self.state.run.refreshes and live is None
             change.remade = not dropped_by_refresh and pool.cloud_name in self.last_run.get("leaving", ())
         return change
-
-    def _pair_with_predecessors(self) -> None:
-        """Give pools their predecessors.
-
-        A successor has the old pool's key or has begun waves with it, or else has its labels and taints, or
-        is the only new pool.
-        """
-        unpaired = sorted(self.to_delete, key=lambda old: -old.nodes)
-        for key, change in self.pools.items():
-            begun = self._in_waves_with(change.pool.cloud_name)
-            change.predecessor = next(
-                (old for old in unpaired if old.had_key(key) or old.name in begun), None
-            )
-        paired = {old.name for change in self.pools.values() for old in self.replaced_by(change)}
-        unpaired = [old for old in unpaired if not (old.name in paired or any(map(old.had_key, self.pools)))]
-        for old in list(unpaired):  # The pools of one replacement in waves count as one.
-            if old in unpaired:
-                unpaired = [each for each in unpaired if each.name not in self._in_waves_with(old.name)]
-        for old in unpaired:
-            free = [change for change in self.pools.values() if change.predecessor is None]
-            new = [change for change in free if change.is_new]
-            placement = _placement(old.labels, old.settings["taints"])
-            alike = [
-                change
-                for change in (*new, *free)
-                if _placement(change.pool.labels, change.settings["taints"]) == placement
-            ]
-            if alike:
-                alike[0].predecessor = old
-            elif len(new) == len(unpaired) == 1:
-                new[0].predecessor = old

@@ -110,8 +110,8 @@ def any_staged(changes: Changes) -> bool:
 def find(changes: Changes, live: Mapping[str, LivePool], nodes: list[Object]) -> Iterator[StagedPool]:
     """`changes` is from the start of the run, and `live` has the pools that the cloud has now."""
     for change in changes.pools.values():
-        if old := changes.replaced_by(change):
-            yield _replacement(change, old, live.get(change.pool.cloud_name), nodes)
+        if change.replaces:
+            yield _replacement(change, list(change.replaces), live.get(change.pool.cloud_name), nodes)
 
 
 def _replacement(

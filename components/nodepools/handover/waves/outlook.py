@@ -128,7 +128,7 @@ class _Replacement:
 def suggestions(changes: Changes) -> Iterator[WorkloadProblem]:
     """For each new pool that is made whole, although it asks for waves or is on the old one's reservation."""
     cluster = changes.cluster
-    replaced = {pool.name for change in changes.pools.values() for pool in changes.replaced_by(change)}
+    replaced = {pool.name for change in changes.pools.values() for pool in change.replaces}
     unpaired = {pool.name for pool in changes.to_delete if pool.nodes} - replaced
     for key, change in changes.pools.items():
         old = change.predecessor

@@ -103,7 +103,7 @@ class WaveRunner:
         live = (await self._pools.live()).pools
         due = []
         for change in changes.pools.values():
-            names = [*(pool.name for pool in changes.replaced_by(change)), change.pool.cloud_name]
+            names = [*(pool.name for pool in change.replaces), change.pool.cloud_name]
             waves = waves_back([live[name] for name in names if name in live])
             if waves and waves.pool != change.pool.cloud_name:
                 due.append(waves)
