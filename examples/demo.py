@@ -86,19 +86,25 @@ class Cluster:
 
     @contextmanager
     def none_missing(self) -> Iterator[None]:
-        """Watches the number of ready replicas for as long as the block runs."""
-        query = ["get", "deployment/web", "--watch", '-o=jsonpath={.status.readyReplicas}{"\\n"}']
+        """Watches how many pods serve, for as long as the block runs."""
+        ready = '{.status.conditions[?(@.type=="Ready")].status}'
+        columns = "{.metadata.name} " + ready + '{.metadata.deletionTimestamp}{"\\n"}'
+        query = ["get", "pods", "-lapp=web", "--watch", f"-o=jsonpath={columns}"]
         with subprocess.Popen(
             [*self._kubectl, *query], env=self._env, stdout=subprocess.PIPE, text=True
         ) as watch:
             assert watch.stdout
             try:
-                first = watch.stdout.readline()
+                states = dict(watch.stdout.readline().split() for _ in range(REPLICAS))
                 yield
                 expect(watch.poll() is None, "its watch of the replicas to last")
             finally:
                 watch.terminate()
-            fewest = min(int(line.strip() or 0) for line in [first, *watch.stdout])
+            fewest = REPLICAS
+            for line in watch.stdout:
+                name, _, state = line.strip().partition(" ")
+                states[name] = state
+                fewest = min(fewest, list(states.values()).count("True"))
         expect(fewest >= REPLICAS, f"{REPLICAS} ready replicas throughout, but saw {fewest}")
 
 
