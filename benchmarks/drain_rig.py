@@ -105,16 +105,21 @@ class Rig:
 
     def _wait_until(self, is_ready: Callable[[], bool]) -> None:
         give_up = time.monotonic() + 300
-        while not is_ready():
+        while self._follower.is_alive():
+            if is_ready():
+                return
             if time.monotonic() > give_up:
                 raise BenchmarkError("the workloads did not start")
             time.sleep(0.2)
+        raise BenchmarkError("the API server ended the watch of the pods; run again on an idle machine")
 
     @contextmanager
     def _running(self) -> Iterator[Kubernetes]:
         with Kubernetes(self._folder, self) as kubernetes:
             api = kubernetes.api(_CLUSTER)
-            threading.Thread(target=self._follow, args=[api.watch("/api/v1/pods")], daemon=True).start()
+            events = api.watch("/api/v1/pods")
+            self._follower = threading.Thread(target=self._follow, args=[events], daemon=True)
+            self._follower.start()
             for name, workload in self._workloads.items():
                 for path, manifest in _manifests(name, workload):
                     api.create(path, manifest)

@@ -10,6 +10,7 @@ from nodepools.kube import objects
 from nodepools.kube.connection import Response
 from tests.handover.drain_scene import moved
 from tests.handover.manifests import app, budget
+from tests.handover.memory_cluster import CUSTOM
 
 pytestmark = pytest.mark.slow
 
@@ -134,3 +135,35 @@ def test_workloads_take_turns_at_the_room_in_a_quota(scene, room, fewest):
     scene.drain()
     assert scene.observer.fewest == {"a": fewest, "b": fewest} and most[0] == 6 + room
     assert_owned(scene, 6)
+
+
+def count_budgets_in_turn(scene, seconds):
+    """As Kubernetes does: one at a time, and with an eviction kept while a live pod has that name."""
+    count, queue = scene._count_budget, []
+
+    def work():
+        held = scene.api.objects["poddisruptionbudgets"][queue.pop(0)]
+        live = {pod["metadata"]["name"] for pod in scene.all("pods") if not objects.terminating(pod)}
+        if live.isdisjoint(held["status"].get("disruptedPods") or ()):
+            count(held)
+        else:
+            scene.loop.call_later(120, count, held)
+        if queue:
+            scene.loop.call_later(seconds, work)
+
+    def enqueue(held):
+        if not queue:
+            scene.loop.call_later(seconds, work)
+        if held["metadata"]["name"] not in queue:
+            queue.append(held["metadata"]["name"])
+
+    scene._count_budget = enqueue
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", CUSTOM])
+def test_surges_do_not_keep_a_budget_from_seeing_a_pod_go_before_its_name_returns(scene, kind):
+    webs = [each for n in range(12) for each in (app(f"web{n}", 2), budget(f"web{n}", 1))]
+    scene.deploy(*webs, app("db", 2, kind, start=20), budget("db", 1))
+    count_budgets_in_turn(scene, 0.25)
+    assert scene.drain() < 60
+    assert scene.observer.fewest["db"] == 1 and not scene.on_old()

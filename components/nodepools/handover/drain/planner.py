@@ -88,7 +88,21 @@ class EvictionPlanner:
                 if node in self.batch.nodes:
                     break
         self._start_new_pods(surging)
+        self._let_budgets_see_pods_go()
         return self._longest_first(self._moves)
+
+    def _let_budgets_see_pods_go(self) -> None:
+        """Holds all else back for the moment that a budget needs to see a pod go whose name will return.
+
+        A budget knows an evicted pod by its name. If the controller of all budgets is busy until a new pod
+        has that name, it counts the new pod as evicted for `_GRANT_SECONDS`.
+        """
+        leaving = (pod for pods in self.view.pods.values() for pod in pods if objects.terminating(pod))
+        unseen = (self.view.workloads.of(pod) for pod in leaving if self._is_granted(pod))
+        asked = (move.workload for move in [*self._moves, *self.evictions.going.values()] if move.budget)
+        if any(map(_reuses_names, [*asked, *unseen])):
+            self._moves = [move for move in self._moves if _reuses_names(move.workload)]
+            self.to_set_aside = []
 
     def _start_new_pods(self, surging: list[Move]) -> None:
         """Chooses the pods to set aside: those of the nodes that are emptied last."""
@@ -341,11 +355,14 @@ class EvictionPlanner:
             status = budget.get("status", {})
             needs, has = status.get("desiredHealthy", 0), status.get("currentHealthy", 0)
             reason = f"the disruption budget {objects.name(budget)} needs {needs} healthy pods and has {has}"
-            stayed = any(map(self._counts_as_evicted, self.monitor.live(move.workload)))
-            self._wait(move.workload, move.pod, _refused(move, reason), _GRANT_SECONDS if stayed else 0)
+            if stayed := next(filter(self._is_granted, self.monitor.live(move.workload)), None):
+                text = f"waits, as Kubernetes counts {objects.name(stayed)} as evicted for up to two minutes"
+                self._wait(move.workload, move.pod, text, _GRANT_SECONDS)
+            else:
+                self._wait(move.workload, move.pod, _refused(move, reason))
 
-    def _counts_as_evicted(self, pod: Object) -> bool:
-        """By the pod's own budget, which can hold up those of its workload under another."""
+    def _is_granted(self, pod: Object) -> bool:
+        """Whether its own budget counts it as evicted, which can hold up its workload under another too."""
         granted = (
             each.get("status", {}).get("disruptedPods") or () for each in self.view.workloads.budgets(pod)
         )
@@ -365,6 +382,10 @@ def _operator_holds(move: Move) -> bool:
     if move.budget is None or move.budget.get("status", {}).get("disruptionsAllowed"):
         return False
     return move.workload.operator_keeps(move.budget)
+
+
+def _reuses_names(workload: Workload) -> bool:
+    return workload.is_a("StatefulSet") or workload.custom
 
 
 def _why_terminating(pod: Object) -> str:
