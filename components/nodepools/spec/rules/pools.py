@@ -24,7 +24,7 @@ def check_any_cloud(pool: Pool, report: Reporter) -> None:
             f"{show(spec.adopt)} can only be adopted on a live cluster; set existing: true, or remove it"
         )
         report.error("adopt", "adopt", message, "/existing")
-    _rollout(pool, report.under("rollout"))
+    _rollout(pool, report)
     counted = report.within("count", spec.count, 0)
     if not spec.autoscale:
         return
@@ -40,8 +40,8 @@ def check_any_cloud(pool: Pool, report: Reporter) -> None:
         report.error("autoscale", "count", message, "autoscale")
 
 
-def _rollout(pool: Pool, report: Reporter) -> None:
-    rollout = pool.spec.rollout
+def _rollout(pool: Pool, on_pool: Reporter) -> None:
+    rollout, report = pool.spec.rollout, on_pool.under("rollout")
     report.within("canaryNodes", rollout.canary_nodes, 0)
     report.within("soakMinutes", rollout.soak_minutes, 0)
     limits = {"readyMinutes": rollout.ready_minutes, "checkTimeoutMinutes": rollout.check_timeout_minutes}
@@ -63,7 +63,7 @@ def _rollout(pool: Pool, report: Reporter) -> None:
         message = (
             f"a system pool on {pool.cloud.title} always has a node, so it needs one extra; use 1 or more"
         )
-        report.error("out-of-range", "maxSurge", message, "role")
+        on_pool.error("out-of-range", "rollout.maxSurge", message, "role")
     if (rollout.staged or rollout.max_surge is not None) and not pool.cluster.spec.drain.enabled:
         why = "`drain.enabled` is false and so no pod is moved; remove one of the two"
         report.no_effect("", why, "/drain.enabled")
