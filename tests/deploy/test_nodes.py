@@ -85,7 +85,8 @@ def test_a_node_of_a_full_pool_is_listed_and_replaced(rig, kind):
     assert fewest[kind] >= 5 and (lost_pods(journal), removed(journal)) == ([], [bad])
     after = assert_settled(rig, kind, before, [bad])
     assert result["pools"][0]["added"] == sorted(set(after.nodes) - set(before.nodes))
-    assert result["moves"] == [{"workload": "default/web", "pool": "app", "pods": 3}]
+    moved = {"workload": "default/web", "pool": "app", "pods": 3, "extraPods": 2, "reason": ""}
+    assert result["moves"] == [moved]
     assert_no_drift(rig)
 
 
