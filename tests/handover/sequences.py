@@ -263,6 +263,7 @@ class Change:
         if outcome == "succeeded":
             self._check_success(leaving, log, promised)
             self.cluster.delete_nodes(leaving)
+            self.wait(3)  # A cloud takes longer over that than an operator does to replace a pod.
             self._deployed, self._before, self._reverted = list(self._wanted), {}, False
         return error
 

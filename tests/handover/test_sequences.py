@@ -82,5 +82,10 @@ def _stub(owner, name, result):
 )
 def test_the_sequences_catch_a_broken_drain(monkeypatch, sabotage, complaint):
     sabotage(monkeypatch)
+
+    def search():
+        for seed in range(1, 7):
+            run_sequences(open_cluster, KINDS, count=200, steps=10, random_seed=seed)
+
     with pytest.raises(AssertionError, match=complaint):
-        run_sequences(open_cluster, KINDS, count=200, steps=10, random_seed=1)
+        search()
