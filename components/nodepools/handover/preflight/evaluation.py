@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from nodepools.discovery.changes import Changes, PoolChange
-from nodepools.handover.drain import health, protection, record
+from nodepools.handover.drain import protection, record
 from nodepools.handover.marks import CORDONED_BY
 from nodepools.handover.preflight import (
     affinity,
@@ -39,8 +39,8 @@ _SHRINK_ATTEMPTS = 4
 
 def evaluate(snapshot: Snapshot, changes: Changes, *, at_worst: bool = False) -> report.Preflight:
     """What the edit does to the workloads. `at_worst` takes whatever is starting for stuck."""
-    snapshot = replace(snapshot, start_seconds=-math.inf) if at_worst else _with_start_time(snapshot, changes)
     drain = changes.cluster.spec.drain
+    snapshot = replace(snapshot, start_seconds=-math.inf) if at_worst else snapshot.with_start_time(drain)
     shrinking = {
         key: change for key, change in changes.pools.items() if change.excess_nodes and drain.enabled
     }
@@ -69,18 +69,16 @@ def evaluate_removal(snapshot: Snapshot, changes: Changes, chosen: dict[str, lis
 
     That run adds nodes until it has the zones that it needs.
     """
-    return _Evaluation(_with_start_time(snapshot, changes), changes, chosen, any_zone=True).result()
+    return _Evaluation(
+        snapshot.with_start_time(changes.cluster.spec.drain), changes, chosen, any_zone=True
+    ).result()
 
 
 def still_starting(snapshot: Snapshot, changes: Changes) -> set[str]:
     """The uids of the pods, and the names of the nodes, that are not ready and do not count as stuck yet."""
-    snapshot = _with_start_time(snapshot, changes)
+    snapshot = snapshot.with_start_time(changes.cluster.spec.drain)
     pods = {objects.uid(pod) for pod in snapshot.pods if not objects.ready(pod) and snapshot.is_well(pod)}
     return pods | {objects.name(node) for node in snapshot.all("Node") if snapshot.is_starting(node)}
-
-
-def _with_start_time(snapshot: Snapshot, changes: Changes) -> Snapshot:
-    return replace(snapshot, start_seconds=health.start_seconds(changes.cluster.spec.drain.timeout_minutes))
 
 
 def _costs_of_emptying(nodes: set[str], snapshot: Snapshot, changes: Changes) -> Iterator[Risk]:

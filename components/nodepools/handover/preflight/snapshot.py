@@ -4,12 +4,12 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nodepools.discovery.live import LivePool
 from nodepools.handover.drain import fences
-from nodepools.handover.drain.health import START_SECONDS, is_starting
+from nodepools.handover.drain.health import START_SECONDS, is_starting, start_seconds
 from nodepools.handover.drain.quota_room import QuotaRoom
 from nodepools.handover.drain.surge import SurgeRules
 from nodepools.handover.preflight import rights
@@ -122,6 +122,10 @@ class Snapshot:
 
     def pods_to_move(self, node_name: str) -> list[Object]:
         return list(filter(self.workloads.must_move, self.pods_by_node.get(node_name, ())))
+
+    def with_start_time(self, drain: Drain) -> "Snapshot":
+        """The same objects, with pods given as long to start as that drain gives them."""
+        return replace(self, start_seconds=start_seconds(drain.timeout_minutes))
 
     def is_starting(self, node: Object) -> bool:
         """Whether the node has a start-up taint that it may be about to lose."""

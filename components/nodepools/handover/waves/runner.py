@@ -6,14 +6,13 @@ ordinary drain. Each wave starts from what the cloud and the cluster have, so a 
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.waves import WaveMark, Waves, waves_back
 from nodepools.handover import marks
 from nodepools.handover.drain import record
 from nodepools.handover.drain.drainer import Drainer
-from nodepools.handover.drain.health import start_seconds
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.pools import in_pools, takes_pods
 from nodepools.handover.preflight.snapshot import Snapshot
@@ -175,8 +174,7 @@ class WaveRunner:
         return await self._look(waves)
 
     async def _board(self, leaving: NodeFilter) -> Board:
-        patience = start_seconds(self._removal.settings.timeout_minutes)
-        self._snapshot = replace(await Snapshot.read(self._kube), start_seconds=patience)
+        self._snapshot = (await Snapshot.read(self._kube)).with_start_time(self._removal.settings)
         return Board(self._snapshot, self._cluster, _names(filter(leaving, self._snapshot.all("Node"))))
 
     def _choose(self, now: _Standing, board: Board) -> Wave:
