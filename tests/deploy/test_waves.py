@@ -140,8 +140,7 @@ def test_a_pod_that_gave_up_its_node_gets_one_back_if_the_new_pool_is_no_good(ri
     in_waves(rig, 0)
     rig.cloud.add_fault(fault, resource=size(kind, 1) if fault == "pods-crash" else "pool")
     with rig.watching([kind]) as fewest:
-        said = rig.up(expect=1).text
-        assert "The pods were moved back" in said, said
+        assert "The pods were moved back" in rig.up(expect=1).words
         assert sizes(rig, kind) == {0: 2, 1: 0} and len(rig.ready(kind)) == 2
         rig.cloud.clear_faults()
         rig.up()
