@@ -10,14 +10,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from nodepools import clouds
+from nodepools.spec import karpenter
 from nodepools.spec.catalog import Machine
 from nodepools.spec.cluster import ClusterSpec
-from nodepools.spec.fields import EditEffect, Setting
+from nodepools.spec.fields import REPLACE, EditEffect, Setting
 from nodepools.spec.findings import KeyPath
 from nodepools.spec.generation import minor, slug
 from nodepools.spec.grants import Declared, Grant
 from nodepools.spec.pool import PoolSpec
 from nodepools.spec.resolved import Cluster, Pool
+from nodepools.spec.rules.kubernetes import SET_BY_KUBELET
 from nodepools.spec.taints import Taint
 
 if TYPE_CHECKING:
@@ -31,6 +33,24 @@ if TYPE_CHECKING:
 HOURS_A_MONTH = 730
 OLDEST_SUPPORTED = (1, 34)
 """For a cloud that supports the newest three minors, now that 1.36 is out."""
+
+
+@dataclass(frozen=True)
+class NodeClass:
+    """The kind of object in which a cloud's Karpenter has what a pool's machines are like."""
+
+    group: str
+    version: str
+    kind: str
+    plural: str
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}"
+
+    @property
+    def resource_type(self) -> str:
+        return f"kubernetes:{self.api_version}:{self.kind}"
 
 
 @dataclass(frozen=True)
@@ -56,12 +76,16 @@ class PoolKind:
     """The node label that holds the pool's id. Where there is one, it identifies the pool's nodes."""
     image_label: str | None = None
     """The node label in which the cloud names the node's image."""
-    label_domain: str | None = None
-    """The label prefix that the cloud keeps for itself."""
+    label_domains: Collection[str] = ()
+    """The label prefixes that the cloud keeps for itself."""
     refused_labels: Collection[str] = ()
     """Labels that the cloud sets on each node, and refuses from config."""
+    node_class: NodeClass | None = None
+    """Set if Karpenter makes the nodes."""
 
     def edit(self, setting: Setting) -> EditEffect | None:
+        if setting.path[0] == "karpenter" and self.node_class is None:
+            return None
         return self.edits.get(setting.key, setting.behavior.edit(self.name))
 
     def offers(self, shared_setting: str) -> bool:
@@ -69,6 +93,33 @@ class PoolKind:
 
     def reads_back(self, setting: Setting) -> bool:
         return setting.key not in self.not_read and setting.read_on(self.name)
+
+
+def karpenter_kind(
+    name: str,
+    title: str,
+    node_class: NodeClass,
+    edits: Mapping[str, EditEffect | None],
+    label_domains: Collection[str],
+    refused_labels: Collection[str] = (),
+) -> PoolKind:
+    """A kind whose pools are NodePools. `edits` has the settings of the cloud's block that it offers."""
+    not_offered = ("version", "adopt", "retain", "rollout.maxSurge")
+    return PoolKind(
+        name,
+        title,
+        "kubernetes:karpenter.sh/v1:NodePool",
+        count_input="",
+        edits={
+            **dict.fromkeys(("labels", "taints"), REPLACE),
+            **dict.fromkeys((*not_offered, "upgrade.maxSurge", "upgrade.maxUnavailable")),
+            **edits,
+        },
+        name_label=karpenter.POOL_LABEL,
+        label_domains=("karpenter.sh", node_class.group, *label_domains),
+        refused_labels={*SET_BY_KUBELET, *refused_labels},
+        node_class=node_class,
+    )
 
 
 @dataclass(frozen=True)
@@ -118,7 +169,7 @@ class CloudDefinition(ABC):
     kinds: ClassVar[tuple[PoolKind, ...]]
     """The usual kind comes first."""
     kind_setting: ClassVar[str] = ""
-    """The pool setting that chooses among several kinds."""
+    """The pool settings that choose among several kinds, with spaces between."""
     bootstrap_pool: ClassVar[BootstrapPool | None] = None
 
     # Settings and their rules.
@@ -280,6 +331,10 @@ class CloudDefinition(ABC):
 
     def kind_of(self, spec: PoolSpec) -> str:
         return self.kinds[0].name
+
+    @property
+    def karpenter_kind(self) -> PoolKind | None:
+        return next((kind for kind in self.kinds if kind.node_class), None)
 
     def inherited_settings(self, pool: Pool) -> dict[str, Any]:
         """The cluster's settings that count for the pool's generation, by path and without defaults."""

@@ -23,6 +23,7 @@ from nodepools.spec.fields import (
     Version,
     any_case,
 )
+from nodepools.spec.karpenter import Karpenter, Provisioner
 from nodepools.spec.taints import Taint
 
 Os = Literal["linux", "windows", "azurelinux", "bottlerocket", "al2"]
@@ -82,8 +83,10 @@ class PoolSpec(Model):
 
     role: Annotated[Literal["system", "user"], any_case("system", "user"), ChangeBehavior(UPDATE)] = "user"
     """`system` pools run the cluster's own pods, and must carry the CriticalAddonsOnly taint."""
+    provisioner: Annotated[Provisioner, ChangeBehavior(REPLACE), NotRead()] = "cloud"
+    """Who makes the nodes: the cloud's own pools, or `karpenter`, on AKS as node auto-provisioning."""
     size: Annotated[StringList, ChangeBehavior(REPLACE)] = ()
-    """The machine size, which every pool needs; on AWS also a list. Architecture and GPU follow from it."""
+    """The machine size, which every pool needs. On AWS also a list; with Karpenter, patterns like `m7i.*`."""
     count: Annotated[StrictInt | None, ChangeBehavior(UPDATE)] = None
     """The number of nodes, 1 if left out. With `autoscale` it is the starting size, `min` if left out."""
     autoscale: Annotated[Autoscale | None, ChangeBehavior(UPDATE)] = None
@@ -116,6 +119,8 @@ class PoolSpec(Model):
     """The name of a live pool to take over as it is."""
     retain: Annotated[bool, ChangeBehavior(UPDATE), NotRead()] = False
     """Once deployed with this, the pool is left running, undrained, when it leaves the config."""
+    karpenter: Karpenter = Karpenter.model_construct()
+    """When Karpenter takes nodes away by itself."""
     azure: AzurePool = AzurePool.model_construct()
     """What only AKS has."""
     aws: AwsPool = AwsPool.model_construct()

@@ -89,7 +89,9 @@ def _pool_columns(cloud: CloudDefinition) -> Columns:
         edit = kind.edit(setting)
         return f"{edit}{'' if kind.reads_back(setting) else ' †'}" if edit else "-"
 
-    return {kind.title.removesuffix(" groups"): partial(cell, kind) for kind in cloud.kinds}
+    return {
+        kind.title.removesuffix(" groups").removesuffix(" pools"): partial(cell, kind) for kind in cloud.kinds
+    }
 
 
 def _tables(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from nodepools.spec import generation
 from nodepools.spec.catalog import Machine, SizeCatalog
 from nodepools.spec.cluster import ClusterSpec
 from nodepools.spec.fields import REPLACE, Kind, settings
+from nodepools.spec.karpenter import is_pattern
 from nodepools.spec.outputs import OUTPUT_MARK
 from nodepools.spec.pool import PoolSpec
 from nodepools.spec.taints import Taint
@@ -52,6 +54,10 @@ class Pool:
     def kind_definition(self) -> "PoolKind":
         return self.cloud.kind(self.kind)
 
+    @property
+    def is_karpenter(self) -> bool:
+        return self.kind_definition.node_class is not None
+
     @cached_property
     def fixed_settings(self) -> dict[str, Any]:
         """What the cloud cannot change in place: normalised, by config path, and without defaults."""
@@ -62,6 +68,10 @@ class Pool:
         }
         fixed["size"] = [size.lower() for size in self.spec.size]
         fixed["zones"] = sorted(set(fixed.get("zones", ())))
+        if self.is_karpenter:  # Each of these would have Karpenter drift the nodes.
+            fixed["size"] = sorted(set(fixed["size"]))
+            fixed["taints"] = [str(taint) for taint in self.taints]
+            fixed["version"] = list(generation.minor(self.cluster.spec.version or ""))
         fixed = self.cloud.normalise(self, fixed | self.cloud.inherited_settings(self))
         return {path: value for path, value in fixed.items() if value or value is False}
 
@@ -109,15 +119,28 @@ class Pool:
     def is_system(self) -> bool:
         return self.spec.role == "system"
 
+    def matching(self, size: str) -> list[str]:
+        """The sizes that an entry of `size` stands for."""
+        if not (self.is_karpenter and is_pattern(size)):
+            return [size]
+        names = self.cluster.catalog.names(self.cluster.spec.cloud)
+        return [name for name in names if fnmatchcase(name.lower(), size.lower())]
+
+    @cached_property
+    def _named_sizes(self) -> Sequence[str]:
+        if not self.is_karpenter:
+            return self.spec.size
+        return list({name.lower(): name for size in self.spec.size for name in self.matching(size)}.values())
+
     @cached_property
     def machines(self) -> tuple[Machine | None, ...]:
-        """What the catalog knows of each size."""
-        return tuple(map(self.cluster.machine, self.spec.size))
+        """What the catalog knows of each of `sizes`."""
+        return tuple(map(self.cluster.machine, self._named_sizes))
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[str, ...]:
-        """The sizes in the cloud's own letter case."""
-        return tuple(map(self.cloud.size_name, self.spec.size, self.machines))
+        """The sizes in the cloud's own letter case, with those that a pattern matches in its place."""
+        return tuple(map(self.cloud.size_name, self._named_sizes, self.machines))
 
     @property
     def gpu_vendor(self) -> str | None:

@@ -8,14 +8,18 @@ from nodepools.clouds.definition import (
     BootstrapPool,
     CloudDefinition,
     CloudRules,
+    NodeClass,
     PoolKind,
     Syntax,
     TagSyntax,
+    karpenter_kind,
 )
 from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.catalog import Machine
+from nodepools.spec.fields import REPLACE
 from nodepools.spec.generation import slug
 from nodepools.spec.grants import ANY_ADDRESS, API_SERVER, CLUSTER_ADMIN, Declared, Grant, at, each, ranges
+from nodepools.spec.pool import PoolSpec
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.kubernetes import SET_BY_KUBELET
 from nodepools.spec.rules.versions import MINOR
@@ -31,6 +35,7 @@ MAX_PODS = 250
 """What the pools of a cluster that we make get, unless `maxPods` says otherwise."""
 DEFAULT_SURGE = "10%"
 OWN_PREFIX = "kubernetes.azure.com/"
+_OWN_LABELS = ("agentpool", "storageprofile", "storagetier", "accelerator")
 SPOT_KEY = f"{OWN_PREFIX}scalesetpriority"
 ACR_PULL = "7f951dda-4ed3-4680-a7ca-43fe172d538d"
 """The id of the built-in role that may pull from a registry."""
@@ -80,10 +85,19 @@ class Aks(CloudDefinition):
             count_input="count",
             name_label="kubernetes.azure.com/agentpool",
             image_label="kubernetes.azure.com/node-image-version",
-            label_domain="kubernetes.azure.com",
-            refused_labels={*SET_BY_KUBELET, "agentpool", "storageprofile", "storagetier", "accelerator"},
+            label_domains=("kubernetes.azure.com",),
+            refused_labels={*SET_BY_KUBELET, *_OWN_LABELS},
+        ),
+        karpenter_kind(
+            "aks_karpenter",
+            "AKS Karpenter pools",
+            NodeClass("karpenter.azure.com", "v1beta1", "AKSNodeClass", "aksnodeclasses"),
+            edits={"azure.subnetId": REPLACE},
+            label_domains=("kubernetes.azure.com",),
+            refused_labels=_OWN_LABELS,
         ),
     )
+    kind_setting = "provisioner"
     bootstrap_pool = BootstrapPool("default")
 
     used_when_existing = ("azure.subscriptionId", "azure.resourceGroup", "azure.subnetId")
@@ -239,6 +253,9 @@ class Aks(CloudDefinition):
 
     def refuses_system_size(self, machine: Machine | None) -> bool:
         return machine is not None and ((machine.vcpus or 2) < 2 or (machine.memory_gib or 4) < 4)
+
+    def kind_of(self, spec: PoolSpec) -> str:
+        return "aks_karpenter" if spec.provisioner == "karpenter" else "aks"
 
     def normalise(self, pool: Pool, fixed: dict[str, Any]) -> dict[str, Any]:
         fixed["azure.subnetId"] = subnet_id(pool)

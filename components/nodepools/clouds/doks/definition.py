@@ -56,7 +56,7 @@ class Doks(CloudDefinition):
             edits=dict.fromkeys(_NOT_OFFERED),
             name_label="doks.digitalocean.com/node-pool",
             id_label="doks.digitalocean.com/node-pool-id",  # Renaming a pool does not reach its nodes.
-            label_domain="doks.digitalocean.com",
+            label_domains=("doks.digitalocean.com",),
         ),
     )
     bootstrap_pool = BootstrapPool(BOOTSTRAP_NAME, BOOTSTRAP_SIZE)

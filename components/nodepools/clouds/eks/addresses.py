@@ -57,7 +57,7 @@ def linux_max_pods(pool: Pool, machine: Machine) -> int:
     if with_prefixes := default_max_pods(pool):
         return with_prefixes
     own_limit = int(machine.max_pods or 0)
-    if pool.spec.aws.self_managed:
+    if pool.kind != "eks":
         return own_limit
     return min(own_limit, recommended_max_pods(machine.vcpus or 0))
 

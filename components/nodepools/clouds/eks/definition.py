@@ -9,14 +9,16 @@ from nodepools.clouds.definition import (
     HOURS_A_MONTH,
     CloudDefinition,
     CloudRules,
+    NodeClass,
     PoolKind,
     Syntax,
     TagSyntax,
+    karpenter_kind,
 )
 from nodepools.clouds.eks import addresses
 from nodepools.clouds.ranges import same_ranges
 from nodepools.spec.cluster import ClusterSpec
-from nodepools.spec.fields import REPLACE, ROLL
+from nodepools.spec.fields import REPLACE, ROLL, UPDATE
 from nodepools.spec.findings import KeyPath
 from nodepools.spec.generation import minor
 from nodepools.spec.pool import PoolSpec
@@ -55,6 +57,10 @@ _REGIONS = """
     ap-southeast-7 ca-central-1 ca-west-1 cn-north-1 cn-northwest-1 eu-central-1 eu-central-2 eu-north-1
     eu-south-1 eu-south-2 eu-west-1 eu-west-2 eu-west-3 eusc-de-east-1 il-central-1 me-central-1 me-south-1
     me-west-1 mx-central-1 sa-east-1 sa-west-1 us-east-2 us-gov-east-1 us-gov-west-1 us-west-1 us-west-2
+"""
+_IN_NODE_CLASS = """
+    subnets publicIp securityGroups clusterSecurityGroup amiType amiId releaseVersion preScript postScript
+    kubelet bottlerocket disk volumes localDisks monitoring imdsHopLimit nodeRoleArn
 """
 
 SUBNET = "aws:ec2/subnet:Subnet"
@@ -98,7 +104,7 @@ class Eks(CloudDefinition):
             edits={"diskGb": ROLL, "maxPods": ROLL, "upgrade.maxSurge": None},
             name_label="eks.amazonaws.com/nodegroup",
             image_label="eks.amazonaws.com/nodegroup-image",
-            label_domain="eks.amazonaws.com",
+            label_domains=("eks.amazonaws.com",),
             refused_labels=SET_BY_KUBELET,
         ),
         PoolKind(
@@ -112,8 +118,19 @@ class Eks(CloudDefinition):
                 **dict.fromkeys(("upgrade.maxSurge", "upgrade.maxUnavailable", "adopt")),
             },
         ),
+        karpenter_kind(
+            "eks_karpenter",
+            "EKS Karpenter pools",
+            NodeClass("karpenter.k8s.aws", "v1", "EC2NodeClass", "ec2nodeclasses"),
+            edits={
+                **{f"aws.{key}": REPLACE for key in _IN_NODE_CLASS.split()},
+                "tags": REPLACE,
+                "aws.iamPolicies": UPDATE,
+            },
+            label_domains=("eks.amazonaws.com",),
+        ),
     )
-    kind_setting = "aws.selfManaged"
+    kind_setting = "aws.selfManaged provisioner"
 
     irreversible_settings = ("aws.secretsKmsKeyArn",)
     used_when_existing = (
@@ -295,6 +312,8 @@ class Eks(CloudDefinition):
         return bool(spec.aws.fargate)
 
     def kind_of(self, spec: PoolSpec) -> str:
+        if spec.provisioner == "karpenter":
+            return "eks_karpenter"
         return "eks_self" if spec.aws.self_managed else "eks"
 
     def inherited_settings(self, pool: Pool) -> dict[str, Any]:
@@ -306,10 +325,12 @@ class Eks(CloudDefinition):
         spec, aws = pool.spec, pool.spec.aws
         fixed |= {path: sorted(set(fixed.get(path, ()))) for path in ("aws.subnets", "aws.securityGroups")}
         fixed["aws.amiType"] = aws.ami_type and aws.ami_type.lower()
-        if not aws.self_managed:
+        if pool.kind == "eks":
             return fixed | {"aws.amiId": "set" if aws.ami_id else None}
         if spec.disk_gb == default_disk_gb(pool):
             del fixed["diskGb"]
+        if pool.is_karpenter:
+            return fixed | {"tags": pool.cluster.spec.tags | spec.tags}
         return fixed | {
             "labels": aws.parsed_kubelet_args.labels | spec.labels,
             "taints": [str(taint) for taint in pool.taints],
@@ -320,7 +341,7 @@ class Eks(CloudDefinition):
     def pool_name(self, pool: Pool) -> str:
         name = super().pool_name(pool)
         # Auto Scaling groups share one namespace with every other cluster in the account and region.
-        return f"{pool.cluster.name}-{name}" if pool.spec.aws.self_managed else name
+        return f"{pool.cluster.name}-{name}" if pool.kind == "eks_self" else name
 
     def operating_system(self, spec: PoolSpec) -> str:
         named = (spec.aws.ami_type or "").lower().partition("_")[0]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nodepools.spec.findings import Finding, KeyPath
 from nodepools.spec.resolved import Cluster, Pool
-from nodepools.spec.rules import clusters, kubernetes, pools, system, tags
+from nodepools.spec.rules import clusters, karpenter, kubernetes, pools, system, tags
 from nodepools.spec.rules.reporter import Reporter, RuleResult
 from nodepools.spec.rules.system import SYSTEM_TAINT_CODE
 
@@ -36,11 +36,13 @@ def evaluate_pool(pool: Pool, cloud_known: bool = True) -> list[RuleResult]:
     system.check_any_cloud(pool, report)
     if cloud_known:
         pools.check(pool, report)
+        if pool.spec.provisioner == "karpenter":
+            karpenter.check(pool, report)
         kubernetes.check_cloud(pool, report)
         system.check(pool, report)
         tags.check(pool.cloud, pool.spec.tags, report, len(pool.tags))
         pool.cloud.rules().check_pool(pool, report)
-    return report.results
+    return karpenter.without_repeats(pool, report.results) if pool.is_karpenter else report.results
 
 
 def identity_settings(cluster: Cluster) -> list[KeyPath]:

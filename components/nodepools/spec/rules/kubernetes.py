@@ -87,7 +87,7 @@ def _reserved(pool: Pool, report: Reporter, at: KeyPath, key: str, value: str) -
         if not pool.is_spot:
             message = f"{key} is {cloud.title}'s label for spot pools; set spot: true instead"
             report.error(code, at, message, "spot")
-    elif kind.label_domain and _under(key, kind.label_domain):
+    elif _under(key, *kind.label_domains):
         report.error(code, at, f"{show(key)} has a prefix that the cloud keeps for itself; {fix}", by_kind)
     elif key in kind.refused_labels:
         report.error(code, at, f"{show(key)} is set on each node by the cloud; {fix}", by_kind)

@@ -6,6 +6,7 @@ from nodepools import clouds
 from nodepools.spec.catalog import OWN_FILE
 from nodepools.spec.fields import settings
 from nodepools.spec.hints import did_you_mean, show
+from nodepools.spec.karpenter import is_pattern
 from nodepools.spec.resolved import Pool
 from nodepools.spec.rules import versions
 from nodepools.spec.rules.kubernetes import NAME, NAME_FORM
@@ -102,7 +103,7 @@ def _unused_settings(pool: Pool, report: Reporter) -> None:
 
 def _sizes(pool: Pool, report: Reporter) -> None:
     cloud, catalog = pool.cluster.spec.cloud, pool.cluster.catalog
-    if len(pool.spec.size) > 1 and not pool.cloud.mixes_sizes:
+    if len(pool.spec.size) > 1 and not (pool.cloud.mixes_sizes or pool.spec.provisioner == "karpenter"):
         mixing = " and ".join(other.title for other in clouds.all_clouds() if other.mixes_sizes)
         message = (
             f"{len(pool.spec.size)} sizes are given, and only {mixing} can mix them; make a pool for each"
@@ -113,6 +114,13 @@ def _sizes(pool: Pool, report: Reporter) -> None:
             continue
         at = at if len(pool.spec.size) > 1 else ("size",)
         search = f"look one up with `nodepools sizes --cloud {cloud}`"
+        if is_pattern(size):
+            if pool.spec.provisioner != "karpenter":
+                message = f"{show(size)} is a pattern, which needs `provisioner: karpenter`; {search}"
+                report.error("bad-size", at, message, "provisioner")
+            elif not pool.matching(size):
+                report.error("bad-size", at, f"{show(size)} matches no size in the catalog; {search}")
+            continue
         if owner := next((other for other in clouds.PACKAGES if catalog.machine(other, size)), None):
             report.error("bad-size", at, f"{show(size)} is a size on {owner}, not on {cloud}; {search}")
             continue

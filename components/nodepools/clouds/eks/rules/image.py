@@ -34,7 +34,7 @@ def check(pool: Pool, report: Reporter) -> None:
 
 def _alike(pool: Pool, report: Reporter) -> bool:
     """Whether one image can run on all of the pool's sizes."""
-    if len(pool.sizes) < 2:
+    if len(pool.sizes) < 2 or pool.is_karpenter:  # Karpenter's own rules see to that.
         return True
     singles = [replace(pool, spec=pool.spec.model_copy(update={"size": (size,)})) for size in pool.sizes]
     by_arch = {single.arch: single.sizes[0] for single in singles}
@@ -87,7 +87,7 @@ def _release(pool: Pool, report: Reporter, version: str) -> None:
         except UserError as error:
             report.error("bad-version", at, str(error))
             return
-    if not pool.spec.aws.self_managed and not re.fullmatch(r"\d+\.\d+(\.\d+)?-[\w.]+", release):
+    if pool.kind == "eks" and not re.fullmatch(r"\d+\.\d+(\.\d+)?-[\w.]+", release):
         message = f"{show(release)} is not a whole release; write it as EKS lists it, such as 1.35.2-20260715"
         report.error("bad-version", at, message)
     elif family != "bottlerocket" and minor(release) and minor(version) not in ((), minor(release)):

@@ -4,7 +4,7 @@ import re
 
 from nodepools.clouds.eks import autoscaler_tags, images
 from nodepools.clouds.eks.definition import MAX_TAGS, TAGS_FROM_EKS
-from nodepools.clouds.eks.rules import bottlerocket, disks, iam, kubelet, reservations, sizes
+from nodepools.clouds.eks.rules import bottlerocket, disks, iam, karpenter, kubelet, reservations, sizes
 from nodepools.clouds.eks.rules import image as eks_image
 from nodepools.clouds.eks.rules import network as eks_network
 from nodepools.clouds.eks.userdata import checks as user_data_checks
@@ -31,8 +31,8 @@ def check(pool: Pool, report: Reporter) -> None:
     eks_network.check_pool(pool, report)
     eks_image.check(pool, report)
     _node_labels(pool, report)
-    check_kind = _self_managed if aws.self_managed else _managed
-    check_kind(pool, report.depends_on("aws.selfManaged"))
+    check_kind = {"eks": _managed, "eks_self": _self_managed, "eks_karpenter": karpenter.check}[pool.kind]
+    check_kind(pool, report.depends_on(pool.cloud.kind_setting))
     if spec.adopt and not aws.self_managed:
         _adopted(pool, report.depends_on("adopt"))
         return

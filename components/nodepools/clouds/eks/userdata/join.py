@@ -24,13 +24,13 @@ class JoinInfo:
 
 
 def joins_itself(pool: Pool) -> bool:
-    """Whether the user data must join the cluster. EKS does that only for a managed group on its image."""
-    return pool.spec.aws.self_managed or bool(pool.spec.aws.ami_id)
+    """Whether the user data must join the cluster. Karpenter does that, and EKS does on its own image."""
+    return not pool.is_karpenter and (pool.spec.aws.self_managed or bool(pool.spec.aws.ami_id))
 
 
 def max_pods(pool: Pool) -> int | None:
     """The limit to give the kubelet. An image knows nothing of prefix delegation, unless EKS starts it."""
-    if pool.spec.max_pods is None and joins_itself(pool):
+    if pool.spec.max_pods is None and (pool.is_karpenter or joins_itself(pool)):
         return addresses.default_max_pods(pool)
     return pool.spec.max_pods
 
