@@ -15,10 +15,11 @@ from nodepools.handover.node_replace.targets import PENDING_EDITS
 from nodepools.resource_options import created_resources
 from nodepools.run import engine
 from nodepools.run.report import save_findings
-from nodepools.spec import Cluster, ClusterSpec, ConfigError, Finding, provider_keys
+from nodepools.spec import Cluster, ClusterSpec, ConfigError, Finding, policy_config, provider_keys
 from nodepools.spec.generation import short_hash
 from nodepools.spec.located import FileError
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
+from nodepools.spec.rules.system import ALL_TAINTED_CODE
 
 # The engine would save the components' new inputs, dependencies and `protect`, and apply none of them.
 NOT_DEPLOYED = (
@@ -117,7 +118,8 @@ class Declaration:
         return found
 
     def warnings(self) -> Iterator[str]:
-        yield from map(str, self._findings)
+        has_pack = policy_config.has_pack(self.cluster.catalog.folder)
+        yield from (str(item) for item in self._findings if not (has_pack and item.code == ALL_TAINTED_CODE))
         for key in credentials_in_config(self.cluster.cloud.provider):
             yield (
                 f"Pulumi keeps `{key}` in the state, as it does every setting of a provider; give it in the "

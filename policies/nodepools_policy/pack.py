@@ -22,6 +22,7 @@ from pulumi_policy.proxy import UnknownValueError
 from pydantic import ValidationError
 
 from nodepools.spec import Cluster
+from nodepools.spec.grants import at
 from nodepools.spec.policy_config import PolicyConfig
 from nodepools.spec.policy_options import EXEMPTIONS, POLICIES, SYSTEM_TAINT_POLICY, is_exempt
 from nodepools_policy import server
@@ -29,7 +30,7 @@ from nodepools_policy.readers import component, configured, read
 from nodepools_policy.readers.eks import provider as aws
 from nodepools_policy.readers.eks import pulumi_eks
 from nodepools_policy.rules import NO_ROOM, RULES, PackRule, RuleContext
-from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, any_of
+from nodepools_policy.subjects import ClusterSubject, Machines, NodePool, Subject, any_of, read_taints
 
 _IN_STACK = "untainted-pool-in-stack"
 _FILLED = {"type": "string", "pattern": r"\S"}
@@ -154,7 +155,8 @@ class _PackRun:
                     continue
                 # A pool that names its cluster in plain text does not depend on it.
                 named = [other for other in theirs if cluster.is_named_in(other.props)]
-                peers = [*members[_whole(resource).urn], *named]
+                # Nothing in a NodePool of Karpenter's says which cluster it is for.
+                peers = [*members[_whole(resource).urn], *named, *filter(_is_karpenter_pool, theirs)]
                 try:
                     fault = None if self._has_room(cluster, peers) else NO_ROOM
                 except UnknownValueError as error:
@@ -167,6 +169,7 @@ class _PackRun:
         return any_of(
             cluster.has_other_compute,
             lambda: any(peer.resource_type == aws.FARGATE_PROFILE for peer in peers),
+            *(partial(_is_untainted, peer) for peer in peers if _is_karpenter_pool(peer)),
             *(pool.takes_any_pod for pool in subjects if isinstance(pool, NodePool)),
         )
 
@@ -174,6 +177,15 @@ class _PackRun:
 _UNREADABLE = (
     "has a spec that this pack cannot read. Run the pack and the program on the same nodepools release."
 )
+
+
+def _is_karpenter_pool(resource: PolicyResource) -> bool:
+    return resource.resource_type == "kubernetes:karpenter.sh/v1:NodePool"
+
+
+def _is_untainted(pool: PolicyResource) -> bool:
+    taints = read_taints(at(pool.props, "spec.template.spec.taints") or ())
+    return not any(taint.reserves_node for taint in taints)
 
 
 def _whole(resource: PolicyResource) -> PolicyResource:

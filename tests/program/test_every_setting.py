@@ -31,6 +31,7 @@ ELSEWHERE = {
     "p.rollout.checkTimeoutMinutes",
     "p.revision",
     "p.adopt",
+    "aws.access.users.type",  # Only a role can be that of nodes.
     "p.azure.podSubnetId",
 }
 

@@ -678,6 +678,13 @@ edit(
 edit("eks", "aws.logs", ["audit"], "Cluster.enabledClusterLogTypes")
 edit("eks", "aws.secretsKmsKeyArn", KEY, "Cluster.encryptionConfigKeyArn")
 edit("eks", "aws.oidcProvider", True, "Cluster.createOidcProvider")
+edit(
+    "eks",
+    "aws.access.roles.0.type",
+    "linuxNodes",
+    {"AccessEntry.type": "EC2_LINUX", "AccessEntry.principalArn": f"{IAM}role/a"},
+    {"aws.access.roles": [{"arn": f"{IAM}role/a"}]},
+)
 for kind in ("role", "user"):
     path, one = f"aws.access.{kind}s.0.", {f"aws.access.{kind}s": [{"arn": f"{IAM}{kind}/a"}]}
     edit("eks", path + "arn", f"{IAM}{kind}/b", "AccessEntry.principalArn", one)

@@ -366,5 +366,41 @@ RIGHTS = [
     (f"region: us-gov-west-1, app.aws.iamPolicies: [{POLICY}]", "bad-id app.aws.iamPolicies[0]"),
 ]
 
-EKS_LIMITS = DRIVERS + BETWEEN_SETTINGS + RIGHTS
+FIRST = "aws.access.roles[0]"
+NODE_NAME, NODE_GROUPS = "username: 'system:node:{{EC2PrivateDNSName}}'", "system:bootstrappers, system:nodes"
+
+
+def admitted(settings):
+    return f"aws.access.roles: [{{arn: {ROLE}, {settings}}}]"
+
+
+LINUX_NODES, WINDOWS_NODES = admitted("type: linuxNodes"), admitted("type: windowsNodes")
+KARPENTER = "version: '1.36', app.provisioner: karpenter, app.autoscale: {min: 0, max: 9}"
+OUTSIDE_NODES = [
+    (f"{ONLY_SYSTEM}, {LINUX_NODES}", ""),
+    (f"{ONLY_SYSTEM}, {admitted(f'{NODE_NAME}, groups: [{NODE_GROUPS}]')}", ""),
+    (f"{ONLY_SYSTEM}, {WINDOWS_NODES}", "?all-tainted pools"),
+    (f"{ONLY_SYSTEM}, {admitted('type: nodes')}", f"bad-choice {FIRST}.type"),
+    (admitted(f"{NODE_NAME}, groups: [eks:kube-proxy-windows, {NODE_GROUPS}]"), ""),
+    (admitted(f"{NODE_NAME}, groups: [{NODE_GROUPS}, more]"), f"access {FIRST}.username"),
+    (admitted(f"{NODE_NAME}, groups: [{NODE_GROUPS}], policies: [View]"), f"access {FIRST}.policies"),
+    (
+        admitted("type: linuxNodes, username: a, groups: [b]"),
+        f"access {FIRST}.groups; access {FIRST}.username",
+    ),
+    (LINUX_NODES.replace("role", "user"), "access aws.access.users[0].arn"),
+    (f"{LINUX_NODES}, existing: true", ""),
+    (f"{LINUX_NODES}, aws.assumeRoleArn: {ROLE}", f"access {FIRST}.arn"),
+    (f"{LINUX_NODES}, app.aws.nodeRoleArn: {ROLE}", ""),
+    (f"{WINDOWS_NODES}, app.aws.nodeRoleArn: {ROLE}", f"access {FIRST}.arn"),
+    (f"{LINUX_NODES}, app.autoscale: {{min: 0, max: 2}}", "?two-autoscalers app.autoscale"),
+    (f"{LINUX_NODES}, app.autoscale: {{min: 0, max: 2}}, app.taints: ['a:NoSchedule']", ""),
+    ("app.autoscale: {min: 2, max: 2}, addons.clusterAutoscaler: false", ""),
+    (f"{KARPENTER}, addons.clusterAutoscaler: false", ""),
+    (f"{KARPENTER}, autoscaler.expander: random", "no-effect autoscaler"),
+    (f"{KARPENTER}, {FROM_ZERO}, new.size: m6i.large", "?two-autoscalers new.autoscale"),
+    (f"{KARPENTER}, {FROM_ZERO}, new.size: m6i.large, new.taints: ['a:NoSchedule']", ""),
+]
+
+EKS_LIMITS = DRIVERS + BETWEEN_SETTINGS + RIGHTS + OUTSIDE_NODES
 EKS_LIMITS += FIRST_RUN + SYSTEM_PODS + KUBELET + SIZES + DISKS_AND_KEYS + ADDONS + PRODUCTION

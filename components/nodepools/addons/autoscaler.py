@@ -44,7 +44,8 @@ def cluster_autoscaler(cluster: Cluster, version: str, opts: pulumi.ResourceOpti
     """A pod gets credentials only as it is created, so `opts` must depend on the identity's association."""
     addon = Addon(CLUSTER_AUTOSCALER.name, cluster.owner, opts)
     _access(addon)
-    startup_keys = {taint.key for pool in cluster.pools.values() for taint in pool.startup_taints}
+    groups = [pool for pool in cluster.pools.values() if not pool.is_karpenter]
+    startup_keys = {taint.key for pool in groups for taint in pool.startup_taints}
     container = k8s.core.v1.ContainerArgs(
         name=addon.app,
         image=image(version),

@@ -27,6 +27,7 @@ from nodepools.spec.policy_config import PolicyConfig
 from nodepools.spec.policy_options import SYSTEM_TAINT_POLICY
 from nodepools.spec.resolved import Cluster
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
+from nodepools.spec.rules.system import ALL_TAINTED_CODE, ROOM_POLICY
 from nodepools.spec.yaml_tree import YamlDocument, YamlNode
 
 STACK_FILE = re.compile(r"Pulumi\.(.+)(?<!\.deploy)\.(ya?ml|json)")
@@ -172,6 +173,9 @@ def _as_enforced(findings: list[Finding], stack_file: StackFile) -> Iterator[Fin
             key, _, pool, *_ = finding.path
             cluster = stack_file.clusters.get(str(key))
             level = stack_file.policy_config.level_for(SYSTEM_TAINT_POLICY, f"{key}/{pool}", cluster)
+        elif finding.code == ALL_TAINTED_CODE and stack_file.policy_config:
+            key = str(finding.path[0])
+            level = stack_file.policy_config.level_for(ROOM_POLICY, key, stack_file.clusters.get(key))
         if level != "disabled":
             yield replace(finding, severity="warning") if level == "advisory" else finding
 

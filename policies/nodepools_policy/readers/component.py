@@ -31,6 +31,11 @@ class ConfiguredPool(NodePool):
         "size": "change `size`",
         "public-ip": "remove `publicIp` and `subnets: public`",
     }
+    karpenter_fixes: ClassVar[Mapping[str, str]] = {
+        "nodes": "lower `autoscale.max`",
+        "size": "narrow the patterns in `size`, or name each size",
+        "encryption": "remove `provisioner: karpenter`, as its pools offer no encryption at host",
+    }
 
     def __init__(self, pool: Pool, given_name: str | None) -> None:
         super().__init__(f"{pool.cluster.key}/{pool.key}", {})
@@ -42,7 +47,8 @@ class ConfiguredPool(NodePool):
         return f'pool "{self.pool.key}" of cluster "{self.pool.cluster.key}"'
 
     def fix(self, fault: str) -> str:
-        return f"Under clusters.{self.pool.cluster.key}.pools.{self.pool.key}, {self.fixes[fault]}."
+        fixes = {**self.fixes, **self.karpenter_fixes} if self.pool.is_karpenter else self.fixes
+        return f"Under clusters.{self.pool.cluster.key}.pools.{self.pool.key}, {fixes[fault]}."
 
     def cloud_name(self) -> str:
         return self.given_name or self.pool.cloud_name

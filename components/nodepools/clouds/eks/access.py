@@ -44,7 +44,9 @@ def _user_name(context: EksBuildContext, principal: Principal) -> str | None:
 
 
 def entry(context: EksBuildContext, principal: Principal) -> list[pulumi.Resource]:
-    """A principal's entry and policies."""
+    """A principal's entry and policies. `role_entries` makes that of a node role."""
+    if principal.is_for_nodes:
+        return []
     stem = entry_stem(principal)
     made = aws.eks.AccessEntry(
         context.name(stem),
@@ -109,35 +111,61 @@ def accounts(context: EksBuildContext, opts: pulumi.ResourceOptions) -> pulumi.R
     )
 
 
+def node_role_stem(arn: str) -> str:
+    return f"node-role-{short_hash(arn, 8)}"
+
+
 def _role_users(cluster: Cluster) -> dict[str, Pool]:
     """By the ARN of each of the user's own node roles, one pool that uses it. A role has only one entry."""
     return {arn: pool for pool in cluster.pools.values() if (arn := pool.spec.aws.node_role_arn)}
 
 
+def node_roles(cluster: Cluster) -> dict[str, str]:
+    """The type of entry for each of the user's own node roles, whether a pool or `aws.access` names it."""
+    listed = {role.arn: role.entry_type for role in cluster.spec.aws.access.roles if role.is_for_nodes}
+    return listed | {arn: node_entry_type(pool) for arn, pool in _role_users(cluster).items()}
+
+
+async def live_type(cluster: Cluster, lookups: Lookups, arn: str) -> str | None:
+    """The type of a principal's entry on the live cluster, if it has one."""
+    query = {"clusterName": cluster.name, "principalArn": arn}
+    found = await lookups.find("eks/getAccessEntry:getAccessEntry", query, ABSENT)
+    return found["type"] if found else None
+
+
 async def roles_with_entry(cluster: Cluster, lookups: Lookups) -> set[str]:
-    """The roles that have an entry on the live cluster. Raises UserError if nodes cannot join with it."""
+    """The roles that have an entry on the live cluster. Raises UserError if one is of the wrong type."""
 
-    async def has_entry(arn: str, pool: Pool) -> bool:
-        query = {"clusterName": cluster.name, "principalArn": arn}
-        found = await lookups.find("eks/getAccessEntry:getAccessEntry", query, ABSENT)
-        if found and found["type"] != (needed := node_entry_type(pool)):
+    async def has_entry(arn: str, needed: str) -> bool:
+        if (found := await live_type(cluster, lookups, arn)) in (None, needed):
+            return bool(found)
+        who = "signing in needs" if needed == "STANDARD" else "these nodes need"
+        problem = f"{arn} has an access entry of type {found}, and {who} {needed}"
+        if pool := _role_users(cluster).get(arn):
             raise UserError(
-                f"pool {pool.key}: {arn} has an access entry of type {found['type']}, and these nodes need "
-                f"{needed}; give `aws.nodeRoleArn` another role, or delete that entry if nothing uses it"
+                f"pool {pool.key}: {problem}; give `aws.nodeRoleArn` another role, or delete that entry if "
+                "nothing uses it"
             )
-        return bool(found)
+        raise UserError(
+            f"aws.access.roles: {problem}. A role has one entry, whose type cannot change; use another role, "
+            "or deploy without this one first, and delete its entry if that is still there"
+        )
 
-    users = {arn: pool for arn, pool in _role_users(cluster).items() if not is_unknown(arn)}
-    answers = await asyncio.gather(*(has_entry(*item) for item in users.items()))
-    return {arn for arn, found in zip(users, answers, strict=True) if found}
+    wanted = {role.arn: role.entry_type for role in cluster.spec.aws.access.roles} | node_roles(cluster)
+    known = {arn: needed for arn, needed in wanted.items() if not is_unknown(arn)}
+    answers = await asyncio.gather(*(has_entry(*item) for item in known.items()))
+    return {arn for arn, found in zip(known, answers, strict=True) if found}
 
 
 def role_entries(context: EksBuildContext, live: set[str]) -> dict[str, pulumi.Resource]:
-    """An entry that someone else made is left alone. Ours are never deleted: other nodes may use the role."""
-    entries = {}
-    for arn, pool in _role_users(context.cluster).items():
-        stem = f"node-role-{short_hash(arn, 8)}"
+    """An entry that someone else made is left alone. A pool's is never deleted: other nodes may use the role.
+
+    One that only `aws.access` asks for goes when it leaves config, as any other access does.
+    """
+    entries, of_pools = {}, _role_users(context.cluster)
+    for arn, type_ in node_roles(context.cluster).items():
+        stem = node_role_stem(arn)
         if arn not in live or context.state.get(ENTRY_TYPE, context.name(stem)):
-            opts = context.options(retain_on_delete=True)
-            entries[arn] = node_entry(context, stem, arn, node_entry_type(pool), opts)
+            opts = context.options(retain_on_delete=arn in of_pools)
+            entries[arn] = node_entry(context, stem, arn, type_, opts)
     return entries

@@ -10,9 +10,18 @@ from pulumi import ResourceOptions
 from nodepools.addons.autoscaler import autoscaler_policy, cluster_autoscaler
 from nodepools.clouds.eks import pod_identity
 from nodepools.clouds.eks.context import EksBuildContext
+from nodepools.clouds.eks.wanted_addons import bounded_pools
 from nodepools.run import engine
 
 _SECONDS_TO_TAKE_EFFECT = 15
+
+
+def stays(context: EksBuildContext) -> bool:
+    """One that was deployed for pools whose bounds are equal goes with the next edit of config."""
+    cluster = context.cluster
+    is_deployed = context.state.get(pod_identity.ASSOCIATION_TYPE, context.name("autoscaler")) is not None
+    is_implied = cluster.spec.addons.cluster_autoscaler is None and bool(bounded_pools(cluster))
+    return is_deployed and is_implied and not context.edited
 
 
 def make(

@@ -1,6 +1,7 @@
 """Cluster settings that only EKS has."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
@@ -23,6 +24,28 @@ from nodepools.spec.fields import (
 
 IN_PLACE, FOR_LIFE = ChangeBehavior(eks=UPDATE), ChangeBehavior(eks=REFUSED)
 LogType = Literal["api", "audit", "authenticator", "controllerManager", "scheduler"]
+PrincipalType = Literal["standard", "linuxNodes", "windowsNodes", "hybridNodes", "fargate"]
+ENTRY_TYPES = {
+    "standard": "STANDARD",
+    "linuxNodes": "EC2_LINUX",
+    "windowsNodes": "EC2_WINDOWS",
+    "hybridNodes": "HYBRID_LINUX",
+    "fargate": "FARGATE_LINUX",
+}
+"""What EKS calls each type of access entry."""
+_EC2, _SESSION = "system:node:{{EC2PrivateDNSName}}", "system:node:{{SessionName}}"
+_NODES = {"system:bootstrappers", "system:nodes"}
+_IN_AWS_AUTH = {
+    "linuxNodes": (_EC2, _NODES),
+    "windowsNodes": (_EC2, {*_NODES, "eks:kube-proxy-windows"}),
+    "hybridNodes": (_SESSION, _NODES),
+    "fargate": (_SESSION, {*_NODES, "system:node-proxier"}),
+}
+
+
+def mapped_type(username: str | None, groups: Collection[str]) -> str:
+    """The type of entry that gives what this user name and these groups do in the aws-auth ConfigMap."""
+    return next((key for key, form in _IN_AWS_AUTH.items() if form == (username, set(groups))), "standard")
 
 
 class Network(Model):
@@ -92,6 +115,8 @@ class Principal(Model):
 
     arn: Id
     """Its ARN."""
+    type: Annotated[PrincipalType, any_case(*get_args(PrincipalType))] = "standard"
+    """For the role of nodes from outside the stack, such as your own Karpenter's. It takes no other key."""
     username: Text | None = None
     """Its Kubernetes user name."""
     groups: StringList = ()
@@ -100,6 +125,15 @@ class Principal(Model):
     """EKS access policies, such as `AmazonEKSViewPolicy`."""
     namespaces: StringList = ()
     """The namespaces that those policies hold in; a last `*` matches. Left out, the whole cluster."""
+
+    @property
+    def entry_type(self) -> str:
+        """As EKS calls it. A node role may also be written as it is in aws-auth."""
+        return ENTRY_TYPES[mapped_type(self.username, self.groups) if self.type == "standard" else self.type]
+
+    @property
+    def is_for_nodes(self) -> bool:
+        return self.entry_type != "STANDARD"
 
 
 class Access(Model):
@@ -113,6 +147,11 @@ class Access(Model):
     """Whole accounts, as quoted 12-digit ids. The cluster must be made with some, or with `configMap`."""
     config_map: Annotated[bool, IN_PLACE] = False
     """Make the cluster with the aws-auth ConfigMap in use, so that `accounts` can be added later."""
+
+    @property
+    def admits_linux_nodes(self) -> bool:
+        """Whether ordinary pods may have nodes that are in no pool of the stack."""
+        return any(role.is_for_nodes and role.entry_type != "EC2_WINDOWS" for role in self.roles)
 
 
 class Selector(Model):

@@ -147,7 +147,7 @@ class EksNodePoolComponent(NodePoolComponent):
             made.append(access.accounts(context, opts))
         made += metrics_server(cluster, opts)
         made += gpu_plugin(cluster, opts)
-        if installs_autoscaler(cluster):
+        if installs_autoscaler(cluster) or autoscaler.stays(context):
             made += autoscaler.make(context, self._addons.agent, opts)
         return made
 

@@ -148,7 +148,7 @@ class Eks(CloudDefinition):
     watched_settings = ("aws.supportType", "aws.logRetentionDays")
     identity_settings = (("aws", "assumeRoleArn"), ("aws", "profile"))
     taint_settings = "taints aws.kubeletArgs"
-    serverless_setting = "aws.fargate"
+    serverless_setting = "aws.fargate aws.access.roles"
     other_key_names: ClassVar = {
         "AwsPool": {
             "amiId": "ami image_id custom_ami_id",
@@ -309,7 +309,7 @@ class Eks(CloudDefinition):
         return ["aws.network.zones"] if written == sorted(deployed_zones(deployed)) else []
 
     def runs_pods_without_nodes(self, spec: ClusterSpec) -> bool:
-        return bool(spec.aws.fargate)
+        return bool(spec.aws.fargate) or spec.aws.access.admits_linux_nodes
 
     def kind_of(self, spec: PoolSpec) -> str:
         if spec.provisioner == "karpenter":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nodepools.clouds.eks.cluster_settings import mapped_type
 from nodepools.spec.grants import ANY_ADDRESS, API_SERVER, CLUSTER_ADMIN, Declared, Grant, at, each, ranges
 
 MASTERS_GROUP = "system:masters"
@@ -34,6 +35,9 @@ def grants(cluster: Declared) -> Iterator[Grant]:
 
 def _principal(entry: Mapping[str, Any]) -> Iterator[Grant]:
     who, groups = entry["arn"], each(entry, "groups")
+    if {entry.get("type", "standard"), mapped_type(entry.get("username"), groups)} != {"standard"}:
+        yield Grant(who, "the rights of a node")
+        return
     policies = [policy.rpartition("/")[2] for policy in each(entry, "policies")]
     if MASTERS_GROUP in groups:
         policies.append(ADMIN_POLICY)

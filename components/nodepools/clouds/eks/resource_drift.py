@@ -56,6 +56,7 @@ async def compare(changes: Changes, lookups: Lookups, reader: AwsReader) -> Diff
         ),
         *(each.identity(f"aws.podIdentities.{key}", given) for key, given in aws.pod_identities.items()),
         *(each.scopes(given) for given in (*aws.access.roles, *aws.access.users) if given.namespaces),
+        *(if_readable("access entries", each.node_entry(arn)) for arn in access.node_roles(cluster)),
     )
     return [item for items in found for item in items]
 
@@ -162,6 +163,12 @@ class _ResourceComparison:
         attachments = self._state.all(cluster_role.ATTACHMENT_TYPE).values()
         recorded = sorted(item["policyArn"] for item in attachments if item["role"] == role["name"])
         return _differing(path, recorded, sorted(live))
+
+    async def node_entry(self, arn: str) -> Differences:
+        if not (recorded := self._recorded(access.ENTRY_TYPE, access.node_role_stem(arn))):
+            return []
+        path, live = f"the access entry of {arn}", await access.live_type(self._cluster, self._lookups, arn)
+        return _differing(path, recorded["type"], live) if live else _deleted(path)
 
     async def scopes(self, principal: Principal) -> Differences:
         stem = access.entry_stem(principal)

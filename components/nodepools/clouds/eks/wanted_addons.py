@@ -5,8 +5,8 @@ from typing import Any
 
 from nodepools.clouds.eks.cluster_settings import EksAddon
 from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools
-from nodepools.spec.cluster import overlay
-from nodepools.spec.resolved import Cluster
+from nodepools.spec.cluster import Autoscaler, overlay
+from nodepools.spec.resolved import Cluster, Pool
 
 VPC_CNI, KUBE_PROXY, COREDNS = "vpc-cni", "kube-proxy", "coredns"
 POD_IDENTITY_AGENT = "eks-pod-identity-agent"
@@ -24,10 +24,21 @@ VOLUME_DRIVERS = {
 """The name that each add-on's volumes give as their driver."""
 
 
+def bounded_pools(cluster: Cluster) -> list[Pool]:
+    """The groups that have `autoscale`."""
+    return [pool for pool in cluster.pools.values() if pool.spec.autoscale and not pool.is_karpenter]
+
+
+def scaled_pools(cluster: Cluster) -> list[Pool]:
+    """Those whose size Cluster Autoscaler chooses. A parked one counts, so that parking removes nothing."""
+    return [pool for pool in bounded_pools(cluster) if pool.min != pool.max or not pool.max]
+
+
 def installs_autoscaler(cluster: Cluster) -> bool:
     if (asked := cluster.spec.addons.cluster_autoscaler) is not None:
         return asked
-    return not cluster.spec.existing and any(pool.spec.autoscale for pool in cluster.pools.values())
+    pools = scaled_pools if cluster.spec.autoscaler == Autoscaler() else bounded_pools
+    return not cluster.spec.existing and bool(pools(cluster))
 
 
 def wanted(cluster: Cluster, partition: str = "aws") -> dict[str, EksAddon]:

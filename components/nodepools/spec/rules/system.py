@@ -7,6 +7,8 @@ from nodepools.spec.taints import SYSTEM_KEY, SYSTEM_TAINT, Taint, isolates_syst
 
 SYSTEM_TAINT_CODE = "system-taint"
 """An error for `validate`. In a run, the policy system-pool-taint finds it instead."""
+ALL_TAINTED_CODE, ROOM_POLICY = "all-tainted", "untainted-pool"
+"""A warning, and the policy whose exemptions lift it. In a run with policies, that one finds it instead."""
 
 
 def keeps_off_system_pods(taint: Taint) -> bool:

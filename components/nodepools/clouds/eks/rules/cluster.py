@@ -3,13 +3,14 @@
 import re
 from datetime import date
 
-from nodepools.clouds.eks.cluster_settings import AwsCluster, Principal
+from nodepools.clouds.eks.cluster_settings import ENTRY_TYPES, AwsCluster, Principal
 from nodepools.clouds.eks.definition import STANDARD_SUPPORT_ENDS
 from nodepools.clouds.eks.rules import addons, endpoint, iam, system_pods
 from nodepools.clouds.eks.rules import network as eks_network
+from nodepools.clouds.eks.wanted_addons import installs_autoscaler, scaled_pools
 from nodepools.spec.generation import minor
 from nodepools.spec.hints import show
-from nodepools.spec.resolved import Cluster
+from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules import tags
 from nodepools.spec.rules.reporter import Reporter
 
@@ -29,12 +30,9 @@ def check(cluster: Cluster, report: Reporter) -> None:
     iam.policies(block, aws.cluster_role_policies, ours=1, key="clusterRolePolicies")
     iam.check_accounts(cluster, report)
     _security_groups(aws, block.under("securityGroups"))
-    _principals(aws, block.under("access"))
+    _principals(cluster, block.under("access"))
     _fargate(cluster, block.under("fargate"))
-    pools = cluster.pools.values()
-    if cluster.spec.addons.cluster_autoscaler is False and any(pool.spec.autoscale for pool in pools):
-        message = "autoscale does nothing on EKS without an autoscaler; remove this, unless you run your own"
-        report.warning("no-autoscaler", "addons.clusterAutoscaler", message)
+    _autoscalers(cluster, report)
     system_pods.check(cluster, report)
     addons.check(cluster, report)
     if not cluster.spec.existing:
@@ -43,6 +41,31 @@ def check(cluster: Cluster, report: Reporter) -> None:
         _secrets_key(cluster, block)
         _log_retention(aws, block)
         _support_type(cluster, block)
+
+
+def _autoscalers(cluster: Cluster, report: Reporter) -> None:
+    """Cluster Autoscaler and Karpenter leave each other's nodes alone, but both answer a Pending pod."""
+
+    def hard_taints(pool: Pool) -> set[str]:
+        return {str(taint) for taint in pool.node_taints if taint.hard}
+
+    scaled, report = scaled_pools(cluster), report.depends_on("pools.*.provisioner")
+    if cluster.spec.addons.cluster_autoscaler is False and scaled:
+        message = "autoscale does nothing on EKS without an autoscaler; remove this, unless you run your own"
+        report.warning("no-autoscaler", "addons.clusterAutoscaler", message)
+    ours = [pool for pool in cluster.pools.values() if pool.is_karpenter and pool.max]
+    rivals = [(f"Karpenter's pool {pool.key}", hard_taints(pool)) for pool in ours]
+    if any(role.entry_type == "EC2_LINUX" for role in cluster.spec.aws.access.roles):
+        rivals.append(("any Karpenter of your own", set()))
+    for pool in scaled if installs_autoscaler(cluster) else ():
+        rival = next((name for name, taints in rivals if taints == hard_taints(pool)), None)
+        if rival and pool.max and not pool.is_windows:
+            message = (
+                f"Cluster Autoscaler grows this pool, and {rival} may add a node for the same Pending pod; "
+                "give this pool a taint of its own, or a fixed count"
+            )
+            of_pools = "pools.*.taints pools.*.os pools.*.aws.kubeletArgs"
+            report.warning("two-autoscalers", ("pools", pool.key, "autoscale"), message, of_pools)
 
 
 def key_region(cluster: Cluster, report: Reporter, at: str, key: str | None) -> None:
@@ -112,8 +135,8 @@ def _security_groups(aws: AwsCluster, report: Reporter) -> None:
                 eks_network.source(here, at, text)
 
 
-def _principals(aws: AwsCluster, report: Reporter) -> None:
-    seen = set()
+def _principals(cluster: Cluster, report: Reporter) -> None:
+    aws, seen = cluster.spec.aws, set()
     for key, principals in (("roles", aws.access.roles), ("users", aws.access.users)):
         for index, principal in enumerate(principals):
             here, arn = report.under(key, index), principal.arn
@@ -124,16 +147,41 @@ def _principals(aws: AwsCluster, report: Reporter) -> None:
                     here.error(
                         "access", "arn", f"EKS refuses the service-linked {show(arn)}; use another role"
                     )
-                elif arn == aws.assume_role_arn:
+                elif arn == aws.assume_role_arn and not principal.is_for_nodes:
                     message = (
                         "this role makes the cluster, and is its administrator already; remove the entry"
                     )
                     here.warning("access", "arn", message)
             seen.add(arn)
-            _identity(principal, here)
+            if not principal.is_for_nodes:
+                _identity(principal, here.depends_on("type username groups"))
+            elif key == "users":
+                here.error("access", "arn", "nodes join with a role, not as a user; list it under roles")
+            else:
+                _node_role(cluster, principal, here)
+
+
+def _node_role(cluster: Cluster, role: Principal, report: Reporter) -> None:
+    given = {"policies": role.policies, "namespaces": role.namespaces}
+    if role.type != "standard":
+        given |= {"username": (role.username,) if role.username else (), "groups": role.groups}
+    for key in filter(given.get, given):
+        report.error("access", key, f"EKS gives nodes their rights itself, and takes no {key}; remove it")
+    if role.arn == cluster.spec.aws.assume_role_arn:
+        message = "this role also signs in to the cluster, and EKS lets no node use such a role; use another"
+        report.error("access", "arn", message)
+    for pool in cluster.pools.values():
+        needed = "windowsNodes" if pool.is_windows else "linuxNodes"
+        if pool.spec.aws.node_role_arn == role.arn and role.entry_type != ENTRY_TYPES[needed]:
+            message = f"pool {pool.key} has this role too, and needs the type {needed}; use two roles"
+            report.error("access", "arn", message, "/pools.*.os /pools.*.aws.amiType")
 
 
 def _identity(principal: Principal, report: Reporter) -> None:
+    if (principal.username or "").startswith("system:node:"):
+        message = "EKS refuses this name; for a node role, write only its arn and a type such as linuxNodes"
+        report.error("access", "username", message)
+        return
     if (principal.username or "").startswith(_OWN_PREFIXES):
         message = f"{show(principal.username)} is refused; start with none of {', '.join(_OWN_PREFIXES)}"
         report.error("access", "username", message)

@@ -191,6 +191,6 @@ def _own_role(pool: Pool, report: Reporter) -> None:
             f"the Linux pool {linux.key} has this role too, and Windows nodes need another; use two roles"
         )
         report.error("access", "nodeRoleArn", message, "/pools.*.os /pools.*.aws.amiType")
-    if arn in (pool.cluster.spec.aws.assume_role_arn, *(principal.arn for principal in access.roles)):
+    if arn in (pool.cluster.spec.aws.assume_role_arn, *(r.arn for r in access.roles if not r.is_for_nodes)):
         message = "this role also signs in to the cluster, and EKS lets no node use such a role; use another"
         report.error("access", "nodeRoleArn", message)

@@ -2,7 +2,13 @@
 
 from nodepools.clouds.eks import addresses
 from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools, profiles_for
-from nodepools.clouds.eks.wanted_addons import POD_IDENTITY_AGENT, installs_autoscaler, lifters, wanted
+from nodepools.clouds.eks.wanted_addons import (
+    POD_IDENTITY_AGENT,
+    installs_autoscaler,
+    lifters,
+    scaled_pools,
+    wanted,
+)
 from nodepools.spec.findings import Severity
 from nodepools.spec.resolved import Cluster, Pool
 from nodepools.spec.rules.reporter import Reporter
@@ -15,9 +21,9 @@ _NEEDED_POOL = "a Linux pool that starts with a node, and has no hard taint but 
 
 
 def check(cluster: Cluster, report: Reporter) -> None:
-    report = report.depends_on("existing addons aws.fargate pools.*.autoscale")
+    report = report.depends_on("existing addons aws.fargate pools.*.autoscale pools.*.provisioner")
     # With no autoscaled pool, an autoscaler that cannot work does no harm.
-    severity: Severity = "error" if any(pool.spec.autoscale for pool in cluster.pools.values()) else "warning"
+    severity: Severity = "error" if scaled_pools(cluster) else "warning"
     if installs_autoscaler(cluster) and profiles_for(cluster, _NAMESPACE, _AUTOSCALER):
         message = (
             "a profile takes the autoscaler's pod, which gets no AWS credentials on Fargate; narrow its "
