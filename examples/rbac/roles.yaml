@@ -11,7 +11,9 @@ rules:
   - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets, daemonsets], verbs: [get, list]}
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get, list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list]}
-  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [get, list]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list]}
+  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [get, list]}
+  - {apiGroups: [karpenter.azure.com], resources: [aksnodeclasses], verbs: [get, list]}
   - {apiGroups: [longhorn.io], resources: [settings], verbs: [get, list]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers], verbs: [get, list]}
@@ -32,6 +34,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [patch, delete]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -6,6 +6,7 @@ AT_FIRST = {
     "EncryptionAtHost": True,
     "KubeletDisk": False,  # This one and the next are previews.
     "WindowsGPUPreview": False,
+    "AllowClusterAutoscalerAndNAP": False,
     "registry": True,  # DigitalOcean's container registry
 }
 

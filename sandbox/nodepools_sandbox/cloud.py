@@ -8,6 +8,7 @@ from typing import Any
 from nodepools_sandbox import account, credentials, limits
 from nodepools_sandbox.errors import CloudError, SandboxError
 from nodepools_sandbox.faults import Fault
+from nodepools_sandbox.karpenter import inventory
 from nodepools_sandbox.kind import Console
 from nodepools_sandbox.kube.gateway import Access
 from nodepools_sandbox.machines import Node
@@ -37,11 +38,10 @@ class Cloud:
         self._world = world
 
     def clusters(self) -> list[Cluster]:
-        return [CONSOLES[call.cloud].describe(call, record) for call, record in clusters(self._world, "hand")]
+        return [_describe(call, record) for call, record in clusters(self._world, "hand")]
 
     def cluster(self, name: str) -> Cluster:
-        call, record = self._one(name)
-        return CONSOLES[call.cloud].describe(call, record)
+        return _describe(*self._one(name))
 
     def resources(self, type_: str = "") -> list[Record]:
         """All that the clouds hold, or those of one type: a whole token, or its last part."""
@@ -203,6 +203,11 @@ class Cloud:
         call, record = self._one(cluster)
         with _refusals():
             yield CONSOLES[call.cloud], call, record
+
+
+def _describe(call: Call, record: Record) -> Cluster:
+    cluster = CONSOLES[call.cloud].describe(call, record)
+    return replace(cluster, pools=[*cluster.pools, *inventory.pools(call.world, record.cluster)])
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class NodeTemplate:
     os: str = "linux"  # linux, windows, azurelinux, bottlerocket or al2
     spot: bool = False
     system: bool = False  # AKS: mode System
-    managed: bool = True  # EKS: False for a plain Auto Scaling group
+    managed: bool = True  # False for a plain Auto Scaling group, and for a machine of Karpenter's
     image: str = ""  # AKS: the node image version
     max_pods: int | None = None
     disk_gb: int | None = None
@@ -225,13 +225,20 @@ def _azure(pool: NodeTemplate, hardware: Shape, zone: str, serial: int) -> _Clou
         own["accelerator"] = labels["accelerator"] = hardware.gpu_vendor
     max_pods = pool.max_pods or 250
     disk_gb = pool.disk_gb or managed_disk_gb(cores)
+    name = f"aks{pool.pool}{serial:06d}" if windows else f"{scale_set}{serial:06d}"
+    machine = f"virtualMachineScaleSets/{scale_set}/virtualMachines/{serial}"
+    taints = [Taint("kubernetes.azure.com/scalesetpriority", "spot", "NoSchedule")] if pool.spot else []
+    if not pool.managed:  # a single machine, named after its NodeClaim
+        name, machine, taints = f"aks-{pool.pool}", f"virtualMachines/aks-{pool.pool}", []
+        own["scalesetpriority"] = own["priority"]
+        del own["agentpool"], labels["agentpool"]
     return _CloudPart(
-        name=f"aks{pool.pool}{serial:06d}" if windows else f"{scale_set}{serial:06d}",
-        instance_id=str(serial),
+        name=name,
+        instance_id=str(serial) if pool.managed else name,
         provider_id="azure:///subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/sandbox"
-        f"/providers/Microsoft.Compute/virtualMachineScaleSets/{scale_set}/virtualMachines/{serial}",
+        f"/providers/Microsoft.Compute/{machine}",
         labels=labels | {f"kubernetes.azure.com/{key}": value for key, value in own.items()},
-        taints=[Taint("kubernetes.azure.com/scalesetpriority", "spot", "NoSchedule")] if pool.spot else [],
+        taints=taints,
         max_pods=max_pods,
         disk_mib=disk_gb * 991,  # 128 GiB report 129886128Ki
         hidden_mib=1 if windows else _linux_keeps(hardware, 125),  # 8 GiB report 8129936Ki

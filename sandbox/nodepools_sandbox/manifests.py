@@ -1,4 +1,4 @@
-"""The kubernetes package. Objects are kept with their cluster, and applied whenever its API server runs."""
+"""Kubernetes objects, which are kept with their cluster, and applied whenever its API server runs."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -9,7 +9,7 @@ import yaml
 from nodepools_sandbox import props
 from nodepools_sandbox.aws.identity import exec_token
 from nodepools_sandbox.errors import CloudError
-from nodepools_sandbox.kind import Diff, Kind, Problems, Table
+from nodepools_sandbox.kind import Diff, Kind, Problems
 from nodepools_sandbox.kube.gateway import Access
 from nodepools_sandbox.kube.users import GROUPS, User
 from nodepools_sandbox.props import Props
@@ -33,7 +33,7 @@ def _kubeconfig(config: Props) -> tuple[Props, Props]:
         return {}, {}
 
 
-def _config_replaces(old: Props, new: Props) -> list[str]:
+def config_replaces(old: Props, new: Props) -> list[str]:
     """Pointing a provider at what may be another cluster replaces all that it made."""
     if old.get("clusterIdentifier") and new.get("clusterIdentifier"):
         return [] if old["clusterIdentifier"] == new["clusterIdentifier"] else ["clusterIdentifier"]
@@ -120,6 +120,3 @@ class Manifest(Kind):
 
     def change(self, call: Call, record: Record, sent: Props) -> None:
         record.state = sent
-
-
-TABLE = Table(cloud="kubernetes", other_kind=Manifest, config_replaces=_config_replaces)

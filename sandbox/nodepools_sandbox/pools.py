@@ -28,6 +28,7 @@ class Pool:
     taints: Sequence[str] = ()  # key=value:Effect
     tags: Mapping[str, str] = field(default_factory=dict)  # DigitalOcean's `key:value`, split
     mode: str = ""  # AKS: System or User. EKS: managed or self-managed. DOKS: inline or standalone.
+    # A NodePool's mode is karpenter.
     version: str = ""
     status: str = "ready"  # ready, failed, deleting or upgrading
     id: str = ""

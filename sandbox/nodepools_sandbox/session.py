@@ -94,7 +94,8 @@ class Sandbox:
         (root / "backend").mkdir(exist_ok=True)
         world = self._world = World(root, self._catalog)
         stack.callback(world.store.close)
-        world.kube = stack.enter_context(Kubernetes(root / "kube", Source(world)))
+        source = Source(world)
+        world.kube = stack.enter_context(Kubernetes(root / "kube", source, source.karpenter))
         pki = world.kube.pki
         plugins = stack.enter_context(PluginHost(world, root / "pulumi"))
         arm = stack.enter_context(Endpoint(world, "azure", pki.server_context))

@@ -3,12 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
 
 from nodepools_sandbox import credentials, props, startup, system_pods
 from nodepools_sandbox.aws.console import AwsConsole
 from nodepools_sandbox.azure.table import AzureConsole
 from nodepools_sandbox.digitalocean.table import DigitalOceanConsole
 from nodepools_sandbox.faults import POD_FAULTS, Fault, Target
+from nodepools_sandbox.karpenter import inventory
+from nodepools_sandbox.karpenter.operator import Operator
+from nodepools_sandbox.karpenter.resources import RELEASE
 from nodepools_sandbox.kind import Console
 from nodepools_sandbox.kube import safeguards
 from nodepools_sandbox.kube.cluster import ClusterView
@@ -44,17 +49,21 @@ class Source:
     def _find(self, cluster_id: str) -> tuple[Call, Record] | None:
         return next(clusters(self._world, "pulumi", cluster_id), None)
 
+    def karpenter(self, cluster_id: str, folder: Path) -> Operator:
+        return Operator(folder, partial(self._find, cluster_id))
+
     def view(self, cluster_id: str) -> ClusterView | None:
         with self._world.store.transaction():
             if not (found := self._find(cluster_id)):
                 return None
             call, cluster = found
-            pools = CONSOLES[call.cloud].joined(call, cluster)
+            pools = CONSOLES[call.cloud].joined(call, cluster) + inventory.joined(call, cluster)
             pools = [pool for pool in pools if not self._world.faults.stands(pool.meta.get("never_join"))]
             members = call.store.find(cluster=cluster_id)
         objects: dict[tuple[str, str], Props] = {}
         for record in members:
-            if record.type.startswith("kubernetes:"):  # a patch and its object become one
+            if record.type.startswith("kubernetes:") and record.type != RELEASE:
+                # A patch and its object become one.
                 key = (record.state["kind"], record.id)
                 objects[key] = props.merge(objects.get(key, {}), record.state)
         faults = self._world.faults.all()
@@ -76,6 +85,7 @@ class Source:
             system_manifests=system_pods.manifests(call.cloud, features),
             first_nodes=_first_nodes(call.cloud, machines),
             linger_seconds=_LINGER_MINUTES * self._world.minute_seconds,
+            has_karpenter=inventory.is_present(cluster, members),
         )
 
     def access(self, cluster_id: str, token: str) -> Access | User:

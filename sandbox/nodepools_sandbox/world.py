@@ -95,7 +95,7 @@ class Entry:
     type: str
     name: str
     role: str = ""  # "pool", "cluster" or neither
-    via: str = ""  # pulumi, http or hand
+    via: str = ""  # pulumi, http, hand or karpenter
     identity: str = ""  # on AWS, the caller's ARN
     profile: str = ""
     region: str = ""

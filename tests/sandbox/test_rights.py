@@ -10,6 +10,8 @@ from nodepools.handover.preflight import snapshot
 from nodepools.kube import cache
 from nodepools_cli.rightsize.live import RESOURCES
 from nodepools_sandbox import Pool, SandboxError, credentials
+from nodepools_sandbox.karpenter.inventory import FLAVORS
+from nodepools_sandbox.karpenter.resources import CLAIMS
 from nodepools_sandbox.kube import rbac
 from tests.support.clouds_client import refused
 from tests.support.mocks import ROOT
@@ -46,6 +48,7 @@ def _identity(manifest):
 def test_the_roles_list_and_watch_what_the_product_does_and_no_more():
     of_operators = snapshot.KARPENTER_POOLS, snapshot.LONGHORN_SETTINGS
     plan = _needed("list", *snapshot.PATHS.values(), *of_operators, cache.QUOTAS, *RESOURCES.values())
+    plan |= _needed("list", CLAIMS, *(flavor.classes for flavor in FLAVORS.values()))
     drain = _needed("list", *cache.PATHS.values()) | _needed("watch", *cache.PATHS.values())
     assert _reads("nodepools-read") == plan
     assert _reads("nodepools-drain") == drain - plan

@@ -252,6 +252,34 @@ RESOURCES = {
         update={"retentionInDays": "logs:PutRetentionPolicy DeleteRetentionPolicy"},
         given={"retentionInDays": "logs:PutRetentionPolicy"},
     ),
+    "Queue": Needs(
+        "sqs:GetQueueAttributes ListQueueTags",
+        "sqs:CreateQueue",
+        "sqs:DeleteQueue",
+        "sqs:TagQueue",
+        "sqs:UntagQueue",
+        update={"*": "sqs:SetQueueAttributes"},
+    ),
+    "QueuePolicy": Needs(
+        "sqs:GetQueueAttributes",
+        "sqs:SetQueueAttributes",
+        "sqs:SetQueueAttributes",
+        update={"*": "sqs:SetQueueAttributes"},
+    ),
+    "EventRule": Needs(
+        "events:DescribeRule ListTagsForResource",
+        "events:PutRule",
+        "events:DeleteRule",
+        "events:TagResource",
+        "events:UntagResource",
+        update={"*": "events:PutRule"},
+    ),
+    "EventTarget": Needs(
+        "events:ListTargetsByRule",
+        "events:PutTargets",
+        "events:RemoveTargets",
+        update={"*": "events:PutTargets"},
+    ),
 }
 """By the last part of the type. Any other type is the user's own, who has the rights for it."""
 
@@ -347,6 +375,6 @@ def _denial(call: Call, action: str, kind: str) -> CloudError:
             )
         case "eks":
             return CloudError(403, "AccessDeniedException", message)
-        case "kms" | "logs" | "ssm":
+        case "events" | "kms" | "logs" | "ssm":
             return CloudError(400, "AccessDeniedException", message)
     return CloudError(403, "AccessDenied", message)

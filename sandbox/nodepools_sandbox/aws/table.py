@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from nodepools_sandbox import props
-from nodepools_sandbox.aws import addons, cli, clusters, iam, identity, network, rights
+from nodepools_sandbox.aws import addons, cli, clusters, events, iam, identity, network, rights
 from nodepools_sandbox.aws.autoscaling import GROUPS, TAGS, tag_values
 from nodepools_sandbox.aws.base import FROM_PROVIDER, AwsKind, option, subnet, zones
 from nodepools_sandbox.aws.clusters import CLUSTERS
@@ -250,7 +250,10 @@ def _look_up(path: str, call: Call, args: Props) -> Props:
 
 TABLE = Table(
     cloud="aws",
-    kinds=(*network.KINDS, *iam.KINDS, *clusters.KINDS, *addons.KINDS, TEMPLATES, NODE_GROUPS, GROUPS, TAGS),
+    kinds=(
+        *(*network.KINDS, *iam.KINDS, *clusters.KINDS, *addons.KINDS, *events.KINDS),
+        *(TEMPLATES, NODE_GROUPS, GROUPS, TAGS),
+    ),
     invokes={f"aws:{path}:{path.partition('/')[2]}": partial(_look_up, path) for path in _INVOKES},
     sign_in=_sign_in,
     spell_error=lambda error: (

@@ -3,7 +3,7 @@
 import uuid
 
 from nodepools_sandbox import props, rolls
-from nodepools_sandbox.azure import features, releases, rolling, rules
+from nodepools_sandbox.azure import auto_provisioning, features, releases, rolling, rules
 from nodepools_sandbox.azure.native import API_VERSION, CLUSTER, PATH_FIELDS, POOL, Native, need_cluster
 from nodepools_sandbox.azure.rules import refuse
 from nodepools_sandbox.errors import CloudError
@@ -140,6 +140,7 @@ class AgentPool(Native):
             # AKS's autoscaler makes up the minimum, but removes no node for being over the maximum.
             pool["count"] = max(pool["count"], pool.get("minCount", 0))
         rules.check_pool(call.world.catalog, record.name, pool, cluster.state)
+        auto_provisioning.check_pool(call, cluster.state, pool)
         plane = cluster.state["currentKubernetesVersion"]
         # A minor stands for the control plane's patch, where that is of the same minor.
         at_plane = plane.startswith(f"{pool['orchestratorVersion']}.")

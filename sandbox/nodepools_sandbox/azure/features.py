@@ -7,7 +7,9 @@ from nodepools_sandbox.props import Props
 from nodepools_sandbox.world import Call
 
 _AKS = "Microsoft.ContainerService"
-_NAMESPACES = {"EncryptionAtHost": "Microsoft.Compute", "KubeletDisk": _AKS, "WindowsGPUPreview": _AKS}
+_NAMESPACES = {"EncryptionAtHost": "Microsoft.Compute"} | dict.fromkeys(
+    ("KubeletDisk", "WindowsGPUPreview", "AllowClusterAutoscalerAndNAP"), _AKS
+)
 
 
 def check_new_pool(call: Call, pool: Props) -> None:

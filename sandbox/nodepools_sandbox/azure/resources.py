@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable
 
 from nodepools_sandbox import credentials, props
-from nodepools_sandbox.azure import profiles, releases, rules
+from nodepools_sandbox.azure import auto_provisioning, profiles, releases, rules
 from nodepools_sandbox.azure.agent_pools import POOLS
 from nodepools_sandbox.azure.native import (
     API_VERSION,
@@ -266,6 +266,7 @@ class ManagedCluster(Native):
             f"The node OS upgrade channel '{os_channel}' is invalid.",
         )
         profiles.settle(record)
+        auto_provisioning.check_cluster(call, record, POOLS.of(call, record))
         state |= {"currentKubernetesVersion": version, "eTag": str(uuid.uuid4())}
         call.store.put(record)  # its pools look it up
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from nodepools_sandbox.control_plane.api import NO_ANSWER, Api, ApiError, Object
 from nodepools_sandbox.control_plane.pki import Pki
@@ -32,13 +33,29 @@ class ClusterView:
     system_manifests: Sequence[Object] = ()  # the cloud's own workloads
     first_nodes: Sequence[Node] = ()  # where those start, as these joined before the others
     linger_seconds: float = 0  # how long a Node outlives its machine
+    has_karpenter: bool = False
+
+
+class Companion(Protocol):
+    """A controller that runs beside a control plane."""
+
+    def follow(self, api: Api | None) -> None:
+        """Called at each sync: with the API server if the cluster has the controller, or else with None."""
+
+    def close(self) -> None: ...
 
 
 class RunningCluster:
     """Follows `view` from the first `sync` until `close`, or until the cloud no longer has the cluster."""
 
-    def __init__(self, folder: Path, pki: Pki, view: Callable[[], ClusterView | None]) -> None:
-        self._view = view
+    def __init__(
+        self,
+        folder: Path,
+        pki: Pki,
+        view: Callable[[], ClusterView | None],
+        karpenter: Companion | None = None,
+    ) -> None:
+        self._view, self._karpenter = view, karpenter
         self._plane = ControlPlane(folder, pki)
         # The pods lost with each node, until the cloud asks. Its lock makes commands sync one at a time.
         self._lost = (folder / "lost.json").open("a+")
@@ -63,6 +80,8 @@ class RunningCluster:
             return {name: lost.pop(name, []) for name in names}
 
     def close(self) -> None:
+        if self._karpenter:
+            self._karpenter.close()  # first, as its last request may need a turn
         with self._lock:
             if not self.closed.is_set():
                 self.closed.set()
@@ -114,6 +133,8 @@ class RunningCluster:
         ):
             _apply(api, [*view.system_manifests, *view.manifests])
         self._synced = view
+        if self._karpenter:
+            self._karpenter.follow(api if view.has_karpenter else None)
         return api
 
     def _present_view(self) -> ClusterView:

@@ -18,6 +18,8 @@ _UNREACHABLE = Taint("node.kubernetes.io/unreachable", "", "NoSchedule")
 _CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _PER_NODE = ("DaemonSet", "Node")
 _NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
+KARPENTER_MARK = "karpenter.sh/do-not-sync-taints"  # the label of a kubelet that brings its own taints
+_UNREGISTERED = Taint("karpenter.sh/unregistered", "", "NoExecute")  # Karpenter lifts it
 
 
 def now() -> str:
@@ -56,6 +58,8 @@ def node_object(node: Node) -> Object:
     given = json.dumps(
         {"labels": dict(node.labels), "taints": taints, "version": node.version} | fault | boot
     )
+    if _is_karpenters(node.labels):
+        taints.append(_UNREGISTERED)
     ready = {"type": "Ready", "status": str(node.ready), "lastTransitionTime": now()}
     return {
         "metadata": {"name": node.name, "labels": dict(node.labels), "annotations": {_GIVEN: given}},
@@ -72,6 +76,10 @@ def node_object(node: Node) -> Object:
             },
         },
     }
+
+
+def _is_karpenters(labels: Collection[str]) -> bool:
+    return KARPENTER_MARK in labels
 
 
 def departed(api: Api, nodes: Sequence[Node]) -> dict[str, float | None]:
@@ -201,9 +209,9 @@ def _update(api: Api, wanted: Object) -> None:
 def _edit(live: Object, wanted: Object) -> Object:
     """The patch that gives a Node the labels and taints that its pool has now."""
     before, after, provider = _given(live), _given(wanted), wanted["spec"]["providerID"]
-    # EKS does not put back a taint that someone has taken off a node. AKS and DOKS do.
+    # EKS and Karpenter do not put back a taint that someone has taken off a node. AKS and DOKS do.
     unchanged = [each for each in before.get("taints", ()) if each in after["taints"]]
-    left_alone = unchanged if provider.startswith("aws:") else []
+    left_alone = unchanged if provider.startswith("aws:") or _is_karpenters(after["labels"]) else []
     added = [each for each in after["taints"] if each not in left_alone]
     ours = {(each[0], each[2]) for each in (*before.get("taints", ()), *added) if each not in left_alone}
     theirs = [each for each in live["spec"].get("taints", ()) if (each["key"], each["effect"]) not in ours]

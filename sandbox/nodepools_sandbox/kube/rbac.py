@@ -40,7 +40,9 @@ _READ = [
     _rule("get list", "apps", "deployments replicasets statefulsets daemonsets"),
     _rule("get list", "batch", "jobs cronjobs"),
     _rule("get list", "policy", "poddisruptionbudgets"),
-    _rule("get list", "karpenter.sh", "nodepools"),
+    _rule("get list", "karpenter.sh", "nodepools nodeclaims"),
+    _rule("get list", "karpenter.k8s.aws", "ec2nodeclasses"),
+    _rule("get list", "karpenter.azure.com", "aksnodeclasses"),
     _rule("get list", "longhorn.io", "settings"),
     _rule("get list", "autoscaling", "horizontalpodautoscalers"),
     _rule("get list", "storage.k8s.io", "storageclasses csidrivers"),
@@ -58,6 +60,8 @@ _DRAIN = [
     _rule("patch", "", "nodes"),
     _rule("create", "", "pods/eviction"),
     _rule("patch delete", "", "pods"),
+    _rule("patch delete", "karpenter.sh", "nodepools"),
+    _rule("create delete", "karpenter.sh", "nodeclaims"),
 ]
 MANIFESTS = [
     *_granted("nodepools-read", ["reviewer", "deployer"], _READ),

@@ -12,7 +12,7 @@ from nodepools_sandbox.control_plane import programs
 from nodepools_sandbox.control_plane.api import Api
 from nodepools_sandbox.control_plane.pki import DOMAIN, Pki
 from nodepools_sandbox.kube import rbac, safeguards
-from nodepools_sandbox.kube.cluster import ClusterView, RunningCluster
+from nodepools_sandbox.kube.cluster import ClusterView, Companion, RunningCluster
 from nodepools_sandbox.kube.gateway import Access, Gateway
 from nodepools_sandbox.kube.users import User
 
@@ -30,10 +30,14 @@ class ClusterSource(Protocol):
 class Kubernetes:
     """A context manager, cheap to enter. Any number may be open on one folder, in any processes.
 
-    A `cluster_id` is a lower-case DNS label, unique to one life of a cluster.
+    A `cluster_id` is a lower-case DNS label, unique to one life of a cluster. `karpenter` makes the
+    controller for a cluster's id and folder.
     """
 
-    def __init__(self, folder: Path, source: ClusterSource) -> None:
+    def __init__(
+        self, folder: Path, source: ClusterSource, karpenter: Callable[[str, Path], Companion] | None = None
+    ) -> None:
+        self._karpenter = karpenter
         self._folder, self._source = folder.absolute(), source
         self.pki = Pki.ensure(self._folder / "pki")
         self._running: dict[str, RunningCluster] = {}
@@ -118,5 +122,7 @@ class Kubernetes:
         with self._lock:
             if cluster_id not in self._running or self._running[cluster_id].closed.is_set():
                 view = partial(self._source.view, cluster_id)
-                self._running[cluster_id] = RunningCluster(self._home(cluster_id), self.pki, view)
+                home = self._home(cluster_id)
+                karpenter = self._karpenter(cluster_id, home) if self._karpenter else None
+                self._running[cluster_id] = RunningCluster(home, self.pki, view, karpenter)
             return self._running[cluster_id]

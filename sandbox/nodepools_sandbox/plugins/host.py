@@ -23,7 +23,7 @@ _PACKAGES = {
     "aws": "aws.table",
     "eks": "aws.component",
     "digitalocean": "digitalocean.table",
-    "kubernetes": "manifests",
+    "kubernetes": "kube_table",
 }
 # gRPC would log on every fork of this process. It reads these only from the environment.
 _QUIET_GRPC = {"GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "NONE"}

@@ -122,6 +122,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
             )
 
         def create(call: Call) -> pb.CreateResponse:
+            call.memo["timeout"] = request.timeout
             record = kind.create(call, inputs)
             return pb.CreateResponse(
                 id=record.id, properties=_outputs(kind, kind.show(call, record), request.properties)
@@ -137,6 +138,7 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
         def update(call: Call) -> pb.UpdateResponse:
             call.memo["timeout"] = request.timeout  # seconds from customTimeouts, or 0
+            call.memo["ignored"] = list(request.ignoreChanges)
             record = kind.update(call, request.id, kind.sent(olds, planned), news)
             return pb.UpdateResponse(properties=_outputs(kind, kind.show(call, record), request.news))
 
@@ -164,7 +166,12 @@ class Provider(provider_pb2_grpc.ResourceProviderServicer):
 
     def Delete(self, request: pb.DeleteRequest, context: Any) -> empty_pb2.Empty:
         kind = self._kind(request.urn)
-        self._call(context, lambda call: kind.delete(call, request.id), _plain(request.properties))
+
+        def delete(call: Call) -> None:
+            call.memo["timeout"] = request.timeout
+            kind.delete(call, request.id)
+
+        self._call(context, delete, _plain(request.properties))
         return empty_pb2.Empty()
 
     def Invoke(self, request: pb.InvokeRequest, context: Any) -> pb.InvokeResponse:

@@ -4,8 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from nodepools_sandbox import SandboxError, engines
-from tests.support import go
+from nodepools_sandbox import SandboxError, engines, go
 
 MODULE = Path(__file__).parent
 
