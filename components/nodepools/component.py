@@ -41,7 +41,7 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
     kubeconfig: Output[str]
     """The cluster's credentials, as a secret."""
     kubernetes_provider: kubernetes.Provider
-    """For your own workloads; it is ready once the pools exist."""
+    """For your own workloads; it is ready once the cloud's own pools exist."""
     pools: dict[str, pulumi.CustomResource]
     """The provider's resource for each pool, by key."""
     handover: Output[None]
@@ -97,7 +97,10 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
 
     @abstractmethod
     def _build_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
-        """Make one pool. `opts` are for all of its resources; `pool_options` adds the pool's own."""
+        """Make one pool. `opts` are for all of its resources; `pool_options` adds the pool's own.
+
+        Karpenter's pools come last, when `kubernetes_provider` is there.
+        """
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
         """Make what runs in the cluster. `opts` has the Kubernetes provider."""
@@ -123,13 +126,26 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         self._record_credentials()
         self._record_settings()
 
-        handover = Handover(found.changes, found.client, found.report, self._log, found.roll)
+        handover = Handover(found.changes, found.pools, found.report, self._log, found.roll)
         changes, deferred = found.changes.pools, found.changes.updated_after_drain
-        first = {f"pool {key}": self._add_pool(changes[key]) for key in changes if key not in deferred}
+        first: dict[str, Output[Any]] = {}
+        last: dict[str, Output[Any]] = {}
+
+        def add_pools(*, karpenter: bool, after_drain: bool) -> None:
+            for key, change in changes.items():
+                if (change.pool.is_karpenter, key in deferred) == (karpenter, after_drain):
+                    shrunk = handover.after_shrinking() if after_drain else None
+                    (last if after_drain else first)[f"pool {key}"] = self._add_pool(change, shrunk)
+
+        add_pools(karpenter=False, after_drain=False)
         # Add-ons do not wait for a shrink, because the drain may need them, such as a GPU's device plugin.
-        before_addons = [*self.pools.values(), *self._made]
-        last = {f"pool {key}": self._add_pool(changes[key], handover.after_shrinking()) for key in deferred}
-        addons = self._add_addons(ours, before_addons)
+        self._add_kubernetes_provider(ours, [*self.pools.values(), *self._made])
+        add_pools(karpenter=False, after_drain=True)
+        add_pools(karpenter=True, after_drain=False)
+        add_pools(karpenter=True, after_drain=True)
+        addons = self._build_addons(
+            self._options(provider=self.kubernetes_provider, deleted_with=self._cluster_resource)
+        )
 
         protection = self._shield([self.kubernetes_provider, *self.pools.values(), *self._made, *addons])
         final_parts = last if deferred else first
@@ -163,17 +179,13 @@ class NodePoolComponent(pulumi.ComponentResource, ABC):
         )
         return done
 
-    def _add_addons(self, kubeconfig: Output[str], after: list[pulumi.Resource]) -> Sequence[pulumi.Resource]:
-        """Register the Kubernetes provider, and what it installs."""
+    def _add_kubernetes_provider(self, kubeconfig: Output[str], after: list[pulumi.Resource]) -> None:
         self.kubernetes_provider = kubernetes.Provider(
             self._logical("kubernetes"),
             kubeconfig=self._to_store(kubeconfig),
             # Without it, new credentials would count as a new cluster and replace all that runs in it.
             cluster_identifier=self.cluster.owner,
             opts=self._options(depends_on=created_resources(after)),
-        )
-        return self._build_addons(
-            self._options(provider=self.kubernetes_provider, deleted_with=self._cluster_resource)
         )
 
     def _shield(self, resources: list[pulumi.Resource]) -> pulumi.ComponentResource:

@@ -23,6 +23,8 @@ from nodepools.discovery.work import Work
 from nodepools.handover import mending, roll, verdict
 from nodepools.handover.node_replace.step import NodeReplace
 from nodepools.handover.rollout.staged_pool import check_findings
+from nodepools.karpenter import refusals as karpenter_refusals
+from nodepools.karpenter.client import KarpenterClient, is_in_use
 from nodepools.kube.credential import Credential, TokenSource
 from nodepools.problem import Problem
 from nodepools.run import engine
@@ -47,6 +49,11 @@ class Inspection(ABC):
         self._node_replace: NodeReplace | None = None
         self._credentials: dict[str, Credential] = {}
         self.roll: roll.Roll | None = None
+        self.karpenter: KarpenterClient | None = None
+        if is_in_use(self.cluster, self._state):
+            self.karpenter = KarpenterClient(client, self.cluster, self._state, self._first_credential)
+        self.pools: CloudClient = self.karpenter or client
+        """The client for pools of every kind. `client` knows only the cloud's own."""
 
     @abstractmethod
     async def _read_further(self) -> None:
@@ -77,6 +84,10 @@ class Inspection(ABC):
     async def _live_credential(self) -> Credential:
         return self.credential(await self._kubeconfig())
 
+    async def _first_credential(self, live: LiveCluster) -> Credential:
+        """The same, before `changes` is known. Only a cloud that has Karpenter is asked."""
+        raise NotImplementedError
+
     async def _cloud_blockers(self) -> list[WorkloadProblem]:
         """What only this cloud knows to be in the edit's way."""
         return []
@@ -96,7 +107,10 @@ class Inspection(ABC):
         )
         releases = await self._read_releases()
         try:
-            if refused := [*refusals.against_cloud(self.changes), *self._refusals()]:
+            refused = [*refusals.against_cloud(self.changes), *self._refusals()]
+            if self.karpenter:
+                refused += karpenter_refusals.against_cluster(self.changes, self.karpenter)
+            if refused:
                 return refused
             self._refuse_partial_run()
             await self._prepare()
@@ -105,7 +119,7 @@ class Inspection(ABC):
             if releases and self._run.is_preview:
                 await preview.describe(releases, self.report, self.log.warn)
             if releases and to_replace:
-                self._node_replace = NodeReplace(self.changes, self.client, self.report, self.log)
+                self._node_replace = NodeReplace(self.changes, self.pools, self.report, self.log)
                 await self._node_replace.check(to_replace, await self._live_credential())
             elif releases:
                 self.report.preflight = await self._check_edit(releases)
@@ -122,12 +136,14 @@ class Inspection(ABC):
             self.changes = Changes(self.cluster, self._state, live)
         if self._lookups.skipped and live is None and self.changes.was_deployed:
             self.changes.unread.add("the cluster", "its provider's settings are not known until `up` has run")
+        if self.karpenter:
+            self.karpenter.compare(self.changes)
         await self._read_further()
         self.report = report.describe(self.changes, self.client.bootstrap_pool(live))
 
     async def _read_cloud(self) -> LiveCluster | None:
         """The live cluster. An update first waits for what the cloud is at work on, as after a kill."""
-        live = await self.client.get_cluster()
+        live = await (self.karpenter.get_or_recall() if self.karpenter else self.client.get_cluster())
         if live is None or not (work := mending.work_in_progress(self.cluster, live)):
             return live
         if not self._run.deploys:
@@ -135,7 +151,7 @@ class Inspection(ABC):
             return live
         # The workloads are checked after such a roll.
         self._state.first_seen.setdefault(self.cluster.owner, live)
-        return await mending.wait_for_cloud(self.cluster, self.client, live, self.log.say)
+        return await mending.wait_for_cloud(self.cluster, self.pools, live, self.log.say)
 
     async def _read_releases(self) -> Releases | None:
         """Report each live pool's version and image and, for `nodepools outdated`, what is behind."""
@@ -163,6 +179,8 @@ class Inspection(ABC):
         if verdict.needs_cluster(self.changes):
             found = await verdict.check_ahead(self.changes, self._live_credential())
             self.report.disruptions = found.disruptions
+        elif verdict.karpenter_evicts(self.changes):
+            found = await verdict.check_karpenter(self.changes, self._live_credential())
         further = [*await preview.blockers(releases, self._live_credential), *await self._cloud_blockers()]
         if further:
             found = found or Preflight()

@@ -11,6 +11,13 @@ Deployment = dict[str, Any]
 
 _CLOUDS = clouds.all_clouds()
 _IDS = {type_: template for cloud in _CLOUDS for type_, template in cloud.predictable_ids.items()}
+# Karpenter's objects are recorded too, as a destroy that did not know them would leave their machines.
+_IDS |= {
+    type_: "{metadata[name]}"
+    for kind in clouds.all_kinds()
+    if kind.node_class
+    for type_ in (kind.resource_type, kind.node_class.resource_type)
+}
 _REPEATABLE = (
     "pulumi:providers:",
     "kubernetes:",
@@ -37,7 +44,8 @@ def settle(deployment: Deployment, reports: list[ClusterReport]) -> list[str]:
         resource = operation["resource"]
         urn, type_ = resource["urn"], resource["type"]
         what = short_name(urn)
-        if operation["type"] != "creating" or urn in known or type_.startswith(_REPEATABLE):
+        is_repeatable = type_.startswith(_REPEATABLE) and type_ not in _IDS
+        if operation["type"] != "creating" or urn in known or is_repeatable:
             messages.append(f"{what}: was {operation['type']}; the next `up` finishes that")
             continue
         is_pool = type_ in names.POOL_TYPES.values()

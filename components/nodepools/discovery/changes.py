@@ -75,7 +75,8 @@ class PoolChange:
         """The node count to end with: the live one, or the predecessor's, within this pool's bounds."""
         if self.waves:
             return self.waves.size
-        if self.live and self.predecessor and self.was_leaving:
+        # Karpenter takes away the nodes that a run which stopped has left empty.
+        if self.live and self.predecessor and (self.was_leaving or self.pool.is_karpenter):
             return self.pool.clamp(max(self.live.nodes, self.predecessor.nodes))
         source = self.live or self.predecessor
         return self.pool.clamp(source.nodes) if source else self.pool.count
@@ -256,13 +257,17 @@ class Changes:
         for change in self.pools.values():
             if change.live is None or (before := first.pools.get(change.live.name)) is None:
                 continue
-            if change.recorded is None:  # An import takes the pool as it is.
+            if change.pool.is_karpenter:  # Nothing renews its nodes in place.
+                by_hand = self.run.refreshes and differences(change.settings, change.live)
+                change.is_sent = change.deployed != change.settings or bool(by_hand)
+            elif change.recorded is None:  # An import takes the pool as it is.
                 change.rolls, change.is_sent = every_pool, False
             else:
                 change.rolls = every_pool or updates.rolls(change, before, change.recorded)
                 change.is_sent = updates.is_sent(change, change.live, change.recorded)
                 change.removed_labels = self.removed_labels.of(change)
-        self.also_rolled = [*self.to_delete, *self.retained, *self.others] if every_pool else []
+        not_in_config = (*self.to_delete, *self.retained, *self.others) if every_pool else ()
+        self.also_rolled = [pool for pool in not_in_config if not pool.is_karpenter]
 
     def settings_to_record(self, change: PoolChange) -> dict[str, Any]:
         """The next run's `PoolChange.deployed`. The engine saves it even if --target skips the pool."""
@@ -325,6 +330,9 @@ class Changes:
                 and change.live.role == "system"
                 and not (change.pool.is_system or change.waves)
             }
+        # Karpenter's pools depend on the system pools, so that a destroy leaves those until last.
+        if any(self.pools[key].pool.is_system for key in keys):
+            keys.update(key for key, change in self.pools.items() if change.pool.is_karpenter)
         return [key for key in self.pools if key in keys]
 
     def _change(self, pool: Pool, live_pools: dict[str, LivePool]) -> PoolChange:

@@ -48,6 +48,10 @@ class LivePool:
         return clouds.of_kind(self.kind)
 
     @property
+    def is_karpenter(self) -> bool:
+        return self.cloud.kind(self.kind).node_class is not None
+
+    @property
     def labels(self) -> dict[str, str]:
         return dict(self.settings["labels"])
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 from nodepools.handover.drain import fences, record, set_aside
+from nodepools.handover.drain.protection import DO_NOT_DISRUPT
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.credential import Credential
@@ -14,6 +15,7 @@ from nodepools.kube.deadline import Deadline
 from nodepools.kube.objects import NodeFilter
 from nodepools.kube.refusals import MissingRight, Rejected
 from nodepools.spec import UserError
+from nodepools.spec.karpenter import POOL_LABEL
 
 CORDONED_BY = "nodepools/cordoned-by"
 HELD_BY = "nodepools/held-by"
@@ -72,10 +74,14 @@ class Patch:
         return self
 
     def hold(self) -> "Patch":
-        """Stops Cluster Autoscaler from removing the node, as it would an empty one."""
-        if objects.annotation(self.node, NO_SCALE_DOWN) is None:
-            self._annotations |= {NO_SCALE_DOWN: "true", HELD_BY: self._owner}
+        """Stops the node's autoscaler from removing it, as it would an empty one."""
+        if objects.annotation(self.node, self._hold) is None:
+            self._annotations |= {self._hold: "true", HELD_BY: self._owner}
         return self
+
+    @property
+    def _hold(self) -> str:
+        return DO_NOT_DISRUPT if POOL_LABEL in objects.labels(self.node) else NO_SCALE_DOWN
 
     def fence(self) -> "Patch":
         """Notes that the node is about to get a fence, which `undo` then takes down."""
@@ -125,7 +131,7 @@ class Patch:
         if CORDONED_BY in ours:
             self._spec["unschedulable"] = None
         if HELD_BY in ours:
-            self._annotations[NO_SCALE_DOWN] = None
+            self._annotations[self._hold] = None
         if EXCLUDED_BY in ours:
             self.unlabel([NO_LOAD_BALANCERS])
         return self

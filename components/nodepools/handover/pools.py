@@ -109,7 +109,7 @@ class Pools:
         if pool.failed or change.waves:
             return
         wanted, bounds = change.pool, (pool.settings["min"], pool.settings["max"])
-        if pool.nodes < change.nodes:
+        if pool.nodes < change.nodes and not pool.is_karpenter:  # That gets its nodes from `supply`.
             bounds = (change.nodes, wanted.max)
             await self.set_bounds(pool, *bounds)
             # An autoscaler would not make up the higher minimum if that fell first.

@@ -18,6 +18,9 @@ from nodepools.handover.drain.drainer import Drainer
 from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.pools import NEVER_JOINED, Pools, advice_on_waiting, in_pools, takes_pods
 from nodepools.handover.tracker import Tracker
+from nodepools.karpenter import claims
+from nodepools.karpenter.claims import Claim
+from nodepools.karpenter.client import NODE_CLAIMS
 from nodepools.kube import objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.credential import Credential
@@ -28,6 +31,7 @@ from nodepools.run.progress import Tracked
 from nodepools.run.report import ClusterReport
 from nodepools.scheduling.nodes import INSTANCE_TYPE
 from nodepools.spec import UserError
+from nodepools.spec.grants import at
 from nodepools.spec.resolved import GENERATION_LABEL, POOL_LABEL
 
 SHRINK_ROUNDS = 5
@@ -70,6 +74,31 @@ class NodeRemoval:
         self.log.say(f"growing {pool.name} from {before} to {size} nodes")
         self.tracker.stage([self.tracker.key(pool)], "adding nodes", f"growing the pool to {size} nodes")
         await self.pools.set_bounds(pool, size, maximum)
+
+    async def supply(self, pool: LivePool, wanted: Sequence[Claim]) -> None:
+        """Has Karpenter make these nodes, holds them, and waits until they take pods.
+
+        Karpenter drops a claim that the cloud has no machine for, so that one is made again.
+        """
+        self.log.say(f"asking Karpenter for the new nodes of {pool.name}")
+        deadline, names = Deadline(self.deadline.minutes, self.log.status), {claim.name for claim in wanted}
+        while True:
+            made = [each for each in await self.kube.list(NODE_CLAIMS) if objects.name(each) in names]
+            absent = names - set(map(objects.name, made))
+            bodies = (claims.manifest(claim, pool) for claim in wanted if claim.name in absent)
+            await tasks.gather(self.kube.create(NODE_CLAIMS, body, may_exist=True) for body in bodies)
+            joined = {at(each, "status.nodeName") for each in made if not objects.terminating(each)}
+            nodes = [node for node in await self.hold([pool]) if objects.name(node) in joined]
+            ready = sum(takes_pods(node, self.changes.cluster, pool) for node in nodes)
+            self.tracker.nodes(self.tracker.key(pool), ready, len(wanted))
+            if ready == len(wanted):
+                return
+            count = f"{len(wanted)} new nodes of {pool.name}"
+            await deadline.keep_waiting(
+                f"only {ready} of the {count} were Ready",
+                claims.advice(made, len(absent)) or advice_on_waiting(nodes),
+                Tracked(f"{ready} of {count} are Ready"),
+            )
 
     async def wait_for_pools(self, arriving: list[LivePool]) -> None:
         """Waits until all the nodes of these pools take pods, and holds each against scale-down."""

@@ -23,7 +23,8 @@ from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
 from nodepools.handover.rollout import state
 from nodepools.handover.rollout.runner import Runner
 from nodepools.handover.waves.runner import WaveRunner
-from nodepools.kube import deadline, objects
+from nodepools.karpenter import claims
+from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.credential import Credential
 from nodepools.kube.objects import NodeFilter
@@ -231,8 +232,21 @@ class Stages:
         """Opens all nodes that stay, and waits until the new ones take pods. Returns what picks those."""
         arriving = await self._arriving()
         await self._removal.unmark(keep=self._is_going)
+        if any(pool.is_karpenter for pool in arriving):
+            await self._supply_karpenter_pools()
+            arriving = await self._arriving()
         await self._removal.wait_for_pools(arriving)
         return in_pools(arriving)
+
+    async def _supply_karpenter_pools(self) -> None:
+        now, nodes = await self._pools.changes_now(), await self._removal.kube.list("nodes")
+        await tasks.gather(
+            self._removal.supply(change.live, due)
+            for change in now.pools.values()
+            if change.pool.is_karpenter
+            and change.live
+            and (due := claims.due(change, filter(in_pools(change.replaces), nodes)))
+        )
 
     async def _arriving(self, strict: bool = True) -> list[LivePool]:
         """The pools that are new, take over from another, grow, or have yet to finish starting."""

@@ -7,8 +7,11 @@ from dataclasses import replace
 from nodepools.discovery.changes import Changes
 from nodepools.handover.drain import record
 from nodepools.handover.drain.recovery import Recovery
+from nodepools.handover.preflight import consolidation
 from nodepools.handover.preflight.edits import drains_nodes, is_unfinished, restricts_pods, rolled_pools
 from nodepools.handover.preflight.evaluation import evaluate, still_starting
+from nodepools.handover.preflight.node_plan import NodePlan
+from nodepools.handover.preflight.risks import summary
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.preflight.trials import WriteTrials
 from nodepools.handover.rollout import staged_pool
@@ -29,6 +32,25 @@ def needs_cluster(changes: Changes) -> bool:
     if drains_nodes(changes) or rolled_pools(changes) or changes.serverless_removed:
         return True
     return any(map(restricts_pods, changes.pools.values())) or is_unfinished(changes)
+
+
+def karpenter_evicts(changes: Changes) -> bool:
+    """Whether a plan with no other cause to reach the API server does so for `check_karpenter`."""
+    evicts = any(change.pool.spec.karpenter.evicts_pods for change in changes.pools.values())
+    return evicts and not changes.run.request.look_only
+
+
+async def check_karpenter(changes: Changes, credential: Awaitable[Credential]) -> Preflight:
+    """The workloads that consolidation or expiry bears on. The run moves no pod, so nothing blocks it."""
+    try:
+        with await Kube.quick(await credential, _CHECK_SECONDS) as kube:
+            plan = NodePlan(await Snapshot.read(kube), changes, ())
+    except UserError as error:
+        reason = f"the pods that Karpenter may evict cannot be checked: {error}"
+        return Preflight(
+            warnings=[WorkloadProblem.of_cluster(Problem("unread", changes.cluster.key, reason))]
+        )
+    return summary(consolidation.risks(plan, ()), plan)
 
 
 async def check_ahead(changes: Changes, credential: Awaitable[Credential]) -> Preflight:

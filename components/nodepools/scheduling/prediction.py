@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nodepools.scheduling.nodes import HOSTNAME, INSTANCE_TYPE, OS, Node
+from nodepools.scheduling.nodes import HOSTNAME, INSTANCE_TYPE, OS, ZONE, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
 from nodepools.scheduling.system_pods import SystemPods
 from nodepools.spec import Cluster, Pool, PoolSpec
 from nodepools.spec.catalog import Machine
+from nodepools.spec.karpenter import CAPACITY_LABEL, POOL_LABEL
 
 GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 DISK = "ephemeral-storage"
@@ -174,6 +175,12 @@ def machine_of(pool: Pool, size: str) -> Machine:
     return known or Machine(size)
 
 
+def zone_labels(pool: Pool, zones: Iterable[str]) -> list[str]:
+    """These zones of config, as the pool's nodes spell them."""
+    model, machine = pool.cloud.node_model(), machine_of(pool, pool.sizes[0])
+    return [str(model.labels(pool, machine, zone)[ZONE]) for zone in zones]
+
+
 def unknown_sizes(pool: Pool) -> list[str]:
     """Those of the pool's sizes whose room cannot be predicted."""
     return [size for size in pool.sizes if not pool.cloud.node_model().hardware(machine_of(pool, size))]
@@ -200,6 +207,16 @@ def usable_disk(gib: float, overhead: float) -> int:
     return int(gib * 1024 * (1 - overhead) * 0.9) * MIB
 
 
+def _karpenter_labels(pool: Pool) -> Mapping[str, str | None]:
+    labels = {
+        POOL_LABEL: pool.cloud_name,
+        CAPACITY_LABEL: "spot" if pool.is_spot else "on-demand",
+        "karpenter.sh/registered": "true",
+        "karpenter.sh/initialized": "true",
+    }
+    return labels if pool.is_karpenter else dict.fromkeys(labels)
+
+
 def predict_node(pool: Pool, size: str, zone: str | None) -> Node:
     """A new node of the pool, before any pod runs on it."""
     allocatable = predict_room(pool, size)
@@ -213,6 +230,7 @@ def predict_node(pool: Pool, size: str, zone: str | None) -> Node:
         "beta.kubernetes.io/os": system,
         "beta.kubernetes.io/arch": pool.arch,
         "beta.kubernetes.io/instance-type": size,
+        **_karpenter_labels(pool),
         **pool.cloud.node_model().labels(pool, machine_of(pool, size), zone),
         **pool.labels,
     }

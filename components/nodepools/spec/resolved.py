@@ -267,6 +267,10 @@ class Cluster:
         return {pool.key: pool for pool in sorted(pools, key=lambda pool: (not pool.is_system, pool.key))}
 
     @property
+    def has_karpenter(self) -> bool:
+        return any(pool.is_karpenter for pool in self.pools.values())
+
+    @property
     def gpu_plugin_pools(self) -> list[Pool]:
         """The pools that need a GPU device plugin from us. Bottlerocket brings its own."""
         wanted = self.spec.addons.gpu_plugin

@@ -1,8 +1,5 @@
 """Cluster Autoscaler, with a role of its own through Pod Identity."""
 
-import asyncio
-from typing import Any
-
 import pulumi
 import pulumi_aws as aws
 from pulumi import ResourceOptions
@@ -11,9 +8,6 @@ from nodepools.addons.autoscaler import autoscaler_policy, cluster_autoscaler
 from nodepools.clouds.eks import pod_identity
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.wanted_addons import bounded_pools
-from nodepools.run import engine
-
-_SECONDS_TO_TAKE_EFFECT = 15
 
 
 def stays(context: EksBuildContext) -> bool:
@@ -29,31 +23,17 @@ def make(
 ) -> list[pulumi.Resource]:
     cluster, live = context.cluster, context.changes.live
     role, _ = pod_identity.new_role(context, "autoscaler", [])
-    association = aws.eks.PodIdentityAssociation(
+    policy = aws.iam.RolePolicy(
         context.name("autoscaler"),
-        cluster_name=context.plane.name,
-        namespace="kube-system",
-        service_account="cluster-autoscaler",
-        role_arn=role.arn,
-        tags=cluster.tags,
+        role=role.name,
+        policy=autoscaler_policy(cluster.name, _parked(context)),
         opts=context.options(),
     )
-    first: list[pulumi.Resource] = [
-        aws.iam.RolePolicy(
-            context.name("autoscaler"),
-            role=role.name,
-            policy=autoscaler_policy(cluster.name, _parked(context)),
-            opts=context.options(),
-        ),
-        association,
-        *agent,
-    ]
-    is_new = context.state.get(pod_identity.ASSOCIATION_TYPE, context.name("autoscaler")) is None
+    first = [policy, *agent]
+    association, after = pod_identity.for_addon(context, "autoscaler", "cluster-autoscaler", role, first)
     version = live.version if live and cluster.spec.existing else cluster.spec.version or ""
-    # On a new cluster the pod cannot start before the first nodes have joined, which takes far longer.
-    after = _once_effective(association, first) if live and is_new else first
     opts = ResourceOptions.merge(opts, ResourceOptions(depends_on=after))
-    return [*first, *cluster_autoscaler(cluster, version, opts)]
+    return [association, *first, *cluster_autoscaler(cluster, version, opts)]
 
 
 def _parked(context: EksBuildContext) -> list[str]:
@@ -65,17 +45,3 @@ def _parked(context: EksBuildContext) -> list[str]:
     if deployed and not context.edited and '"Deny"' not in deployed["policy"]:
         return []
     return [pool.cloud_name for pool in context.cluster.pools.values() if pool.kind == "eks" and not pool.max]
-
-
-def _once_effective(
-    association: aws.eks.PodIdentityAssociation, resources: list[pulumi.Resource]
-) -> pulumi.Output[list[pulumi.Resource]]:
-    """`resources`, some seconds after the association is made. A pod made sooner never gets credentials."""
-
-    async def later() -> list[pulumi.Resource]:
-        if not engine.current_run().is_preview and await engine.is_known(association.id):
-            await asyncio.sleep(_SECONDS_TO_TAKE_EFFECT)
-        return resources
-
-    found: Any = later()
-    return pulumi.Output.from_input(found)

@@ -1,6 +1,7 @@
 """An EKS cluster and its pools."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import pulumi
@@ -25,6 +26,7 @@ from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.groups import Groups
 from nodepools.clouds.eks.inspection import EksInspection
+from nodepools.clouds.eks.karpenter import controller
 from nodepools.clouds.eks.wanted_addons import EBS_DRIVER, installs_autoscaler
 from nodepools.clouds.late_size import LateSizes
 from nodepools.component import NodePoolComponent
@@ -34,7 +36,7 @@ from nodepools.resource_options import BuiltPool, created_resources
 
 
 class EksNodePoolComponent(NodePoolComponent):
-    """An EKS cluster with managed and self-managed groups, and Fargate. `opts` may carry an aws provider."""
+    """An EKS cluster with groups, Karpenter pools and Fargate. `opts` may carry an aws provider."""
 
     CLOUD = "aws"
     _found: EksInspection
@@ -132,7 +134,19 @@ class EksNodePoolComponent(NodePoolComponent):
         }
 
     def _build_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
-        return self._groups.make(change, opts)
+        if not change.pool.is_karpenter:
+            return self._groups.make(change, opts)
+        assert self._found.karpenter
+        in_cluster = ResourceOptions(provider=self.kubernetes_provider)
+        return self._groups.make_node_pool(change, opts, self._karpenter, in_cluster, self._found.karpenter)
+
+    @cached_property
+    def _karpenter(self) -> controller.Controller:
+        system = [self.pools[key] for key, pool in self.cluster.pools.items() if pool.is_system]
+        opts = self._options(provider=self.kubernetes_provider)
+        made = controller.make(self._context, [*system, *self._addons.agent], opts)
+        self._made += made.resources
+        return made
 
     def _build_addons(self, opts: ResourceOptions) -> Sequence[pulumi.Resource]:
         cluster, context = self.cluster, self._context

@@ -244,10 +244,17 @@ class Eks(CloudDefinition):
         "aws:iam/instanceProfile:InstanceProfile": "{name}",
         "aws:cloudwatch/logGroup:LogGroup": "{name}",
         "aws:eks/accessEntry:AccessEntry": "{clusterName}:{principalArn}",
+        "aws:cloudwatch/eventRule:EventRule": "{name}",
+        "kubernetes:helm.sh/v3:Release": "{namespace}/{name}",
         "aws:eks/addon:Addon": "{clusterName}:{addonName}",
         "aws:eks/fargateProfile:FargateProfile": "{clusterName}:{fargateProfileName}",
     }
-    repeatable_types = ("aws:iam/rolePolicyAttachment", "aws:autoscaling/tag")
+    repeatable_types = (
+        "aws:iam/rolePolicyAttachment",
+        "aws:autoscaling/tag",
+        "aws:cloudwatch/eventTarget",
+        "aws:sqs/queuePolicy",
+    )
     comparisons: ClassVar = {
         "aws.subnets": _same_subnets,
         "aws.endpoint.publicCidrs": same_ranges,

@@ -1,4 +1,4 @@
-"""What a pool of either kind needs before its group: a role, security groups and a launch template."""
+"""What a pool of any kind needs before its nodes: a role, security groups, and a template or node class."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,13 +7,17 @@ import pulumi
 import pulumi_aws as aws
 from pulumi import ResourceOptions
 
+from nodepools.clouds import node_pool
 from nodepools.clouds.eks import access, images, launch_template, managed, security_groups, self_managed
 from nodepools.clouds.eks.cluster_settings import Ingress
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.definition import capacity_type
+from nodepools.clouds.eks.karpenter import node_class, policy
+from nodepools.clouds.eks.karpenter.controller import Controller
 from nodepools.clouds.eks.network import is_made
 from nodepools.discovery.changes import PoolChange
-from nodepools.resource_options import BuiltPool
+from nodepools.karpenter.client import KarpenterClient
+from nodepools.resource_options import BuiltPool, created_resources
 from nodepools.spec import Pool
 from nodepools.spec.generation import short_hash, slug
 
@@ -33,7 +37,7 @@ class Groups:
     role_entries: dict[str, pulumi.Resource]
     """The access entries that we keep for the user's own roles, by ARN."""
     images: dict[str, str]
-    """The image of each self-managed pool, by key."""
+    """The image of each self-managed or Karpenter pool, by key."""
     role_arns: dict[str, pulumi.Input[str]] = field(default_factory=dict)
     """The node role of each pool that has been made, by key."""
 
@@ -94,6 +98,37 @@ class Groups:
             **self._image(change),
         )
         return replace(group, record=record)
+
+    def make_node_pool(
+        self,
+        change: PoolChange,
+        opts: ResourceOptions,
+        controller: Controller,
+        in_cluster: ResourceOptions,
+        client: KarpenterClient,
+    ) -> BuiltPool:
+        """A Karpenter pool. `in_cluster` has the Kubernetes provider.
+
+        With an instance profile of our making, the controller needs no right to write in IAM.
+        """
+        pool, context, stem = change.pool, self.context, pool_stem(change.pool)
+        self.role_arns[pool.key], role_name, first = self._role(pool, stem, opts)
+        profile = aws.iam.InstanceProfile(context.name(stem), role=role_name, tags=pool.tags, opts=opts)
+        if statements := policy.for_pool(pool):
+            text = policy.document(statements)
+            first.append(
+                aws.iam.RolePolicy(context.name(stem), role=controller.role.name, policy=text, opts=opts)
+            )
+        spec = node_class.spec(
+            context,
+            pool,
+            image_id=pool.spec.aws.ami_id or self.images[pool.key],
+            security_groups=self._security_groups(pool, stem, opts),
+            instance_profile=profile.name,
+        )
+        after = ResourceOptions(depends_on=created_resources([*first, *controller.resources]))
+        opts = ResourceOptions.merge(ResourceOptions.merge(opts, in_cluster), after)
+        return node_pool.make(change, spec, client, opts)
 
     def _role(
         self, pool: Pool, stem: str, opts: ResourceOptions

@@ -27,6 +27,7 @@ from nodepools.clouds.eks import addons as eks_addons
 from nodepools.clouds.eks.addon_upgrade import AddonUpgrade
 from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.details import AwsReader
+from nodepools.clouds.eks.karpenter import controller, node_class
 from nodepools.clouds.eks.provider_settings import ProviderSettings, is_socks
 from nodepools.clouds.eks.refusals import refusals
 from nodepools.clouds.eks.releases import EksReleases
@@ -34,9 +35,10 @@ from nodepools.clouds.eks.userdata import JoinInfo
 from nodepools.clouds.eks.wanted_addons import installs_autoscaler
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
+from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.work import Work
 from nodepools.inspection import Inspection
-from nodepools.kube.credential import TokenSource
+from nodepools.kube.credential import Credential, TokenSource
 from nodepools.problem import Problem
 from nodepools.resource_options import kubeconfig
 from nodepools.run.report import WorkloadProblem
@@ -57,6 +59,8 @@ class EksInspection(Inspection):
 
     def _refusals(self) -> Iterator[Finding]:
         yield from refusals(self.changes)
+        if self.karpenter and self._run.is_update:
+            yield from controller.refusals(self.changes, self.karpenter)
         yield from (*self._taken, *self._unusable)
         yield from (finding for finding in self._unreachable if finding.severity == "error")
 
@@ -70,8 +74,11 @@ class EksInspection(Inspection):
             self._unusable = await given_arns.unusable(changes, self._lookups, must_exist=must_exist)
         if not changes.live:
             return
-        reader, live = AwsReader(await self.client.sdk(), changes.unread), changes.live.pools
-        wanted = {change.live.name: change for change in changes.pools.values() if change.live}
+        reader = AwsReader(await self.client.sdk(), changes.unread)
+        live = {name: pool for name, pool in changes.live.pools.items() if not pool.is_karpenter}
+        wanted = {
+            each.live.name: each for each in changes.pools.values() if each.live and each.live.name in live
+        }
         in_config = {name: change.pool for name, change in wanted.items()}
         found = await asyncio.gather(
             *(reader.details(pool, in_config.get(name)) for name, pool in live.items())
@@ -120,20 +127,20 @@ class EksInspection(Inspection):
             raise UserError("the aws provider's settings are not known yet; deploy what they come from first")
         self._caller: str = caller["arn"]
         self.partition = self._caller.split(":")[1]
-        self_managed = [
+        by_id = [
             change
             for change in changes.pools.values()
-            if change.pool.kind == "eks_self" and not change.pool.spec.aws.ami_id
+            if change.pool.kind != "eks" and not change.pool.spec.aws.ami_id
         ]
         self.network, self.creator, image_ids = await asyncio.gather(
             network.find(cluster, self._state, self._lookups, changes.live),
             self._find_creator(),
-            asyncio.gather(*(self._find_image(change, changes) for change in self_managed)),
+            asyncio.gather(*(self._find_image(change, changes) for change in by_id)),
         )
         self.roles_with_entry = (
             await access.roles_with_entry(cluster, self._lookups) if changes.live else set()
         )
-        self.images = {change.pool.key: image for change, image in zip(self_managed, image_ids, strict=True)}
+        self.images = {change.pool.key: image for change, image in zip(by_id, image_ids, strict=True)}
         for pool in cluster.pools.values():
             if not pool.spec.adopt:
                 self.network.for_pool(pool)
@@ -171,6 +178,10 @@ class EksInspection(Inspection):
         assert self.changes.live
         return self.kubeconfig(control_plane.join_info(self.changes.live))
 
+    async def _first_credential(self, live: LiveCluster) -> Credential:
+        join = control_plane.join_info(live)
+        return self.credential(kubeconfig(join.name, join.endpoint, join.certificate_authority, {}))
+
     def kubeconfig(self, join: JoinInfo) -> str:
         return kubeconfig(join.name, join.endpoint, join.certificate_authority, self.user(self.settings))
 
@@ -204,6 +215,7 @@ class EksInspection(Inspection):
             or addons.block_storage
             or cluster.gpu_plugin_pools
             or installs_autoscaler(cluster)
+            or self.karpenter
             or access.accounts
             or access.config_map
         )
@@ -229,7 +241,10 @@ class EksInspection(Inspection):
         return await rights.issuer(self._lookups, self._caller)
 
     async def _find_image(self, change: PoolChange, changes: Changes) -> str:
-        """A self-managed pool's image. AWS's parameter moves, so a deployed pool keeps the one it has."""
+        """An image that we name by id. AWS's parameter moves, so a deployed pool keeps the one it has."""
+        live = self.karpenter.classes.get(change.pool.cloud_name) if self.karpenter else None
+        if image := node_class.image_of(self._state.get(node_class.TYPE, change.name) or live):
+            return image
         if made := self._state.get(launch_template.TEMPLATE_TYPE, change.name):
             return str(made["imageId"])
         version = minor(change.settings.get("version") or (changes.live.version if changes.live else ""))

@@ -55,13 +55,13 @@ def _mapping(device: str, size_gb: int, disk: Disk) -> Any:
     return {"device_name": device, "ebs": {key: value for key, value in ebs.items() if value is not None}}
 
 
-def _disks(pool: Pool) -> list[Any]:
+def disks(pool: Pool) -> list[Any]:
     own = pool.spec.aws
-    disks = [_mapping(images.data_device(pool), pool.spec.disk_gb or default_disk_gb(pool), own.disk)]
+    found = [_mapping(images.data_device(pool), pool.spec.disk_gb or default_disk_gb(pool), own.disk)]
     if images.family(pool) == "bottlerocket":
         # Bottlerocket's OS has a small disk of its own, which would otherwise stay unencrypted.
-        disks.insert(0, _mapping(BOTTLEROCKET_OS_DEVICE, 4, Disk(kms_key_id=own.disk.kms_key_id)))
-    return disks + [_mapping(volume.device, volume.size_gb, volume) for volume in own.volumes]
+        found.insert(0, _mapping(BOTTLEROCKET_OS_DEVICE, 4, Disk(kms_key_id=own.disk.kms_key_id)))
+    return found + [_mapping(volume.device, volume.size_gb, volume) for volume in own.volumes]
 
 
 def has_version_made_by_hand(change: PoolChange, state: State) -> bool:
@@ -72,7 +72,7 @@ def has_version_made_by_hand(change: PoolChange, state: State) -> bool:
 
 def leftovers(change: PoolChange, state: State) -> list[disk_figures.Leftover]:
     template = state.get(TEMPLATE_TYPE, change.name) or {}
-    return disk_figures.leftovers(_disks(change.pool), template.get("blockDeviceMappings") or ())
+    return disk_figures.leftovers(disks(change.pool), template.get("blockDeviceMappings") or ())
 
 
 def is_edited(change: PoolChange, state: State) -> bool:
@@ -157,7 +157,7 @@ def machine_inputs(
     return inputs | {
         "image_id": image_id,
         "user_data": user_data,
-        "block_device_mappings": _disks(pool),
+        "block_device_mappings": disks(pool),
         "vpc_security_group_ids": None if interfaces else groups,
         "network_interfaces": interfaces or None,
         "key_name": own.ssh and own.ssh.key_name,

@@ -10,6 +10,7 @@ from nodepools.clouds.eks import allocatable, wanted_addons
 from nodepools.clouds.eks.coredns import LABELS as COREDNS_LABELS
 from nodepools.clouds.eks.coredns import profiles_for
 from nodepools.clouds.eks.definition import SUBNET, capacity_type
+from nodepools.clouds.eks.karpenter import release as karpenter
 from nodepools.scheduling.nodes import OS, ZONE
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.prediction import Hardware, NodeModel
@@ -32,7 +33,13 @@ _LARGEST_FARGATE_POD = {
     "ephemeral-storage": 175 * 1024 * MIB,
 }
 _FARGATE_LABELS = {OS: "linux", "kubernetes.io/arch": "amd64"}
-_POOL_LABELS = ("nodepools/", "eks.amazonaws.com/nodegroup")
+_POOL_LABELS = ("nodepools/", "eks.amazonaws.com/nodegroup", "karpenter.")
+_OTHER_KARPENTER_LABELS = """
+    instance-capability-flex instance-cpu-manufacturer instance-cpu-sustained-clock-speed-mhz
+    instance-ebs-bandwidth instance-encryption-in-transit-supported instance-gpu-count
+    instance-gpu-manufacturer instance-gpu-memory instance-gpu-name instance-hypervisor instance-local-nvme
+    instance-network-bandwidth instance-tenancy
+"""
 # The regions whose zones are not a, b and c.
 _ZONE_LETTERS = {
     "us-east-1": "abcdef",
@@ -86,7 +93,7 @@ class EksNodeModel(NodeModel):
     roll_cordons_whole_pool = True
     room_settings = (
         *NodeModel.room_settings,
-        *("aws.selfManaged", "aws.kubeletArgs", "aws.bottlerocket", "aws.localDisks"),
+        *("provisioner", "aws.selfManaged", "aws.kubeletArgs", "aws.bottlerocket", "aws.localDisks"),
     )
     specialized_sizes = r"(d|f|h|inf|trn|vt|u|mac).*"
     discouraged_sizes = (
@@ -94,8 +101,9 @@ class EksNodeModel(NodeModel):
     )
 
     def labels(self, pool: Pool, machine: Machine, zone: str | None) -> Mapping[str, str | None]:
-        managed = not pool.spec.aws.self_managed
+        managed = pool.kind == "eks"
         return {
+            **_karpenter_labels(pool, machine),
             "eks.amazonaws.com/nodegroup": pool.cloud_name if managed else None,
             "eks.amazonaws.com/capacityType": capacity_type(pool) if managed else None,
             **({ZONE: zone, "topology.ebs.csi.aws.com/zone": zone} if zone else {}),
@@ -192,6 +200,8 @@ class EksNodeModel(NodeModel):
             workloads.append(CLUSTER_AUTOSCALER)
             if cluster.spec.existing:
                 workloads += _PODS[wanted_addons.POD_IDENTITY_AGENT]
+        if cluster.has_karpenter:
+            workloads.append(karpenter.pods(cluster))
         if wanted_addons.CLOUDWATCH in addons:
             gpus = [pool for pool in cluster.pools.values() if pool.gpu_vendor == "nvidia"]
             workloads.append(_cloudwatch("dcgm-exporter", "250m", "128Mi", pools=gpus))
@@ -199,6 +209,24 @@ class EksNodeModel(NodeModel):
             workloads.append(METRICS_SERVER)
         unknown = [name for name, addon in addons.items() if name not in _PODS or _changes_pods(addon.values)]
         return SystemPods([*workloads, *nvidia_plugin(cluster)], _storage(cluster, names), unknown)
+
+
+def _karpenter_labels(pool: Pool, machine: Machine) -> Mapping[str, str | None]:
+    """Those that follow from the size's name and the catalog. A group's nodes have none of them."""
+    family, _, size = machine.size.partition(".")
+    name = re.match(r"([a-z]+)(?:-\d+tb)?(\d+)", family)
+    known = {
+        "ec2nodeclass": pool.cloud_name,
+        "instance-family": family,
+        "instance-size": size,
+        "instance-category": name and name[1],
+        "instance-generation": name and name[2],
+        "instance-cpu": machine.vcpus and f"{machine.vcpus:.0f}",
+        "instance-memory": machine.memory_gib and f"{machine.memory_gib * 1024:.0f}",
+    }
+    if pool.is_karpenter:
+        return {f"karpenter.k8s.aws/{key}": str(value) for key, value in known.items() if value}
+    return {f"karpenter.k8s.aws/{key}": None for key in (*known, *_OTHER_KARPENTER_LABELS.split())}
 
 
 def _zones_of(cluster: Cluster) -> list[str]:

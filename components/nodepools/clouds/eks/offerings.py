@@ -7,6 +7,8 @@ from nodepools.discovery.changes import Changes
 from nodepools.discovery.lookups import Lookups
 from nodepools.spec import Pool, UserError
 
+_MOST_FILTER_VALUES = 200
+
 
 async def check(
     changes: Changes, network: ClusterNetwork, lookups: Lookups, warn: Callable[[str], None]
@@ -16,7 +18,8 @@ async def check(
     if not pools:
         return
     sizes = sorted({size for pool in pools for size in pool.sizes})
-    query = {"locationType": "availability-zone", "filters": [{"name": "instance-type", "values": sizes}]}
+    filters = [{"name": "instance-type", "values": sizes}] if len(sizes) <= _MOST_FILTER_VALUES else []
+    query = {"locationType": "availability-zone", "filters": filters}
     try:
         found = await lookups.find("ec2/getInstanceTypeOfferings:getInstanceTypeOfferings", query)
     except UserError as error:
@@ -26,15 +29,17 @@ async def check(
         return
     offered: dict[str, set[str]] = {size: set() for size in sizes}
     for size, zone in zip(found.get("instanceTypes") or (), found.get("locations") or (), strict=True):
-        offered[size].add(zone)
+        offered.setdefault(size, set()).add(zone)
     for pool in pools:
-        if missing := [size for size in pool.sizes if not offered[size]]:
+        # A pattern stands for those of its sizes that the region has.
+        written = {size: [name.lower() for name in pool.matching(size)] for size in pool.spec.size}
+        if missing := [size.lower() for size, names in written.items() if not any(map(offered.get, names))]:
             raise UserError(
                 f"pool {pool.key}: EC2 does not offer {missing[0]} in {pool.cluster.spec.region}; choose "
                 "another `size`"
             )
         zones, somewhere = _zones(pool, network), set().union(*(offered[size] for size in pool.sizes))
-        where = f"EC2 offers {', '.join(pool.sizes)} only in {', '.join(sorted(somewhere))}"
+        where = f"EC2 offers {', '.join(written)} only in {', '.join(sorted(somewhere))}"
         if zones and not zones & somewhere:
             raise UserError(f"pool {pool.key}: {where}; give the pool a subnet and `zones` there")
         if zones - somewhere:

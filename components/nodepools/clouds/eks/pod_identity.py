@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from typing import Any
 
 import pulumi
 import pulumi_aws as aws
@@ -11,10 +12,12 @@ from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.details import AwsReader
 from nodepools.discovery.names import logical
 from nodepools.discovery.state import State
+from nodepools.run import engine
 from nodepools.spec import Cluster, Finding
 from nodepools.spec.generation import short_hash, slug
 
 ASSOCIATION_TYPE = "aws:eks/podIdentityAssociation:PodIdentityAssociation"
+_SECONDS_TO_TAKE_EFFECT = 15
 
 
 def stem(scope: str, service_account: str) -> str:
@@ -76,6 +79,38 @@ def role(
         return given.role_arn, []
     made, attachments = new_role(context, name, given.iam_policies)
     return made.arn, attachments
+
+
+def for_addon(
+    context: EksBuildContext,
+    name: str,
+    service_account: str,
+    role: aws.iam.Role,
+    first: list[pulumi.Resource],
+) -> tuple[pulumi.Resource, pulumi.Output[list[pulumi.Resource]]]:
+    """The association for one of our own add-ons, and what its pods wait for: that, and all of `first`.
+
+    A pod that is made within seconds of its association never gets credentials.
+    """
+    association = aws.eks.PodIdentityAssociation(
+        context.name(name),
+        cluster_name=context.plane.name,
+        namespace="kube-system",
+        service_account=service_account,
+        role_arn=role.arn,
+        tags=context.cluster.tags,
+        opts=context.options(),
+    )
+    # On a new cluster the pod cannot start before the first nodes have joined, which takes far longer.
+    is_late = context.changes.live and context.state.get(ASSOCIATION_TYPE, context.name(name)) is None
+
+    async def later() -> list[pulumi.Resource]:
+        if is_late and not engine.current_run().is_preview and await engine.is_known(association.id):
+            await asyncio.sleep(_SECONDS_TO_TAKE_EFFECT)
+        return [association, *first]
+
+    found: Any = later()
+    return association, pulumi.Output.from_input(found)
 
 
 def make(context: EksBuildContext, identity: PodIdentity) -> pulumi.Resource:

@@ -12,6 +12,7 @@ from nodepools.clouds.eks.details import Answer, AwsReader, Details, security_gr
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.spec import Finding
+from nodepools.spec.grants import at
 
 _SETTINGS = ("aws.securityGroups", "aws.clusterSecurityGroup")
 _DNS_PORT = 53
@@ -24,15 +25,18 @@ async def check(changes: Changes, details: Mapping[str, Details], reader: AwsRea
     old = {
         name: groups
         for name, pool in changes.live.pools.items()
-        if pool.nodes and (groups := _groups(pool, details[name], cluster_group))
+        if pool.nodes and (groups := _groups(pool, details.get(name), cluster_group))
     }
     pools = [change for change in changes.pools.values() if not change.pool.spec.adopt]
     found = await asyncio.gather(*(_check(change, old, cluster_group, reader) for change in pools))
     return [finding for finding in found if finding]
 
 
-def _groups(pool: LivePool, details: Details, cluster_group: str) -> set[str]:
+def _groups(pool: LivePool, details: Details | None, cluster_group: str) -> set[str]:
     """Empty if they are not known. EKS uses the cluster's group for a node group that names none."""
+    if details is None:
+        terms = at(pool.raw["nodeClass"], "spec.securityGroupSelectorTerms") or ()
+        return {term["id"] for term in terms if "id" in term}
     if details.template is None and live.launch_template(pool.raw):
         return set()
     return security_groups(details.template or {}) or ({cluster_group} if pool.kind == "eks" else set())

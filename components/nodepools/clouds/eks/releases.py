@@ -8,6 +8,7 @@ from nodepools.clouds.definition import HOURS_A_MONTH
 from nodepools.clouds.eks import addon_versions, images, wanted_addons
 from nodepools.clouds.eks.client import EksClient
 from nodepools.clouds.eks.definition import EXTENDED_SUPPORT_USD_AN_HOUR
+from nodepools.clouds.eks.karpenter.node_class import image_of
 from nodepools.clouds.eks.launch_template import TEMPLATE_TYPE
 from nodepools.discovery import names
 from nodepools.discovery.changes import PoolChange
@@ -27,7 +28,7 @@ def _with_releases(ami_type: str) -> images.Image | None:
 
 
 class EksReleases(Releases):
-    """A managed group's image is named by its release, and a self-managed group's by its AMI's id."""
+    """A managed group's image is named by its release, and any other pool's by its AMI's id."""
 
     _client: EksClient
     _offered: dict[str, dict[str, Any]] | None = None
@@ -58,7 +59,7 @@ class EksReleases(Releases):
         return self.changes.state.pool_settings(names.logical(pool.name, self.cluster.owner)) or {}
 
     def pool_version(self, pool: LivePool) -> str:
-        """An Auto Scaling group has no version, but its image was chosen for the one that was deployed."""
+        """Other pools have no version, but their image was chosen for the one that was deployed."""
         if pool.kind == "eks":
             return super().pool_version(pool)
         deployed = self._deployed(pool)
@@ -67,6 +68,8 @@ class EksReleases(Releases):
     def image(self, pool: LivePool) -> str:
         if pool.kind == "eks":
             return str(pool.raw.get("releaseVersion") or "")
+        if pool.is_karpenter:
+            return image_of(pool.raw["nodeClass"]) or ""
         template = self.changes.state.get(TEMPLATE_TYPE, names.logical(pool.name, self.cluster.owner)) or {}
         return str(template.get("imageId") or "")
 

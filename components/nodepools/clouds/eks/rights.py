@@ -9,6 +9,7 @@ from typing import Any
 
 from nodepools.clouds.eks import cluster_role, network, shrink, wanted_addons
 from nodepools.clouds.eks.groups import pool_stem
+from nodepools.clouds.eks.karpenter.release import NAME as KARPENTER
 from nodepools.clouds.eks.launch_template import TEMPLATE_TYPE
 from nodepools.clouds.eks.sdk import Sdk
 from nodepools.discovery.changes import Changes
@@ -80,13 +81,20 @@ def to_build(work: Work, caller: str, *, names_are_known: bool) -> Iterator[Need
         before, after = work.before_and_after(path)
         if {*(after or ())} - {*(before or ())}:
             yield action, itself
+    queue = logical(KARPENTER, cluster.owner)
+    if cluster.has_karpenter and changes.state.get("aws:sqs/queue:Queue", queue) is None:
+        yield from (("eks:CreatePodIdentityAssociation", itself), *for_role(KARPENTER))
+        if names_are_known:
+            rule = arn("events", f"rule/{logical(f'{KARPENTER}-spot', cluster.owner)}-0000000")
+            yield from (("events:PutRule", rule), ("events:PutTargets", rule))
+            yield "sqs:CreateQueue", arn("sqs", f"{queue}-0000000")
     for change in (each for each in changes.pools.values() if each.live is None):
         pool = change.pool
-        if changes.state.get(TEMPLATE_TYPE, change.name) is None:
+        if not pool.is_karpenter and changes.state.get(TEMPLATE_TYPE, change.name) is None:
             yield "ec2:CreateLaunchTemplate", arn("ec2", "launch-template/*")
         if pool.kind == "eks":
             yield "eks:CreateNodegroup", itself
-        else:
+        elif pool.kind == "eks_self":
             group = f"autoScalingGroup:*:autoScalingGroupName/{pool.cloud_name}"
             yield "autoscaling:CreateAutoScalingGroup", arn("autoscaling", group)
         if not pool.spec.aws.node_role_arn:
@@ -96,13 +104,13 @@ def to_build(work: Work, caller: str, *, names_are_known: bool) -> Iterator[Need
 async def on_live_pools(sdk: Sdk, changes: Changes, renewed: Collection[str]) -> list[Need]:
     """`renewed` has the pool keys of a `nodes replace`."""
     drains, found = changes.cluster.spec.drain.enabled, list[Need]()
-    for old in changes.to_delete:
+    for old in (pool for pool in changes.to_delete if not pool.is_karpenter):
         found += _on(
             old, "eks:DeleteNodegroup" if old.kind == "eks" else "autoscaling:DeleteAutoScalingGroup"
         )
         found += _to_drain(old) if drains and not old.failed else []
     for key, change in changes.pools.items():
-        if (pool := change.live) is None:
+        if (pool := change.live) is None or pool.is_karpenter:
             continue
         if change.rolls:
             found += _on(pool, "eks:UpdateNodegroupVersion", "eks:DescribeUpdate")

@@ -53,7 +53,8 @@ def wanted(cluster: Cluster, partition: str = "aws") -> dict[str, EksAddon]:
     found = dict.fromkeys(defaults, EksAddon()) | aws.addons
     if cluster.spec.addons.block_storage:
         found[EBS_DRIVER] = _ebs_driver(aws.addons.get(EBS_DRIVER, EksAddon()), partition)
-    if installs_autoscaler(cluster) or aws.pod_identities or any(each.has_role for each in found.values()):
+    autoscales = installs_autoscaler(cluster) or cluster.has_karpenter
+    if autoscales or aws.pod_identities or any(each.has_role for each in found.values()):
         found.setdefault(POD_IDENTITY_AGENT, EksAddon())
     return {
         name: addon.model_copy(

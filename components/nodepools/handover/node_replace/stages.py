@@ -14,6 +14,7 @@ from nodepools.handover.node_replace.targets import Target, check
 from nodepools.handover.preflight.evaluation import evaluate
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
+from nodepools.karpenter import claims
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import WorkloadIndex
@@ -50,8 +51,11 @@ class ReplaceStages:
         for target in adding:
             await self._grow(target, target.progress)
         for target in adding:
-            await self._wait_for_new_nodes(target)
-            await self._cover_zones(target)
+            if target.live.is_karpenter:
+                await self._supply(target)
+            else:
+                await self._wait_for_new_nodes(target)
+                await self._cover_zones(target)
         snapshot = await Snapshot.read(self._kube)
         stop_on(check(snapshot, await self._pools.changes_now(), self._targets).blockers)
         for target in adding:
@@ -90,6 +94,11 @@ class ReplaceStages:
         live, pool = (await self._pools.changes_now()).pools[target.pool.key].live, target.pool
         if live and not live.failed and (live.settings["min"], live.settings["max"]) == (pool.min, pool.max):
             await self._pools.tag_progress(target.live, None)
+
+    async def _supply(self, target: Target) -> None:
+        named = [node for node in await self._kube.list("nodes") if objects.name(node) in target.names]
+        zones = target.live.raw["availabilityZones"]
+        await self._removal.supply(target.live, claims.in_place_of(target.pool, named, zones))
 
     async def _wait_for_new_nodes(self, target: Target) -> None:
         size, added = target.progress.size + target.progress.added, target.progress.added

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from nodepools.discovery.changes import Changes
 from nodepools.discovery.live import LivePool
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.karpenter.node_pools import requirements
 from nodepools.kube import objects
 from nodepools.kube.client import Object
 from nodepools.scheduling.nodes import HOSTNAME, Node
 from nodepools.scheduling.prediction import unpredictable_labels
 from nodepools.spec import Cluster
+from nodepools.spec.karpenter import POOL_LABEL
 
 _NO_LIMIT = sys.maxsize
-_KARPENTER_POOL = "karpenter.sh/nodepool"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +39,17 @@ def of_others(snapshot: Snapshot, changes: Changes, nodes: Mapping[str, Node]) -
             templates = _copies(own) or [pool_template(cluster, pool)]
             yield Growth(f"the autoscaler of {pool.name}", templates, most - pool.nodes)
 
-    templates = [_karpenter_template(cluster, pool) for pool in snapshot.all("NodePool")]
+    ours = changes.live.pools if changes.live else {}
+    node_pools = (pool for pool in snapshot.all("NodePool") if objects.name(pool) not in ours)
+    templates = [_karpenter_template(cluster, pool) for pool in node_pools]
     if not templates:  # We may not be allowed to list them. Karpenter picks a size to suit the pods.
-        made = _copies(node for node in unlisted.values() if _KARPENTER_POOL in node.labels)
+        made = _copies(node for node in unlisted.values() if POOL_LABEL in node.labels)
         templates = [replace(node, allocatable={}) for node in made]
     if templates:
         yield Growth("Karpenter", templates, _NO_LIMIT)
 
     # The cloud does not list every group that Cluster Autoscaler can grow, such as plain Auto Scaling groups.
-    templates = _copies(node for node in unlisted.values() if _KARPENTER_POOL not in node.labels)
+    templates = _copies(node for node in unlisted.values() if POOL_LABEL not in node.labels)
     if templates and any("cluster-autoscaler" in objects.name(each) for each in snapshot.all("Deployment")):
         yield Growth("Cluster Autoscaler", templates, _NO_LIMIT)
 
@@ -60,13 +63,12 @@ def pool_template(cluster: Cluster, pool: LivePool) -> Node:
 def _karpenter_template(cluster: Cluster, pool: Object) -> Node:
     template, name = pool["spec"].get("template") or {}, objects.name(pool)
     spec = template.get("spec") or {}
-    labels = {**(template.get("metadata", {}).get("labels") or {}), _KARPENTER_POOL: name}
+    labels = {**(template.get("metadata", {}).get("labels") or {}), POOL_LABEL: name}
     node = _any_node(cluster, name, labels, spec.get("taints") or [])
     rules = spec.get("requirements") or ()
-    listed = {rule["key"]: rule["values"] for rule in rules if rule["operator"] == "In"}
     return replace(
         node,
-        possible_labels={**node.possible_labels, **listed},
+        possible_labels={**node.possible_labels, **requirements(pool)},
         unknown_labels=(*node.unknown_labels, "karpenter.sh", *(rule["key"] for rule in rules)),
     )
 

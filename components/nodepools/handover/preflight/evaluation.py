@@ -11,6 +11,7 @@ from nodepools.handover.marks import CORDONED_BY
 from nodepools.handover.preflight import (
     affinity,
     agents,
+    consolidation,
     disruptions,
     evictions,
     labels,
@@ -217,3 +218,4 @@ class _Evaluation:
         yield from disruptions.by_taints(self._plan, self._moves)
         yield from disruptions.by_profiles(self._snapshot, self._changes)
         yield from labels.in_place(self._plan, self._moves)
+        yield from consolidation.risks(self._plan, self._moves)

@@ -20,9 +20,10 @@ from nodepools.handover.preflight.edits import (
 )
 from nodepools.handover.preflight.new_nodes import NewNodes, spread_over
 from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.karpenter import claims
 from nodepools.kube import objects
 from nodepools.kube.client import Object
-from nodepools.scheduling.nodes import ZONE, Node
+from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE, Node
 from nodepools.scheduling.taints import CORDON
 from nodepools.spec import Pool
 from nodepools.spec.resolved import CLOSED_TAINT
@@ -200,6 +201,9 @@ class NodePlan:
         if not expected and spare <= 0:
             return
         by_zone = self.new_nodes.predictions(change)
+        if pool.is_karpenter:
+            self._add_karpenter_pool(change, by_zone, len(staying), expected, is_opened=is_new or updated)
+            return
         if live and not updated:
             by_zone = [[_edited(node, pool, live) for node in sizes] for sizes in by_zone]
         self._add_arrivals(pool, [Node.any_of(sizes) for sizes in by_zone], staying, expected)
@@ -208,6 +212,34 @@ class NodePlan:
             source = f"the autoscaler of pool {pool.key}"
             self.growth.append(Growth(source, templates, spare, cloud_picks_zone=not self._any_zone))
             if is_new or edited or (live and pool.max > live.settings["max"]):
+                self.opened.add(pool.cloud_name)
+
+    def _add_karpenter_pool(
+        self, change: PoolChange, by_zone: list[list[Node]], staying: int, expected: int, *, is_opened: bool
+    ) -> None:
+        """Its nodes are those that we claim. Beyond them, Karpenter makes the smallest that a pod fits."""
+        pool, snapshot = change.pool, self.snapshot
+        place = {size: number for number, size in enumerate(claims.smallest_first(pool))}
+        templates = sorted(chain(*by_zone), key=lambda node: place[node.labels[INSTANCE_TYPE]])
+        zones = [zone for node, *_ in by_zone if (zone := node.labels.get(ZONE))]
+        of_pools = (node for old in (*change.replaces, change.live) for node in snapshot.nodes_of(old))
+        due = claims.in_place_of(
+            pool, (node for node in of_pools if objects.name(node) in self.leaving), zones
+        )
+        arriving = []
+        for number, claim in enumerate(due[:expected]):
+            possible = [
+                node
+                for node in templates
+                if node.labels[INSTANCE_TYPE] in claim.sizes and claim.zone in (None, node.labels.get(ZONE))
+            ]
+            arriving.append(Node.any_of(possible).named(f"{pool.cloud_name} (new node {number})"))
+        self.arriving += arriving
+        self._choices.append([arriving])
+        self.opened.update(node.name for node in arriving)
+        if (spare := pool.max - staying - len(arriving)) > 0:
+            self.growth.append(Growth(f"the autoscaler of pool {pool.key}", templates, spare))
+            if is_opened:
                 self.opened.add(pool.cloud_name)
 
     def _edit_in_place(self, change: PoolChange, live: LivePool, nodes: list[Object]) -> None:

@@ -51,6 +51,10 @@ GET_JOBS = Right("get", "jobs", "batch")
 SET_ASIDE = Right("patch", "pods")
 LIST_QUOTAS = Right("list", "resourcequotas")
 FENCE = [Right(verb, "pods", namespace="kube-system") for verb in ("create", "delete")]
+KARPENTER = [
+    Right("patch", "nodepools", "karpenter.sh"),
+    *(Right(verb, "nodeclaims", "karpenter.sh") for verb in ("create", "delete")),
+]
 PUT_UP_FENCE = Write(FENCE[0])
 
 

@@ -13,6 +13,7 @@ from nodepools.handover.drain.health import START_SECONDS, is_starting, start_se
 from nodepools.handover.drain.quota_room import QuotaRoom
 from nodepools.handover.drain.surge import SurgeRules
 from nodepools.handover.preflight import rights
+from nodepools.karpenter.client import NODE_POOLS
 from nodepools.kube import deadline, objects, operators
 from nodepools.kube.cache import QUOTAS
 from nodepools.kube.client import Kube, Object
@@ -40,7 +41,6 @@ OPTIONAL = {
     "Setting": "Longhorn may be set to let a volume's last replica go",
 }
 """The kinds without which the rest is still checked, and what the check then misses."""
-KARPENTER_POOLS = "/apis/karpenter.sh/v1/nodepools"
 LONGHORN_SETTINGS = "/apis/longhorn.io/v1beta2/settings"
 _REVISION = "deployment.kubernetes.io/revision"
 
@@ -64,7 +64,7 @@ class Snapshot:
 
     @classmethod
     async def read(cls, kube: Kube) -> "Snapshot":
-        paths = PATHS | {"NodePool": KARPENTER_POOLS, "ResourceQuota": QUOTAS}
+        paths = PATHS | {"NodePool": NODE_POOLS, "ResourceQuota": QUOTAS}
         results = await asyncio.gather(*map(kube.list, paths.values()), return_exceptions=True)
         items, unread = {}, {}
         for kind, result in zip(paths, results, strict=True):

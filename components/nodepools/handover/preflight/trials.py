@@ -132,7 +132,20 @@ class WriteTrials:
         jobs = [pod for pod in evicted if self._snapshot.workloads.of(pod).job]
         needed += rights.EVICT.within(map(objects.namespace, evicted))
         needed += rights.GET_JOBS.within(map(objects.namespace, jobs))
+        if self._drains and self._has_karpenter_part():
+            needed += rights.KARPENTER
         return needed + rights.DELETE_PODS.within(map(objects.namespace, self._to_delete(found)))
+
+    def _has_karpenter_part(self) -> bool:
+        """Whether a Karpenter pool gets nodes from us, or gives some up."""
+        changes = self._changes
+        return any(old.is_karpenter for old in changes.to_delete) or any(
+            change.predecessor
+            or change.excess_nodes
+            or any(objects.name(node) in self._named for node in self._snapshot.nodes_of(change.live))
+            for change in changes.pools.values()
+            if change.pool.is_karpenter
+        )
 
     def _moves(self) -> Iterator[tuple[Write, _Send]]:
         snapshot = self._snapshot

@@ -87,7 +87,7 @@ def without_a_node(cluster: Cluster, report: Reporter) -> None:
         pool
         for pool in cluster.pools.values()
         if not (pool.is_windows or any(taint.reserves_node for taint in pool.node_taints))
-        and (pool.count or (pool.max and installs_autoscaler(cluster)))
+        and (pool.count or (pool.max and (pool.is_karpenter or installs_autoscaler(cluster))))
     ]
     if coredns_pools(cluster) and not homes:
         message = (

@@ -82,6 +82,8 @@ def _made_through_it(cluster: Cluster) -> Iterator[str]:
     spec = cluster.spec
     if installs_autoscaler(cluster):
         yield "the autoscaler"
+    if cluster.has_karpenter:
+        yield "Karpenter"
     if spec.addons.block_storage:
         yield "the storage class"
     if spec.addons.metrics_server:

@@ -2,6 +2,7 @@
 
 from nodepools.clouds.eks import addresses
 from nodepools.clouds.eks.coredns import coredns_on_fargate, coredns_pools, profiles_for
+from nodepools.clouds.eks.karpenter import release
 from nodepools.clouds.eks.wanted_addons import (
     POD_IDENTITY_AGENT,
     installs_autoscaler,
@@ -80,6 +81,8 @@ def _pod_slots(cluster: Cluster, pools: list[Pool], report: Reporter) -> None:
     needed = 0 if coredns_on_fargate(cluster) else 2
     if installs_autoscaler(cluster):
         needed += 1
+    if cluster.has_karpenter:
+        needed += release.pods(cluster).replicas or 0
     if addons.metrics_server:
         needed += 1
     if addons.block_storage:  # A DaemonSet, and a controller with two replicas.

@@ -1,0 +1,1 @@
+"""Pools whose nodes Karpenter makes, on any cloud. A generation is one NodePool and one node class."""
