@@ -13,7 +13,8 @@ from filelock import FileLock
 from nodepools_sandbox import tools
 from nodepools_sandbox.errors import SandboxError
 
-_OLDEST = "1.26"
+OLDEST = "1.26.6"
+_INSTALL = f"Install Go {OLDEST} or newer, and put `go` on PATH."
 
 
 def build(name: str, module: Path, package: str, *flags: str) -> Path:
@@ -30,7 +31,7 @@ def build(name: str, module: Path, package: str, *flags: str) -> Path:
             if result.returncode:
                 raise SandboxError(
                     f"Cannot build {name}: {result.stderr.strip()[-1000:]}\n"
-                    f"The first use needs the network, and a Go as new as {module / 'go.mod'} asks."
+                    f"The first use needs the network. If Go is too old: {_INSTALL}"
                 )
             draft.replace(program)
     return program
@@ -64,9 +65,6 @@ def _download(module: str, checksum: str, scratch: str) -> Path:
 
 def _go(purpose: str) -> str:
     try:
-        return shutil.which("go") or str(tools.ensure(f"go-nocgo>={_OLDEST}") / "bin" / "go")
+        return shutil.which("go") or str(tools.ensure("go-nocgo>=1.26") / "bin" / "go")
     except SandboxError as error:
-        raise SandboxError(
-            f"The sandbox needs Go for {purpose}. Install Go {_OLDEST} or newer, and put `go` on PATH."
-            f"\n{error}"
-        ) from error
+        raise SandboxError(f"The sandbox needs Go for {purpose}. {_INSTALL}\n{error}") from error

@@ -139,8 +139,8 @@ class AgentPool(Native):
         if before and pool["enableAutoScaling"]:
             # AKS's autoscaler makes up the minimum, but removes no node for being over the maximum.
             pool["count"] = max(pool["count"], pool.get("minCount", 0))
-        rules.check_pool(call.world.catalog, record.name, pool, cluster.state)
         auto_provisioning.check_pool(call, cluster.state, pool)
+        rules.check_pool(call.world.catalog, record.name, pool, cluster.state)
         plane = cluster.state["currentKubernetesVersion"]
         # A minor stands for the control plane's patch, where that is of the same minor.
         at_plane = plane.startswith(f"{pool['orchestratorVersion']}.")
