@@ -9,6 +9,8 @@ from tests.support.mocks import ACCOUNT
 
 # A Tag goes on the Auto Scaling group behind a node group, which moto does not make.
 MOTO_LACKS = {"Addon", "AccessEntry", "AccessPolicyAssociation", "PodIdentityAssociation", "Tag"}
+# The provider is not pointed at moto for SQS or EventBridge, so these must never reach a plan.
+NO_ENDPOINT = {"Queue", "QueuePolicy", "EventRule", "EventTarget"}
 # moto forgets these, invents an SSH key, and adds the template's own tags to those of its instances.
 MOTO_MISREPORTS = {
     "aws_eks_cluster": ("access_config", "upgrade_policy"),
@@ -40,7 +42,7 @@ def aws_blocks(resources, region, prefix):
     """Blocks by address, with the mocks' made-up ids turned into references."""
     blocks, references = {}, {}
     for each in resources:
-        if kind(each) in MOTO_LACKS:
+        if kind(each) in MOTO_LACKS | NO_ENDPOINT:
             continue
         type_, body = block(each)
         blocks[address := f"{type_}.{prefix}-{each.name}"] = body

@@ -16,7 +16,15 @@ CLUSTERS = {
     for key, entry in clusters_of(file).items()
 }
 _PACKAGES = {"aws": ("aws:", "eks:"), "azure": ("azure-native:",), "digitalocean": ("digitalocean:",)}
-_AUTO_NAMED = ("Role", "RolePolicy", "InstanceProfile", "SecurityGroup", "LaunchTemplate")
+_AUTO_NAMED = (
+    "Role",
+    "RolePolicy",
+    "InstanceProfile",
+    "SecurityGroup",
+    "LaunchTemplate",
+    "Queue",
+    "EventRule",
+)
 
 
 def entry_of(name):

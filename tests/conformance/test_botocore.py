@@ -36,6 +36,10 @@ OPERATIONS = {
     "PodIdentityAssociation": "eks CreatePodIdentityAssociation",
     "Group": "autoscaling CreateAutoScalingGroup",
     "Tag": "autoscaling CreateOrUpdateTags",
+    "Queue": "sqs CreateQueue",
+    "QueuePolicy": "sqs SetQueueAttributes",
+    "EventRule": "events PutRule",
+    "EventTarget": "events PutTargets",
 }
 # The API's name for an input, where it differs by more than letter case. None: not in this request.
 RENAMED = {
@@ -60,6 +64,8 @@ RENAMED = {
         "resolveConflictsOnUpdate": None,
         "preserve": None,
     },
+    "Queue": {"name": "queueName"},
+    "EventTarget": {"targetId": "id"},
     "FargateProfile": {"subnetIds": "subnets"},
     "Group": {
         "name": "autoScalingGroupName",
@@ -67,6 +73,11 @@ RENAMED = {
         "suspendedProcesses": None,
         "ignoreFailedScalingActivities": None,
     },
+}
+QUEUE_ATTRIBUTES = {
+    "messageRetentionSeconds": "MessageRetentionPeriod",
+    "sqsManagedSseEnabled": "SqsManagedSseEnabled",
+    "policy": "Policy",
 }
 
 
@@ -91,6 +102,12 @@ def rearranged(what, inputs):
         }
         inputs |= {many: [{one: inputs.pop(key)}] for key, (many, one) in sources.items() if key in inputs}
         return {"groupId": inputs.pop("securityGroupId"), "ipPermissions": [inputs]}
+    if what in ("Queue", "QueuePolicy"):
+        inputs["attributes"] = {
+            name: str(inputs.pop(key)) for key, name in QUEUE_ATTRIBUTES.items() if key in inputs
+        }
+    if what == "EventTarget":
+        return {"rule": inputs.pop("rule"), "targets": [inputs]}
     if what == "Tag":
         return {"tags": [inputs.pop("tag") | {"resourceId": inputs.pop("autoscalingGroupName")}]} | inputs
     if what == "Cluster" and "enabledClusterLogTypes" in inputs:
