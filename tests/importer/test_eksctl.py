@@ -6,8 +6,8 @@ from tests.support.terraform_sources import SUBNETS, SYSTEM_TAINT, run_import
 
 def test_a_cluster_config_gives_a_valid_copy(tmp_path):
     result = run_import(tmp_path, CONFIG)
-    spec, (core, apps, batch) = result.cluster.spec, result.cluster.pools.values()
-    assert result.errors == []
+    spec, (core, apps, batch, default) = result.cluster.spec, result.cluster.pools.values()
+    assert result.errors == [] and default.is_karpenter
     assert (spec.region, spec.version, spec.existing, spec.tags) == (
         "eu-west-1",
         "1.30",
@@ -33,7 +33,10 @@ def test_a_cluster_config_gives_a_valid_copy(tmp_path):
     assert [*map(str, batch.taints)] == ["bare:NoExecute", "batch=yes:NoSchedule", "more=1:NoSchedule"]
     assert batch.spec.labels == {"site": "dublin", "tier": "batch"}
     assert (batch.spec.os, batch.spec.aws.pre_script) == ("al2", "echo one\necho two\n")
-    assert result.raw["shop"]["defaults"] == {
+
+
+def test_what_all_pools_share_goes_under_defaults(tmp_path):
+    assert run_import(tmp_path, CONFIG.partition("karpenter:")[0]).raw["shop"]["defaults"] == {
         "labels": {"site": "dublin"},
         "diskGb": 80,
         "aws": {"imdsHopLimit": 2},
@@ -45,7 +48,7 @@ def test_what_is_not_carried_over_is_named_with_its_line(tmp_path):
     assert "line 30, managedNodeGroups[1].ebsOptimized: not carried over" in notes
     assert "line 37, nodeGroups[0].instancesDistribution: mixes on-demand and spot" in notes
     assert "line 44, nodeGroups[0].overrideBootstrapCommand: only its literal labels" in notes
-    assert "line 50, karpenter: not carried over" in notes
+    assert "line 50, karpenter.version: not carried over" in notes
 
 
 def test_adopting_takes_the_managed_groups_only(tmp_path):

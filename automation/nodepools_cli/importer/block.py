@@ -182,17 +182,19 @@ class Block:
     def block(self, key: str) -> "Block":
         return next(iter(self.blocks(key)), Block({}, self.draft, self._locate, (*self._path, key)))
 
-    def _unread_paths(self) -> Iterator[KeyPath]:
+    def _unread_paths(self, zero_is_unset: bool) -> Iterator[KeyPath]:
         for key, value in self.data.items():
             if key in self._children:
                 for child in self._children[key]:
-                    yield from child._unread_paths()
-            elif key not in self._read and not _is_unset(value, self.draft.zero_is_unset):
+                    yield from child._unread_paths(zero_is_unset)
+            elif key not in self._read and not _is_unset(value, zero_is_unset):
                 yield (*self._path, key)
 
-    def note_rest(self, why: str = "not carried over", one_by_one: bool = False) -> None:
-        """Name every setting that was neither read nor skipped."""
-        paths = list(self._unread_paths())
+    def note_rest(
+        self, why: str = "not carried over", one_by_one: bool = False, zero_is_set: bool = False
+    ) -> None:
+        """Name every setting that was neither read nor skipped. `zero_is_set` is for a manifest."""
+        paths = list(self._unread_paths(self.draft.zero_is_unset and not zero_is_set))
         self._read, self._children = set(self.data), {}
         if one_by_one:
             for path in paths:

@@ -107,8 +107,3 @@ def scoped_policies(grants: Iterable[Block], arn_key: str, scope_key: str) -> En
             first = namespaces
             policies.append(arn.rpartition("/")[2])
     return {"policies": policies, "namespaces": first}
-
-
-def add_principal(access: Entry, arn: str, settings: Entry) -> None:
-    kind = "users" if ":user/" in arn or arn.endswith(":root") else "roles"
-    access.setdefault(kind, []).append(pruned({"arn": arn, **settings}))

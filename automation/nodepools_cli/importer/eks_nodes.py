@@ -48,6 +48,13 @@ def kubelet_setting(key: str, value: Any) -> Any:
         return None
 
 
+def kubelet_config(extra: Block) -> Entry:
+    """What `aws.kubelet` takes of a KubeletConfiguration."""
+    found = {key: kubelet_setting(key, extra.data.get(names.config)) for key, names in NAMES.items()}
+    extra.skip(*(NAMES[key].config for key, value in found.items() if value is not None))
+    return found
+
+
 def parse_taint(text: str) -> Taint | None:
     with suppress(ValidationError):
         return Taint.model_validate(text)

@@ -6,9 +6,11 @@ from typing import Any
 from nodepools.spec import UserError, yaml_tree
 from nodepools.spec.findings import KeyPath, dotted
 from nodepools.spec.hints import printable
+from nodepools_cli.importer import karpenter
 from nodepools_cli.importer.block import Block
-from nodepools_cli.importer.draft import Draft
+from nodepools_cli.importer.draft import Draft, Entry
 from nodepools_cli.importer.eksctl import cluster, groups, iam
+from nodepools_cli.importer.karpenter.eks import EKS, NO_AUTO_MODE
 
 
 def _data(node: yaml_tree.YamlNode) -> Any:
@@ -41,6 +43,21 @@ def _config(path: Path) -> tuple[yaml_tree.YamlDocument, dict[str, Any]]:
     return document, data
 
 
+def _add_karpenter(config: Block, entry: Entry) -> None:
+    """eksctl installs the controller, and leaves the NodePools to kubectl."""
+    draft, where = config.draft, config.where("karpenter")
+    if config.block("autoModeConfig").flag("enabled"):
+        config.note("autoModeConfig", NO_AUTO_MODE)
+    if not config.data.get("karpenter"):
+        return
+    if draft.adopt:
+        config.note("karpenter", karpenter.LEFT_ALONE)
+        return
+    config.block("karpenter").skip_defaults(createServiceAccount=True, withSpotInterruptionQueue=True)
+    karpenter.add_usual_pool(draft, entry, EKS, where)
+    EKS.make_room(draft, entry, where)
+
+
 def read(path: Path, adopt: bool) -> Draft:
     document, data = _config(path)
 
@@ -65,6 +82,7 @@ def read(path: Path, adopt: bool) -> Draft:
                 raise UserError(f"{group.where()} has no name. If the file was cut short, get it again")
             pool = groups.pool(config, group, group_name, managed=key == "managedNodeGroups")
             draft.add_pool(entry, group_name, group.where(), pool)
+    _add_karpenter(config, entry)
     if not entry["pools"]:
         draft.note("managedNodeGroups", "the file has no node groups; check that it is complete")
     config.note_rest("stays as eksctl made it" if adopt else "not carried over", one_by_one=True)

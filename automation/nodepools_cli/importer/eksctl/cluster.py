@@ -7,6 +7,7 @@ from nodepools.spec.generation import minor
 from nodepools_cli.importer import eks_addons
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry, unless
+from nodepools_cli.importer.eks_access import Access
 from nodepools_cli.importer.eks_nodes import SECOND_PROFILE, fargate_selectors
 from nodepools_cli.importer.eksctl import iam
 
@@ -61,21 +62,35 @@ def _endpoint(config: Block) -> Entry:
 
 
 def _access(config: Block) -> Entry:
-    access: Entry = {"roles": [], "users": [], "accounts": []}
-    for mapping in config.blocks("iamIdentityMappings"):
-        if account := mapping.text("account"):
-            access["accounts"].append(account)
-        elif arn := mapping.text("arn"):
-            principal = {"username": mapping.text("username"), "groups": mapping.texts("groups")}
-            eks_addons.add_principal(access, arn, principal)
-    for entry in config.block("accessConfig").blocks("accessEntries"):
-        if (entry.peek("type") or "STANDARD") != "STANDARD" or not (arn := entry.text("principalARN")):
+    adopt, entries = config.draft.adopt, config.block("accessConfig")
+    if adopt and entries.peek("authenticationMode") == "CONFIG_MAP":
+        return {}  # It takes no access entry, and aws-auth stays as it is.
+    groups = (*config.blocks("managedNodeGroups"), *config.blocks("nodeGroups"))
+    arns = [group.block("iam").peek("instanceRoleARN") or "" for group in groups]
+    gets_ours = bool(config.data.get("karpenter")) and not adopt
+
+    def is_replaced(role: str) -> bool:
+        return any(arn.endswith(f"/{role}") for arn in arns) or (gets_ours and "karpenter" in role.lower())
+
+    access = Access(is_replaced)
+    for entry in entries.blocks("accessEntries"):
+        arn, type_ = entry.peek("principalARN"), entry.peek("type") or "STANDARD"
+        if arn and type_ == "STANDARD" and not adopt:
+            principal = {
+                "username": entry.text("kubernetesUsername"),
+                "groups": entry.texts("kubernetesGroups"),
+            }
+            policies = eks_addons.scoped_policies(entry.blocks("accessPolicies"), "policyARN", "accessScope")
+            access.add(entry, arn, principal | policies)
+        elif not (arn and access.add_nodes(entry, arn, type_)):
             continue
-        entry.skip("type")
-        principal = {"username": entry.text("kubernetesUsername"), "groups": entry.texts("kubernetesGroups")}
-        policies = eks_addons.scoped_policies(entry.blocks("accessPolicies"), "policyARN", "accessScope")
-        eks_addons.add_principal(access, arn, principal | policies)
-    return access
+        entry.skip("principalARN", "type")
+    for mapping in config.blocks("iamIdentityMappings"):
+        if not adopt and (account := mapping.text("account")):
+            access.settings.setdefault("accounts", []).append(account)
+        else:
+            access.add_mapping(mapping, "arn")
+    return access.settings
 
 
 def _boundary(config: Block) -> str | None:
@@ -108,7 +123,7 @@ def _fargate(config: Block) -> Entry:
 
 def settings(config: Block) -> Entry:
     if config.draft.adopt:
-        return {"aws": {"fargate": _fargate(config)}}
+        return {"aws": {"access": _access(config), "fargate": _fargate(config)}}
     metadata, kubernetes = config.block("metadata"), config.block("kubernetesNetworkConfig")
     version = metadata.text("version")
     if version and not minor(version):

@@ -1,6 +1,5 @@
 """eksctl's node groups. Where eksctl's defaults differ from ours, they are written out."""
 
-from nodepools.clouds.eks.userdata.kubelet import NAMES
 from nodepools.spec.cluster import overlay
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry, pruned, scaling
@@ -8,7 +7,7 @@ from nodepools_cli.importer.eks_nodes import (
     NODE_POLICIES,
     UserData,
     disk,
-    kubelet_setting,
+    kubelet_config,
     max_unavailable,
     os_of,
     reservation_key,
@@ -98,12 +97,6 @@ def _role(config: Block, role: Block) -> Entry:
     return {"iamPolicies": list(dict.fromkeys([*attached, *known]))}
 
 
-def _kubelet(extra: Block) -> Entry:
-    found = {key: kubelet_setting(key, extra.data.get(names.config)) for key, names in NAMES.items()}
-    extra.skip(*(NAMES[key].config for key, value in found.items() if value is not None))
-    return found
-
-
 def _efa(group: Block) -> bool | None:
     if (enabled := group.flag("efaEnabled")) and not group.block("placement").peek("groupName"):
         group.note("efaEnabled", "comes without a placement group here; name one in aws.placementGroup")
@@ -150,7 +143,7 @@ def _template(config: Block, group: Block, script: str) -> Entry:
                 "capacityReservationID"
             ),
             "efa": _efa(group),
-            "kubelet": _kubelet(kubelet),
+            "kubelet": kubelet_config(kubelet),
             **_role(config, group.block("iam")),
         },
     }

@@ -97,7 +97,11 @@ def add_addons_and_identities(config: Block, cluster: Entry) -> None:
         )
     for association in config.block("iam").blocks("podIdentityAssociations"):
         account = association.text("namespace"), association.text("serviceAccountName")
-        eks_addons.add_identity(cluster, *account, _role(config, association))
+        if account[1] == "karpenter" and config.data.get("karpenter"):
+            association.skip(*association.data)
+            association.remark("is not carried over, as the copy's Karpenter gets a role of its own")
+        else:
+            eks_addons.add_identity(cluster, *account, _role(config, association))
     for group in (*config.blocks("managedNodeGroups"), *config.blocks("nodeGroups")):
         if (switches := group.block("iam").block("withAddonPolicies")).flag("ebs"):
             cluster["addons"] = {"blockStorage": True}

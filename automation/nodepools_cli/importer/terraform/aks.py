@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from ipaddress import ip_network
 
 from nodepools.clouds.aks.definition import MAX_PODS, OWN_PREFIX, SPOT_KEY
@@ -10,8 +11,10 @@ from nodepools.spec.rules.reporter import UUID
 from nodepools.spec.taints import SYSTEM_TAINT
 from nodepools_cli.importer.block import Block
 from nodepools_cli.importer.draft import Entry, scaling, unless
+from nodepools_cli.importer.karpenter.aks import AKS
 from nodepools_cli.importer.terraform import aks_profiles
 from nodepools_cli.importer.terraform.inventory import Instance, Instances
+from nodepools_cli.importer.terraform.karpenter import Karpenters
 
 _CLUSTER = "azurerm_kubernetes_cluster"
 _LINUX = {"Ubuntu": None} | dict.fromkeys(
@@ -222,8 +225,20 @@ def _versions(cluster: Instance | None) -> set[str | None]:
     return {cluster.peek("kubernetes_version"), cluster.peek("current_kubernetes_version")}
 
 
+def _provisioning(cluster: Instance) -> tuple[bool, bool]:
+    """Whether node auto-provisioning is on, and whether AKS makes NodePools for it."""
+    profile = cluster.block("node_provisioning_profile")
+    is_on = bool(profile.choice("mode", {"Auto": True, "Manual": False}))
+    return is_on, profile.choice("default_node_pools", {"Auto": True, "None": False}) is not False and is_on
+
+
+def _has(inventory: Instances, cluster: Instance, member: Instance) -> bool:
+    return inventory.find(member, None, inventory.all(_CLUSTER)) is cluster
+
+
 def read(inventory: Instances) -> None:
     entries: dict[Instance | str, Entry] = {}
+    provisioning = {item: _provisioning(item) for item in inventory.all(_CLUSTER)}
     for item in inventory.all(_CLUSTER):
         entries[item] = _add_cluster(inventory.use(item), inventory)
         if default := item.block("default_node_pool"):
@@ -241,6 +256,11 @@ def read(inventory: Instances) -> None:
             entries[key] = _add_absent_cluster(pool, owner, cluster_id)
         system = bool(pool.choice("mode", {"System": True, "User": False}))
         _add_pool(entries[key], pool, pool.label, system, _versions(owner))
+    karpenters = Karpenters(inventory, AKS)
+    for item, (is_on, has_default_pools) in provisioning.items():
+        own = karpenters.of(partial(_has, inventory, item))
+        usual = has_default_pools or (is_on and not own.pools)
+        own.add(entries[item], item.where("node_provisioning_profile"), lambda _: {}, usual)
 
 
 def _add_absent_cluster(pool: Instance, looked_up: Instance | None, cluster_id: str) -> Entry:

@@ -68,6 +68,9 @@ def _from_state(state: dict[str, Any]) -> Iterator[RawInstance]:
             if instance.get("deposed"):
                 continue
             values = instance.get("attributes") or {}
+            manifest = values.get("manifest")
+            if isinstance(manifest, dict) and manifest.keys() == {"value", "type"}:  # Its type is dynamic.
+                values["manifest"] = manifest["value"]
             for steps in instance.get("sensitive_attributes") or ():
                 _hide_path(values, steps)
             index = (

@@ -6,8 +6,16 @@ from functools import partial
 from nodepools_cli.importer.draft import Entry, unless
 from nodepools_cli.importer.eks_addons import SUPPORT_TYPES
 from nodepools_cli.importer.eks_nodes import SECOND_PROFILE, fargate_selectors
-from nodepools_cli.importer.terraform import eks_attachments, eks_pools, eks_security_groups
+from nodepools_cli.importer.karpenter.eks import EKS, NO_AUTO_MODE
+from nodepools_cli.importer.terraform import (
+    eks_access,
+    eks_attachments,
+    eks_karpenter,
+    eks_pools,
+    eks_security_groups,
+)
 from nodepools_cli.importer.terraform.inventory import Instance, Instances
+from nodepools_cli.importer.terraform.karpenter import Karpenter, Karpenters
 
 
 def _region(item: Instance) -> str | None:
@@ -74,15 +82,28 @@ class _Clusters:
     def __init__(self, inventory: Instances) -> None:
         self.inventory, self.draft = inventory, inventory.draft
         self.entries: dict[Instance | tuple[str | None, str | None], Entry] = {}
+        self.karpenters: dict[Instance, Karpenter] = {}
+        karpenters = Karpenters(inventory, EKS, eks_karpenter.installation(inventory))
         for item in map(inventory.use, inventory.all("aws_eks_cluster")):
+            if item.block("compute_config").flag("enabled"):
+                item.note("compute_config", NO_AUTO_MODE)
             settings = {} if self.draft.adopt else _fresh_settings(inventory, item)
             self.entries[item] = self.draft.add_cluster(
                 item.text("name") or item.label, "aws", _region(item), settings
             )
-            if self.draft.adopt:
-                item.finish_cluster()
-            else:
-                eks_attachments.add(inventory, item, self.entries[item], partial(self._has, item))
+            self._add_attachments(item, karpenters)
+
+    def _add_attachments(self, item: Instance, karpenters: Karpenters) -> None:
+        belongs = partial(self._has, item)
+        own = self.karpenters[item] = karpenters.of(belongs)
+        eks_access.add(self.inventory, item, self.entries[item], belongs, own)
+        if self.draft.adopt:
+            item.finish_cluster()
+        else:
+            rest = set(own.parts)
+            eks_attachments.add(
+                self.inventory, item, self.entries[item], lambda it: it not in rest and belongs(it)
+            )
 
     def _has(self, cluster: Instance, member: Instance) -> bool:
         """A log group has its cluster's name in its own."""
@@ -157,3 +178,6 @@ def read(inventory: Instances) -> None:
             )
     for profile in map(inventory.use, inventory.all("aws_eks_fargate_profile")):
         _add_profile(clusters.of(profile, profile.peek("cluster_name"))[0], profile)
+    of_role = partial(eks_attachments.karpenter_role, inventory)
+    for item, own in clusters.karpenters.items():
+        own.add(clusters.entries[item], item.where(), of_role, usual=bool(own) and not own.pools)

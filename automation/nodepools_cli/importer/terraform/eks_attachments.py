@@ -41,6 +41,13 @@ def node_role(inventory: Instances, group: Instance) -> Entry:
     return {"iamPolicies": [policy for policy in attached if not NODE_POLICIES.fullmatch(policy)]}
 
 
+def karpenter_role(inventory: Instances, name: str | None) -> Entry:
+    """A Karpenter pool's settings, given the name of the original's node role."""
+    roles = [role for role in inventory.all("aws_iam_role") if name and role.peek("name") == name]
+    attached = _policies(inventory, roles[0]) if roles else []
+    return {"aws": {"iamPolicies": [policy for policy in attached if not NODE_POLICIES.fullmatch(policy)]}}
+
+
 def _pod_role(inventory: Instances, source: Instance, association: Block) -> Entry:
     """A role for Pod Identity trusts no one cluster, so the copy can share it."""
     arn = association.text("role_arn")
@@ -49,7 +56,7 @@ def _pod_role(inventory: Instances, source: Instance, association: Block) -> Ent
     return {"roleArn": arn}
 
 
-def _finish(item: Instance, cluster: Entry, *results: str) -> None:
+def finish(item: Instance, cluster: Entry, *results: str) -> None:
     """Tags need no note while they are among the cluster's, which reach all its resources."""
     for key in ("tags", "tags_all"):
         if isinstance(tags := item.data.get(key), dict) and all(
@@ -80,28 +87,7 @@ def _add_addon(inventory: Instances, addon: Instance, cluster: Entry) -> None:
         eks_addons.add_addon(cluster, name, addon, "addon_version", "configuration_values", role)
     steering = ("preserve", "resolve_conflicts", "resolve_conflicts_on_create")
     addon.choice("resolve_conflicts_on_update", {"OVERWRITE": None})
-    _finish(addon, cluster, *steering)
-
-
-def _add_access(
-    inventory: Instances, entries: list[Instance], grants: list[Instance], cluster: Entry
-) -> None:
-    """Nodes get entries of their own."""
-    for entry in entries:
-        arn = entry.peek("principal_arn")
-        if not arn or (entry.peek("type") or "STANDARD") != "STANDARD" or ":role/aws-service-role/" in arn:
-            continue
-        own = [inventory.use(grant) for grant in grants if grant.peek("principal_arn") == arn]
-        # Terraform also records the name that EKS chooses.
-        name = inventory.use(entry).text("user_name")
-        principal = {
-            "username": None if (name or "").startswith("arn:") else name,
-            "groups": sorted(entry.texts("kubernetes_groups")),
-            **eks_addons.scoped_policies(own, "policy_arn", "access_scope"),
-        }
-        eks_addons.add_principal(cluster["aws"].setdefault("access", {}), arn, principal)
-        for item in (entry, *own):
-            _finish(item, cluster, "principal_arn", "type", "access_entry_arn", "associated_at")
+    finish(addon, cluster, *steering)
 
 
 def add(inventory: Instances, item: Instance, cluster: Entry, belongs: Callable[[Instance], bool]) -> None:
@@ -113,14 +99,12 @@ def add(inventory: Instances, item: Instance, cluster: Entry, belongs: Callable[
     for association in map(inventory.use, members("aws_eks_pod_identity_association")):
         account = association.text("namespace"), association.text("service_account")
         eks_addons.add_identity(cluster, *account, _pod_role(inventory, association, association))
-        _finish(association, cluster, "association_arn", "association_id", "external_id")
-    entries, grants = members("aws_eks_access_entry"), members("aws_eks_access_policy_association")
-    _add_access(inventory, entries, grants, cluster)
+        finish(association, cluster, "association_arn", "association_id", "external_id")
     for group in members("aws_cloudwatch_log_group"):
         if group.peek("name") == f"/aws/eks/{item.peek('name')}/cluster":
             cluster["aws"]["logRetentionDays"] = inventory.use(group).whole("retention_in_days") or None
             group.skip_defaults(log_group_class="STANDARD")
-            _finish(group, cluster, "name", "name_prefix", "skip_destroy")
+            finish(group, cluster, "name", "name_prefix", "skip_destroy")
     role = _role(inventory, item, item.peek("role_arn"))
     attached = _policies(inventory, role) if role else []
     cluster["aws"]["clusterRolePolicies"] = [arn for arn in attached if not arn.endswith(_CLUSTER_POLICY)]
