@@ -24,6 +24,7 @@ from nodepools.handover import mending, roll, verdict
 from nodepools.handover.node_replace.step import NodeReplace
 from nodepools.handover.rollout.staged_pool import check_findings
 from nodepools.karpenter import refusals as karpenter_refusals
+from nodepools.karpenter import report as karpenter_report
 from nodepools.karpenter.client import KarpenterClient, is_in_use
 from nodepools.kube.credential import Credential, TokenSource
 from nodepools.problem import Problem
@@ -140,6 +141,7 @@ class Inspection(ABC):
             self.karpenter.compare(self.changes)
         await self._read_further()
         self.report = report.describe(self.changes, self.client.bootstrap_pool(live))
+        karpenter_report.complete(self.report, self.changes)
 
     async def _read_cloud(self) -> LiveCluster | None:
         """The live cluster. An update first waits for what the cloud is at work on, as after a kill."""

@@ -68,6 +68,7 @@ def describe(changes: Changes, bootstrap: LivePool | None) -> ClusterReport:
         cloud=cluster.spec.cloud,
         name=cluster.name,
         owner=cluster.owner,
+        region=cluster.spec.region,
         id=live.id if live else None,
         version=live.version if live else None,
         pools=[described(pool) for pool in live.pools.values()] if live else [],

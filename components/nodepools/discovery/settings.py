@@ -7,9 +7,11 @@ from typing import Any
 
 from nodepools.clouds.definition import CloudDefinition
 from nodepools.discovery.live import LivePool
+from nodepools.run.report import WRITTEN_SIZE
 from nodepools.spec import Cluster, Pool, PoolSpec
 from nodepools.spec.fields import REFUSED, settings
 from nodepools.spec.generation import is_release_of, plain
+from nodepools.spec.karpenter import is_pattern
 from nodepools.spec.resolved import HANDOVER_TAG
 
 POOL_DEFAULTS = {item.key: plain(item.value) for item in settings(PoolSpec.model_construct())}
@@ -21,6 +23,8 @@ def pool_settings(pool: Pool) -> dict[str, Any]:
     flat = {item.key: plain(item.value) for item in settings(pool.spec) if not item.is_default}
     flat.pop("count", None)
     flat |= pool.cloud.inherited_settings(pool)
+    if pool.is_karpenter and any(map(is_pattern, pool.spec.size)):
+        flat[WRITTEN_SIZE] = list(pool.spec.size)
     version = pool.spec.version or pool.cluster.spec.version
     return flat | {
         "size": list(pool.sizes),

@@ -1,7 +1,7 @@
 """What the program tells the `nodepools` command about its clusters. It imports no Pulumi."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -11,12 +11,30 @@ from nodepools.problem import Problem
 from nodepools.record import Record, SharedRecord
 from nodepools.run.upgrade_report import Change, ClusterUpgrade, Outdated
 from nodepools.spec.drain import Drain
+from nodepools.spec.prices import Cost
 
 PROJECT_DIR = "NODEPOOLS_PROJECT_DIR"
 """For a kubeconfig's plugin that reads the stack's config, and is not run from the project's folder."""
 Fate = Literal["moves", "finishes", "goes with its node", "may be lost"]
 _FINDINGS_FILE = "findings"
 _MOST_NAMED = 10
+WRITTEN_SIZE = "sizeAsWritten"
+"""Among the settings of a pool whose `size` has a pattern. There, `size` itself has what that matches."""
+
+
+def written_sizes(settings: Mapping[str, Any]) -> list[str]:
+    return list(settings.get(WRITTEN_SIZE) or settings.get("size") or ())
+
+
+class KarpenterStatus(Record):
+    """The nodes that Karpenter has made for a pool. The command adds the costs."""
+
+    nodes_by_size: dict[str, int]
+    drifted: list[str]
+    """The nodes that Karpenter would replace, but for our budget."""
+    monthly_usd: Cost | None = None
+    """From no node to `max` of the dearest size."""
+    monthly_usd_now: Cost | None = None
 
 
 class PoolStatus(SharedRecord):
@@ -37,10 +55,12 @@ class PoolStatus(SharedRecord):
     settings: dict[str, Any]
     zones: list[str] = Field(default_factory=list)
     """Those that its nodes may be in. Empty if the cloud does not say."""
+    karpenter: KarpenterStatus | None = None
 
     @property
     def sizes(self) -> list[str]:
-        return list(self.settings.get("size") or ())
+        """With patterns as config has them."""
+        return written_sizes(self.settings)
 
     @computed_field
     @property
@@ -261,6 +281,7 @@ class ClusterReport(Record):
     cloud: str
     name: str
     owner: str = ""
+    region: str | None = None
     id: str | None = None
     version: str | None = None
     pools: list[PoolStatus] = Field(default_factory=list)

@@ -29,6 +29,22 @@ _MAX_ENTRIES = 500_000
 
 
 @dataclass(frozen=True)
+class Cost:
+    """USD a month, from a pool's fewest nodes to its most. None is unknown."""
+
+    min: float | None = 0.0
+    max: float | None = 0.0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        if self.min is None or self.max is None or other.min is None or other.max is None:
+            return Cost(None, None)
+        return Cost(round(self.min + other.min, 2), round(self.max + other.max, 2))
+
+    def __neg__(self) -> "Cost":
+        return self if self.min is None or self.max is None else Cost(-self.min, -self.max)
+
+
+@dataclass(frozen=True)
 class PriceSource:
     """`region` is the one that the price is for. With `fallback`, that is not the one asked for."""
 
