@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from nodepools.clouds.aks.definition import resource_group
 from nodepools.clouds.aks.inputs import BOOTSTRAP_NAME, BOOTSTRAP_TAG
-from nodepools.clouds.aks.live import live_cluster
+from nodepools.clouds.aks.live import agent_pools, live_cluster
 from nodepools.clouds.aks.operations import PoolOperations
 from nodepools.clouds.aks.resource_manager import ResourceManager, SdkCredential
 from nodepools.discovery.client import CloudClient
@@ -68,7 +68,7 @@ class AksClient(CloudClient):
         await self.operate(f"deleting pool {pool.name}", pool, PoolOperations.delete)
 
     async def finish(self, live: LiveCluster | None, deadline: Deadline) -> None:
-        if live is not None and live.pools and self.bootstrap_pool(live) is None:
+        if agent_pools(live) and self.bootstrap_pool(live) is None:
             return
         await deadline.retry(lambda: self._delete_bootstrap_pool(deadline))
 

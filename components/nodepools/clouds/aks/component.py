@@ -1,4 +1,4 @@
-"""An AKS cluster and its agent pools."""
+"""An AKS cluster, its agent pools and its Karpenter pools."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,10 +9,13 @@ from pulumi import UNKNOWN, Output, ResourceOptions
 from pulumi_azure_native import containerservice, resources
 
 from nodepools.addons.gpu import gpu_plugin
+from nodepools.clouds import node_pool
 from nodepools.clouds.aks import attachments, inputs, profiles
 from nodepools.clouds.aks.client import AksClient
 from nodepools.clouds.aks.definition import subnet_id
 from nodepools.clouds.aks.inspection import AksInspection
+from nodepools.clouds.aks.karpenter import node_class, profile
+from nodepools.clouds.aks.live import agent_pools
 from nodepools.clouds.aks.resource_manager import environment, metadata_host, sovereign_cloud
 from nodepools.clouds.aks.sign_in import unattended
 from nodepools.clouds.late_size import LateSizes
@@ -98,7 +101,7 @@ class AksNodePoolComponent(NodePoolComponent):
         self._group: pulumi.Input[str] = self._found.client.group
         self._cluster_name: pulumi.Input[str] = cluster.name
         if not cluster.spec.existing:
-            self._make_cluster(bootstrap=live is None or not live.pools)
+            self._make_cluster(bootstrap=not agent_pools(live))
         if (found := self._found.known_kubeconfig) is not None:
             known: Any = found or UNKNOWN
             return Output.from_input(self._cluster_name).apply(lambda _: known)
@@ -135,7 +138,11 @@ class AksNodePoolComponent(NodePoolComponent):
                 protect=spec.protect,
                 delete_before_replace=False,
                 depends_on=[rule] if rule else None,
-                ignore_changes=[*self._not_editable(), *self._left_to_azure()],
+                ignore_changes=[
+                    *self._not_editable(),
+                    *self._left_to_azure(),
+                    *profile.left_as_sent(self._changes),
+                ],
                 additional_secret_outputs=["agentPoolProfiles"] if self._secrets else None,
             ),
         )
@@ -210,6 +217,24 @@ class AksNodePoolComponent(NodePoolComponent):
         }
 
     def _build_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
+        build = self._build_node_pool if change.pool.is_karpenter else self._build_agent_pool
+        return build(change, opts)
+
+    def _build_node_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
+        assert self._found.karpenter
+        if subnet := subnet_id(change.pool):
+            self._subnets = {**self._subnets, change.pool.key: subnet}
+        own = ResourceOptions(
+            provider=self.kubernetes_provider,
+            # The cluster's update brings the CRDs, and the version that new nodes get.
+            depends_on=created_resources([self.managed_cluster]),
+            # The machines are in the nodes' resource group, which goes with the cluster.
+            deleted_with=self._cluster_resource,
+        )
+        spec = node_class.spec(change.pool, self._changes.state.get(node_class.TYPE, change.name))
+        return node_pool.make(change, spec, self._found.karpenter, ResourceOptions.merge(opts, own))
+
+    def _build_agent_pool(self, change: PoolChange, opts: ResourceOptions) -> BuiltPool:
         values = inputs.pool_inputs(change)
         if (live := self._changes.live) and self.cluster.spec.existing and not change.live:
             # Azure's default. Later runs send the pool's live version, which would otherwise be a change.

@@ -37,6 +37,8 @@ DEFAULT_SURGE = "10%"
 OWN_PREFIX = "kubernetes.azure.com/"
 _OWN_LABELS = ("agentpool", "storageprofile", "storagetier", "accelerator")
 SPOT_KEY = f"{OWN_PREFIX}scalesetpriority"
+SPOT_TAINT = Taint(key=SPOT_KEY, value="spot", effect="NoSchedule")
+_IN_NODE_CLASS = ("subnetId", "hostEncryption", "fips", "gpuDriver", "kubelet")
 ACR_PULL = "7f951dda-4ed3-4680-a7ca-43fe172d538d"
 """The id of the built-in role that may pull from a registry."""
 _SOVEREIGN = ("china", "usgov", "usdod", "ussec", "usnat")  # These clouds have price lists of their own.
@@ -92,7 +94,7 @@ class Aks(CloudDefinition):
             "aks_karpenter",
             "AKS Karpenter pools",
             NodeClass("karpenter.azure.com", "v1beta1", "AKSNodeClass", "aksnodeclasses"),
-            edits={"azure.subnetId": REPLACE},
+            edits={f"azure.{key}": REPLACE for key in _IN_NODE_CLASS},
             label_domains=("kubernetes.azure.com",),
             refused_labels=_OWN_LABELS,
         ),
@@ -260,15 +262,19 @@ class Aks(CloudDefinition):
     def normalise(self, pool: Pool, fixed: dict[str, Any]) -> dict[str, Any]:
         fixed["azure.subnetId"] = subnet_id(pool)
         if pool.spec.azure.kubelet_disk_type == "os":
-            del fixed["azure.kubeletDiskType"]
+            fixed.pop("azure.kubeletDiskType", None)
         # Writing down the release that a deployed pool has always had must not replace it.
         if pool.spec.azure.windows_release == "2022":
-            del fixed["azure.windowsRelease"]
+            fixed.pop("azure.windowsRelease", None)
         elif pool.spec.azure.windows_release:
             fixed.pop("azure.fips", None)
         # 250 is the default only on our own clusters. On an existing one the network decides the default.
         if pool.spec.max_pods == MAX_PODS and not pool.cluster.spec.existing:
             del fixed["maxPods"]
+        if pool.is_karpenter:
+            # A patch that config names rolls the agent pools, and would only mark these nodes as drifted.
+            fixed["version"] = pool.cluster.spec.version
+            fixed["labels"] = pool.spec.labels | self.required_labels(pool)
         return fixed | {path: value.lower() for path, value in fixed.items() if path.endswith("Id") and value}
 
     def pool_name(self, pool: Pool) -> str:
@@ -280,8 +286,16 @@ class Aks(CloudDefinition):
     def size_name(self, size: str, machine: Machine | None) -> str:
         return machine.size if machine else size
 
+    def required_labels(self, pool: Pool) -> dict[str, str]:
+        """Karpenter leaves room for Cilium's pod only if the NodePool has the label that it selects."""
+        has_cilium = pool.is_karpenter and pool.cluster.spec.azure.network_dataplane == "cilium"
+        return super().required_labels(pool) | (
+            {f"{OWN_PREFIX}ebpf-dataplane": "cilium"} if has_cilium else {}
+        )
+
     def required_taints(self, pool: Pool) -> tuple[Taint, ...]:
-        return (Taint(key=SPOT_KEY, value="spot", effect="NoSchedule"),) if pool.is_spot else ()
+        """AKS taints the spot nodes of agent pools, and not Karpenter's."""
+        return (SPOT_TAINT,) if pool.is_spot and not pool.is_karpenter else ()
 
     def has_gpu_driver(self, pool: Pool) -> bool:
         """AKS installs only NVIDIA's driver, and that not on ARM."""

@@ -24,6 +24,12 @@ _HOST_ENCRYPTION = Feature("Microsoft.Compute", "EncryptionAtHost", "azure.hostE
 _KUBELET_DISK = Feature(_AKS, "KubeletDisk", "azure.kubeletDiskType", "a temporary kubelet disk, a preview,")
 _WINDOWS_GPU = Feature(_AKS, "WindowsGPUPreview", "size", "a GPU driver on Windows, a preview,")
 _WINDOWS_POLICY = Feature(_AKS, "WindowsNetworkPolicyPreview", "os", "networkPolicy: azure on Windows")
+BOTH_AUTOSCALERS = Feature(
+    _AKS,
+    "AllowClusterAutoscalerAndNAP",
+    "autoscale",
+    "an autoscaled agent pool beside node auto-provisioning",
+)
 
 
 def needed_by(pool: Pool) -> Iterator[Feature]:

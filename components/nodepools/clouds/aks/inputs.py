@@ -7,6 +7,7 @@ import pulumi
 
 from nodepools.clouds.aks import profiles, windows
 from nodepools.clouds.aks.definition import DEFAULT_SURGE, MAX_PODS, resource_group, subnet_id
+from nodepools.clouds.aks.karpenter import profile
 from nodepools.discovery import names
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LivePool
@@ -106,6 +107,7 @@ def cluster_inputs(changes: Changes) -> dict[str, Any]:
                 "enable_azure_rbac": entra.azure_rbac,
             },
             "disable_local_accounts": entra and entra.disable_local_accounts,
+            "node_provisioning_profile": profile.to_send(changes),
             "oidc_issuer_profile": {"enabled": True},
             "security_profile": {"workload_identity": {"enabled": azure.workload_identity}},
             "auto_upgrade_profile": _without_none(

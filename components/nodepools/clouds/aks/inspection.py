@@ -8,9 +8,11 @@ from typing import Any
 
 from nodepools.clouds.aks import attachments, inputs, profiles, refusals, registrations, rights, sign_in
 from nodepools.clouds.aks.client import AksClient
+from nodepools.clouds.aks.karpenter import profile
 from nodepools.clouds.aks.releases import AksReleases
 from nodepools.clouds.aks.resource_manager import provider_token
 from nodepools.discovery import names
+from nodepools.discovery.live import LiveCluster
 from nodepools.discovery.work import Work
 from nodepools.inspection import Inspection
 from nodepools.kube.credential import Credential, TokenSource
@@ -46,6 +48,8 @@ class AksInspection(Inspection):
 
     def _refusals(self) -> Iterator[Finding]:
         yield from refusals.against_cloud(self.changes)
+        if self._run.is_update:
+            yield from profile.refusals(self.changes, self.karpenter.foreign if self.karpenter else [])
         yield from self._unregistered
 
     async def _prepare(self) -> None:
@@ -60,6 +64,10 @@ class AksInspection(Inspection):
                 "AKS cannot take a new minor version pool by pool while `azure.patchUpgrades` is on, so this "
                 "run turns that off; run `up` once more afterwards to turn it on again"
             )
+
+    async def _first_credential(self, live: LiveCluster) -> Credential:
+        self._sign_in = await self._lookups.settings(*sign_in.VARIABLES)
+        return await self._live_credential()
 
     async def _kubeconfig(self) -> str:
         if kubeconfig := self.known_kubeconfig or await self._find_kubeconfig():
@@ -129,10 +137,14 @@ class AksInspection(Inspection):
         return f"{subscription}/resourceGroups/{self.client.group}" if has_group else subscription
 
     def _kubelogin_problems(self, work: Work) -> Iterator[Problem]:
-        """The Kubernetes provider runs it for an add-on, and the command for its last look at the pods."""
+        """The Kubernetes provider runs it for add-ons and NodePools, and the command for its last look."""
         live, key = self.changes.live, self.cluster.key
         has_entra = self.cluster.spec.azure.entra_id or (live and live.raw.get("aadProfile"))
-        is_run = rights.installs_add_on(work) or (work.moves_pods and self._run.request.report_dir)
+        is_run = (
+            rights.installs_add_on(work)
+            or rights.edits_node_pools(work)
+            or (work.moves_pods and self._run.request.report_dir)
+        )
         if not (has_entra and is_run and (process := self._run.process)):
             return
         if not shutil.which("kubelogin", path=process.environment.get("PATH")):

@@ -202,6 +202,8 @@ def _gpu(pool: Pool, machine: Machine, report: Reporter) -> None:
             if used:
                 report.no_effect(f"azure.{key}", f"{size} has no GPU; remove it")
         return
+    if pool.is_karpenter:  # Its own rules refuse the sizes that it cannot run.
+        return
     if azure.gpu_instance_profile and not re.fullmatch(_MIG_SIZES, size):
         message = (
             f"AKS splits only A100, H100 and H200 GPUs, which {size} lacks; remove it, or use such a size"

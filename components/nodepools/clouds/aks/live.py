@@ -11,10 +11,18 @@ from nodepools.spec.fields import api_values
 _KUBELET_KEYS = {
     field.alias.lower(): field.alias for field in AzureKubelet.model_fields.values() if field.alias
 }
+_OF_KARPENTER = "aksmanagedap"
+"""The agent pool in which AKS may keep the machines of all NodePools. No user's pool can have this name."""
+
+
+def agent_pools(live: LiveCluster | None) -> list[LivePool]:
+    """The pools that Azure's API knows, which leaves out Karpenter's."""
+    return [pool for pool in live.pools.values() if not pool.is_karpenter] if live else []
 
 
 def live_cluster(found: dict[str, Any]) -> LiveCluster:
-    pools = [live_pool(found["id"], profile) for profile in found.get("agentPoolProfiles") or ()]
+    listed = found.get("agentPoolProfiles") or ()
+    pools = [live_pool(found["id"], profile) for profile in listed if profile.get("name") != _OF_KARPENTER]
     return LiveCluster(
         id=found["id"],
         region=found["location"].lower().replace(" ", ""),

@@ -2,17 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from nodepools.clouds.aks import windows
 from nodepools.clouds.aks.definition import DEFAULT_SURGE, MAX_PODS
 from nodepools.scheduling.nodes import ZONE
-from nodepools.scheduling.prediction import DISK, Hardware, NodeModel, usable_disk
+from nodepools.scheduling.prediction import DISK, Hardware, NodeModel, machine_of, usable_disk
 from nodepools.scheduling.resources import MIB, UNIT, Amounts
 from nodepools.scheduling.system_pods import Storage, SystemPods, SystemWorkload, nvidia_plugin
-from nodepools.spec import Cluster, Pool
+from nodepools.spec import Cluster, Pool, catalog
 from nodepools.spec.catalog import Machine
 
 _EVICTION_THRESHOLD_MIB = 100
@@ -26,6 +26,15 @@ _DISK_OVERHEAD = 0.035
 _RETIRED = r"(ds?|fs?|gs?|l|b)[\d-]+[a-z]*|(a|ds?|f|l)[\d-]+[ms]?_v2(_promo)?|m192i\w+_v2"
 _NO_PREMIUM_DISKS = r"[a-z][\d-]+[a-rt-z]*_v\d"
 _PARTIAL_GPUS = r"standard_n(v|g|c\d+ads_a10_).*"
+
+_KARPENTER_MEMORY_SHARE, _KARPENTER_EVICTION_MIB = 0.925, 750
+_KARPENTER_RESERVED = ((0, 4, 0.25), (4, 8, 0.2), (8, 16, 0.1), (16, 128, 0.06), (128, math.inf, 0.02))
+"""The share that Karpenter reserves of the memory between two amounts, in GiB."""
+_OTHER_KARPENTER_LABELS = """
+    sku-series sku-gpu-name sku-hyperv-generation sku-networking-accelerated sku-storage-premium-capable
+    sku-storage-ephemeralos-maxsize sku-storage-ultra-ssd placement-scope
+"""
+_ONLY_ON_AGENT_POOLS = ("agentpool", "accelerator", "storageprofile", "storagetier")
 
 _DISK_DRIVER, _FILE_DRIVER, _SECRETS_DRIVER = (
     "disk.csi.azure.com",
@@ -63,7 +72,7 @@ _IN_EVERY_CLUSTER = (
 class AksNodeModel(NodeModel):
     label_domains = ("azure.com", "storageprofile", "storagetier")
     admission_plugins = ("ExtendedResourceToleration",)
-    room_settings = (*NodeModel.room_settings, "azure.diskType", "azure.kubeletDiskType")
+    room_settings = (*NodeModel.room_settings, "provisioner", "azure.diskType", "azure.kubeletDiskType")
     specialized_sizes = r"standard_([de]c|[hlnp]).*"
     discouraged_sizes = rf"standard_({_RETIRED}|{_NO_PREMIUM_DISKS})"
 
@@ -91,13 +100,22 @@ class AksNodeModel(NodeModel):
         if hardware := self.hardware(machine):
             own |= {"sku-cpu": str(hardware.vcpus), "sku-memory": str(hardware.memory_mib)}
         full_zone = f"{pool.cluster.spec.region}-{zone}" if zone else ""
+        plain = {"agentpool": pool.cloud_name, "accelerator": accelerator}
+        if pool.is_karpenter:
+            plain = dict.fromkeys(_ONLY_ON_AGENT_POOLS)
+            own |= plain | {"scalesetpriority": own["priority"]}
         return {
-            "agentpool": pool.cloud_name,
-            "accelerator": accelerator,
+            **plain,
+            **_karpenter_labels(pool, machine),
             ZONE: full_zone or "0",  # A node in no zone has its fault domain here.
             "topology.disk.csi.azure.com/zone": full_zone,
             **{f"kubernetes.azure.com/{key}": value for key, value in own.items()},
         }
+
+    def zones(self, pool: Pool) -> Sequence[str]:
+        """An agent pool that names none is in no zone. Karpenter takes any of the region's."""
+        takes_any = pool.is_karpenter and catalog.has_zones("azure", pool.cluster.spec.region)
+        return pool.spec.zones or (("1", "2", "3") if takes_any else ())
 
     def kernel_mib(self, pool: Pool, hardware: Hardware) -> float:
         if pool.is_windows:
@@ -109,18 +127,24 @@ class AksNodeModel(NodeModel):
         reserved_mib = min(20 * max_pods + 50, hardware.memory_mib // 4) + _EVICTION_THRESHOLD_MIB
         if pool.is_windows:
             reserved_mib += _WINDOWS_RESERVED_MIB
+        memory_mib, disk_gb = (
+            capacity_mib - reserved_mib,
+            pool.spec.disk_gb or _default_disk_gb(pool, hardware),
+        )
+        if pool.is_karpenter:
+            memory_mib, disk_gb = min(memory_mib, _karpenter_memory_mib(hardware)), node_class_disk_gb(pool)
         return {
             "cpu": cores * UNIT - {1: 60, 2: 100, 3: 120}.get(cores, 100 + 10 * cores),
-            "memory": (capacity_mib - reserved_mib) * MIB,
+            "memory": memory_mib * MIB,
             "pods": max_pods * UNIT,
-            DISK: usable_disk(pool.spec.disk_gb or _default_disk_gb(pool, hardware), _DISK_OVERHEAD),
+            DISK: usable_disk(disk_gb, _DISK_OVERHEAD),
         }
 
     def disk_is_known(self, pool: Pool, machine: Machine) -> bool:
         """The catalog has no temporary disks, and AKS sizes an ephemeral disk by the machine's own."""
         if pool.spec.azure.kubelet_disk_type == "temporary":
             return False
-        return bool(pool.spec.disk_gb) or _has_managed_disk(pool, machine)
+        return bool(pool.spec.disk_gb) or pool.is_karpenter or _has_managed_disk(pool, machine)
 
     def series(self, size: str) -> str:
         return re.sub(r"[\d-]+", "", size, count=1)
@@ -149,6 +173,39 @@ class AksNodeModel(NodeModel):
         if not cluster.spec.existing:
             workloads += _IN_EVERY_CLUSTER
         return SystemPods(workloads, storage)
+
+
+def _karpenter_labels(pool: Pool, machine: Machine) -> Mapping[str, str | None]:
+    """Those that follow from the size's name and the catalog. An agent pool's nodes have none of them."""
+    family, version = re.search(r"_([A-Z])", machine.size), re.search(r"_v(\d+)", machine.size)
+    known = {
+        "aksnodeclass": pool.cloud_name,
+        "sku-name": machine.size,
+        "sku-family": family and family[1],
+        "sku-version": version[1] if version else "1",
+        "sku-cpu": machine.vcpus and f"{machine.vcpus:.0f}",
+        "sku-memory": machine.memory_gib and f"{machine.memory_gib * 1024:.0f}",
+        "sku-gpu-count": machine.gpus is not None and str(math.ceil(machine.gpus)),
+        "sku-gpu-manufacturer": machine.gpus and pool.gpu_vendor,
+    }
+    if not pool.is_karpenter:
+        return {f"karpenter.azure.com/{key}": None for key in (*known, *_OTHER_KARPENTER_LABELS.split())}
+    lacking = ("sku-gpu-manufacturer", "sku-gpu-name") if machine.gpus == 0 else ()
+    labels = {key: str(value) for key, value in known.items() if value} | dict.fromkeys(lacking)
+    return {f"karpenter.azure.com/{key}": value for key, value in labels.items()}
+
+
+def _karpenter_memory_mib(hardware: Hardware) -> int:
+    """What Karpenter expects to be allocatable. It makes no node for a pod that needs more."""
+    gib = hardware.memory_mib / 1024
+    reserved = sum(share * max(min(gib, high) - low, 0) for low, high, share in _KARPENTER_RESERVED)
+    return int(1024 * (int(gib) * _KARPENTER_MEMORY_SHARE - reserved)) - _KARPENTER_EVICTION_MIB
+
+
+def node_class_disk_gb(pool: Pool) -> float:
+    """A Karpenter pool has one disk size. Left out, it is the least that agent pools of its sizes get."""
+    known = (AksNodeModel().hardware(machine_of(pool, size)) for size in pool.sizes)
+    return pool.spec.disk_gb or min((_default_disk_gb(pool, each) for each in known if each), default=128)
 
 
 def _has_managed_disk(pool: Pool, machine: Machine) -> bool:

@@ -153,7 +153,7 @@ def _patched_versions(cluster: Cluster, report: Reporter) -> None:
 
 
 def _balancing(cluster: Cluster, report: Reporter) -> None:
-    sizes = [pool.sizes for pool in cluster.pools.values() if pool.spec.autoscale]
+    sizes = [pool.sizes for pool in cluster.pools.values() if pool.spec.autoscale and not pool.is_karpenter]
     if cluster.spec.autoscaler.balance_similar_pools and len(set(sizes)) < len(sizes):
         message = (
             "the autoscaler balances only pools with the same labels, and each pool has its own "

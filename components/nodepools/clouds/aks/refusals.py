@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from nodepools.clouds.aks import inputs, profiles, rules, windows
 from nodepools.clouds.aks.definition import subnet_id
+from nodepools.clouds.aks.karpenter.rules import check_identity
+from nodepools.clouds.aks.live import agent_pools
 from nodepools.discovery.changes import Changes, PoolChange
 from nodepools.discovery.live import LiveCluster, LivePool
 from nodepools.discovery.refusals import refuse, refuse_pool, when_new
@@ -19,7 +21,7 @@ Problems = Iterator[tuple[str, str]]
 def against_cloud(changes: Changes) -> Iterator[Finding]:
     cluster, live = changes.cluster, changes.live
     yield from when_new(changes, _new_parts)
-    if live is None or not live.pools:
+    if live is None or not agent_pools(live):
         return
     if live.raw.get("aadProfile") and not (cluster.spec.azure.entra_id or cluster.spec.existing):
         yield refuse(cluster, "azure.entraId", "Azure cannot turn Entra ID off again; put the setting back")
@@ -28,15 +30,19 @@ def against_cloud(changes: Changes) -> Iterator[Finding]:
         problems = list(_against_cluster(change, live))
         if change.pool.is_windows:
             problems += _windows_release(change, changes)
-        if change.live:
+        if change.live and not change.pool.is_karpenter:
             problems += _in_place(change, change.live)
         yield from (refuse_pool(change.pool, path, message) for path, message in problems)
 
 
 def _new_parts(changes: Changes, report: Reporter) -> None:
-    # Only the GPU plugin is installed through the API server.
-    if changes.is_first_run and any(pool.gpu_vendor == "nvidia" for pool in changes.cluster.gpu_plugin_pools):
-        rules.check_can_be_reached(changes.cluster, report)
+    if not changes.is_first_run:
+        return
+    cluster = changes.cluster
+    check_identity(cluster, report)
+    # Only Karpenter's pools and the GPU plugin are made through the API server.
+    if cluster.has_karpenter or any(pool.gpu_vendor == "nvidia" for pool in cluster.gpu_plugin_pools):
+        rules.check_can_be_reached(cluster, report)
 
 
 def _migrations(changes: Changes, live: LiveCluster) -> Problems:
@@ -62,7 +68,7 @@ def _network(subnet_id: str | None) -> str:
 
 def _against_cluster(change: PoolChange, live: LiveCluster) -> Problems:
     pool, existing = change.pool, change.pool.cluster.spec.existing
-    network = _network(next(iter(live.pools.values())).settings["azure.subnetId"])
+    network = _network(agent_pools(live)[0].settings["azure.subnetId"])
     subnet = subnet_id(pool)
     if (subnet or not existing) and _network(subnet) != network and not is_unknown(subnet):
         yield (

@@ -3,10 +3,15 @@
 from typing import Any
 
 from nodepools.clouds.aks.client import AksClient
+from nodepools.clouds.aks.karpenter import node_class
+from nodepools.clouds.aks.live import agent_pools
 from nodepools.clouds.aks.operations import PoolOperations
+from nodepools.discovery import names
 from nodepools.discovery.changes import PoolChange
 from nodepools.discovery.live import LivePool
 from nodepools.discovery.settings import differences
+from nodepools.karpenter.node_pools import drifted
+from nodepools.kube import objects
 from nodepools.run.upgrade_report import Support, Update
 from nodepools.spec import Pool
 from nodepools.spec.generation import minor
@@ -33,7 +38,7 @@ class AksReleases(Releases):
 
     async def _upgrades(self) -> list[dict[str, Any]]:
         # Any pool's operations reach its cluster, which always has one.
-        pool = next(iter(self.live.pools.values()))
+        pool = agent_pools(self.live)[0]
         found = await self._client.operate(
             "reading the cluster's upgrades", pool, PoolOperations.cluster_upgrades
         )
@@ -66,10 +71,29 @@ class AksReleases(Releases):
             return Support(source="AKS long-term", ends=ends[1])
         return Support(source="AKS", ends=ends[0], extended_ends=ends[1]) if ends else None
 
+    def pool_version(self, pool: LivePool) -> str:
+        """Karpenter gives a node the control plane's version, and marks it once that has moved on."""
+        if not pool.is_karpenter:
+            return super().pool_version(pool)
+        deployed = self.changes.state.pool_settings(names.logical(pool.name, self.cluster.owner)) or {}
+        if minor(version := deployed.get("version") or self.live.version) < minor(self.live.version):
+            return str(version)
+        reasons = (objects.condition(claim, "Drifted").get("reason") for claim in pool.raw["claims"])
+        return "" if "K8sVersionDrift" in reasons else self.live.version
+
     def image(self, pool: LivePool) -> str:
+        if pool.is_karpenter:
+            return node_class.oldest_image(pool)
         return str(pool.raw.get("nodeImageVersion") or "")
 
+    def publishes_image(self, pool: Pool, live: LivePool) -> bool:
+        return not live.is_karpenter or bool(self.image(live))
+
     async def newest_image(self, pool: Pool, live: LivePool) -> str | None:
+        if live.is_karpenter:
+            # A patch, or an edit to the cluster, drifts nodes that have the newest image too.
+            newest = node_class.newest_image(live)
+            return f"{newest}+{self.live.version}" if newest == self.image(live) and drifted(live) else newest
         found = await self._client.operate(
             f"reading the upgrades of {live.name}", live, PoolOperations.upgrades
         )
@@ -79,6 +103,8 @@ class AksReleases(Releases):
         """AKS names the newest image only for a live pool, and another size, OS or minor may take another."""
         old = change.live or change.predecessor
         assert old
+        if old.is_karpenter or change.pool.is_karpenter:
+            return None
         edits = {item.path for item in differences(change.settings, old)}
         same_minor = minor(change.settings.get("version") or version) == minor(self.pool_version(old))
         renewed = change.live is None or "version" in edits
@@ -88,6 +114,10 @@ class AksReleases(Releases):
 
     async def image_update(self, pool: Pool, live: LivePool, newest: str) -> Update | None:
         update = await super().image_update(pool, live, newest)
-        if update and at(self.live.raw, "autoUpgradeProfile.nodeOSUpgradeChannel") == "NodeImage":
+        if update and live.is_karpenter:
+            update.note = (
+                f"{len(drifted(live))} of {live.nodes} nodes have drifted, and nothing else renews them"
+            )
+        elif update and at(self.live.raw, "autoUpgradeProfile.nodeOSUpgradeChannel") == "NodeImage":
             update.note = "left alone, AKS reimages the nodes by itself"
         return update

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from nodepools.clouds.aks.definition import subnet_id
+from nodepools.clouds.aks.karpenter import profile
 from nodepools.clouds.aks.resource_manager import ResourceManager
 from nodepools.discovery.work import Work
 from nodepools.problem import Problem
@@ -16,7 +17,9 @@ from nodepools.spec.outputs import is_unknown
 _CLUSTERS = "Microsoft.ContainerService/managedClusters"
 _POOLS = f"{_CLUSTERS}/agentPools"
 _WRITES = (f"{_CLUSTERS}/write", f"{_POOLS}/write", f"{_POOLS}/delete")
-_ADD_ON, _CORDON = _DATA_ACTIONS = (f"{_CLUSTERS}/apps/daemonsets/write", f"{_CLUSTERS}/nodes/write")
+_ADD_ON, _CORDON, _NODE_POOL = _DATA_ACTIONS = tuple(
+    f"{_CLUSTERS}/{kind}/write" for kind in ("apps/daemonsets", "nodes", "customresources")
+)
 """Neither Owner nor Contributor has any data action."""
 _JOIN_SUBNET = "Microsoft.Network/virtualNetworks/subnets/join/action"
 _ROLE_ASSIGNMENTS = "Microsoft.Authorization/roleAssignments"
@@ -72,7 +75,8 @@ class Rights:
             if "/resourceGroups/" not in self._home:
                 yield self._home, "Microsoft.Resources/subscriptions/resourceGroups/write"
             yield azure.disk_encryption_set_id, "Microsoft.Compute/diskEncryptionSets/read"
-        if not work.edits_cluster("maintenance", "registryIds", "subscriptionId"):
+        is_edited = work.edits_cluster("maintenance", "registryIds", "subscriptionId")
+        if not (is_edited or (work.changes.live and profile.turns_on(work.changes))):
             return
         yield self._home, f"{_CLUSTERS}/write"
         yield azure.identity_id, "Microsoft.ManagedIdentity/userAssignedIdentities/assign/action"
@@ -83,15 +87,22 @@ class Rights:
             yield prefix, "Microsoft.Network/publicIPPrefixes/join/action"
 
     def _for_pools(self) -> Needs:
-        work = self._work
-        if work.edits_pools:
+        """Karpenter's pools take none of these: the cluster's own identity makes their machines."""
+        work, changes = self._work, self._work.changes
+        sent = [change for change in work.pools_sent if not change.pool.is_karpenter]
+        old = [pool for pool in changes.to_delete if not pool.is_karpenter]
+        shrinks = any(
+            item.waves or item.excess_nodes for item in changes.pools.values() if not item.pool.is_karpenter
+        )
+        removes_nodes = work.removes_nodes and (shrinks or not self._cluster.has_karpenter)
+        if sent or old or removes_nodes:
             yield self._home, f"{_POOLS}/write"
-        if work.deletes_pools:
+        if old or (work.deletes_pools and not changes.to_delete):
             yield self._home, f"{_POOLS}/delete"
-        if work.removes_nodes:
+        if removes_nodes:
             yield self._home, f"{_POOLS}/machines/read"
             yield self._home, f"{_POOLS}/deleteMachines/action"
-        for change in work.pools_sent:
+        for change in sent:
             own = change.pool.spec.azure
             yield subnet_id(change.pool), _JOIN_SUBNET
             yield own.pod_subnet_id, _JOIN_SUBNET
@@ -108,6 +119,8 @@ class Rights:
         if entra and entra.azure_rbac and not (keeps_rights or entra.admin_group_ids):
             if installs_add_on(work):
                 yield self._home, _ADD_ON
+            if edits_node_pools(work):
+                yield self._home, _NODE_POOL
             if work.moves_pods and self._cluster.spec.drain.enabled:
                 yield self._home, _CORDON
 
@@ -136,6 +149,12 @@ def installs_add_on(work: Work) -> bool:
     """Whether the Kubernetes provider sends the GPUs' device plugin, which names each pool that needs it."""
     keys = {pool.key for pool in work.changes.cluster.gpu_plugin_pools if pool.gpu_vendor == "nvidia"}
     return any(item.pool.key in keys and not (item.live or item.predecessor) for item in work.pools_sent)
+
+
+def edits_node_pools(work: Work) -> bool:
+    """Whether the Kubernetes provider sends or deletes a Karpenter pool."""
+    sent = any(change.pool.is_karpenter for change in work.pools_sent)
+    return sent or any(pool.is_karpenter for pool in work.changes.to_delete)
 
 
 def _without(ids: Iterable[str], others: Iterable[str]) -> list[str]:

@@ -5,7 +5,8 @@ from decimal import Decimal
 from ipaddress import IPv4Network
 
 from nodepools.clouds.aks import limits, profile_rules
-from nodepools.clouds.aks.definition import CLOUD, OWN_PREFIX, SPOT_KEY, has_own_network
+from nodepools.clouds.aks.definition import CLOUD, OWN_PREFIX, SPOT_KEY, SPOT_TAINT, has_own_network
+from nodepools.clouds.aks.karpenter import rules as karpenter
 from nodepools.clouds.aks.profile_rules import resource_id
 from nodepools.spec.hints import show
 from nodepools.spec.resolved import Cluster, Pool
@@ -14,6 +15,7 @@ from nodepools.spec.rules.reporter import UUID, Reporter, amount, check_lets_any
 
 MAX_POOLS, MAX_POOL_NODES, MAX_NODES, MAX_FREE_NODES = 100, 1000, 5000, 1000
 MIN_POOL_PODS = 30
+_POD_RANGE = (10, 250)
 _KEPT_BY_AKS = ("169.254.0.0/16", "172.30.0.0/16", "172.31.0.0/16", "192.0.2.0/24", "224.0.0.0/4")
 _NODES_ONLY = "0.0.0.0/32"
 _TAKEN_FROM_CONFIG = (f"{SPOT_KEY}=spot:NoSchedule", f"{OWN_PREFIX}mode=gateway:NoSchedule")
@@ -35,7 +37,8 @@ def check_cluster(cluster: Cluster, report: Reporter) -> None:
     check_own_autoscaler(cluster, report)
     if cluster.spec.addons.metrics_server is False:
         report.no_effect("addons.metricsServer", "AKS always runs metrics-server; remove it")
-    report.at_most("pools", len(cluster.pools), MAX_POOLS, "pools")
+    agent_pools = [pool for pool in cluster.pools.values() if not pool.is_karpenter]
+    report.at_most("pools", len(agent_pools), MAX_POOLS, "pools")
     if cluster.spec.existing:
         if azure.resource_group is None:
             message = "an existing cluster is found by its resource group; add azure.resourceGroup"
@@ -43,7 +46,7 @@ def check_cluster(cluster: Cluster, report: Reporter) -> None:
         check_node_total(cluster, report, MAX_NODES, "AKS takes", "shrink them")
         return
     report = report.depends_on("existing")
-    if len(cluster.pools) == MAX_POOLS:
+    if len(agent_pools) == MAX_POOLS:
         message = f"a new cluster's first pool counts towards AKS's {MAX_POOLS}; add the last pool later"
         report.warning("too-many", "pools", message)
     if not any(pool.is_system for pool in cluster.pools.values()):
@@ -52,6 +55,7 @@ def check_cluster(cluster: Cluster, report: Reporter) -> None:
     _access(cluster, block)
     check_can_be_reached(cluster, report)
     profile_rules.check_cluster(cluster, report)
+    karpenter.check_cluster(cluster, report)
     _node_budget(cluster, report, _ranges(cluster, block))
 
 
@@ -117,7 +121,7 @@ def _ranges(cluster: Cluster, report: Reporter) -> IPv4Network | None:
 
 
 def _node_budget(cluster: Cluster, report: Reporter, pods: IPv4Network | None) -> None:
-    if any(pool.max > MAX_POOL_NODES for pool in cluster.pools.values()):
+    if any(pool.max > MAX_POOL_NODES and not pool.is_karpenter for pool in cluster.pools.values()):
         return
     if cluster.spec.azure.tier == "free":
         fix = "set azure.tier: standard"
@@ -146,12 +150,22 @@ def _one_network(cluster: Cluster, report: Reporter) -> None:
 
 def check_pool(pool: Pool, report: Reporter) -> None:
     spec = pool.spec
-    if pool.max > MAX_POOL_NODES:
+    if pool.max > MAX_POOL_NODES and not pool.is_karpenter:
         report.within("autoscale.max" if spec.autoscale else "count", pool.max, 0, MAX_POOL_NODES)
     for at, zone in report.distinct("zones", spec.zones):
         report.matches(at, zone, "[123]", "a zone on AKS; use 1, 2 or 3", "bad-zone")
     report.within("diskGb", spec.disk_gb or None, 30, 2048)  # 0 asks for the default.
-    if report.within("maxPods", spec.max_pods, 10, 250) and spec.max_pods and not spec.adopt:
+    report.within("maxPods", spec.max_pods, *_POD_RANGE)
+    (karpenter.check_pool if pool.is_karpenter else _agent_pool)(pool, report)
+    _taints(pool, report)
+    _azure_block(pool, report.under("azure"))
+    _kubelet(pool, report.under("azure", "kubelet"))
+    limits.check_pool(pool, report)
+
+
+def _agent_pool(pool: Pool, report: Reporter) -> None:
+    spec = pool.spec
+    if spec.max_pods and spec.max_pods >= _POD_RANGE[0] and not spec.adopt:
         nodes = pool.count or pool.max
         if 0 < nodes * spec.max_pods < MIN_POOL_PODS:
             message = f"{nodes} x {spec.max_pods} pods is under the {MIN_POOL_PODS} that AKS needs; raise it"
@@ -169,10 +183,6 @@ def check_pool(pool: Pool, report: Reporter) -> None:
             report.warning("system-size", "size", message, "role")
     _upgrade(pool, report)
     _spot(pool, report)
-    _taints(pool, report)
-    _azure_block(pool, report.under("azure"))
-    _kubelet(pool, report.under("azure", "kubelet"))
-    limits.check_pool(pool, report)
 
 
 def _upgrade(pool: Pool, report: Reporter) -> None:
@@ -211,7 +221,7 @@ def _spot(pool: Pool, report: Reporter) -> None:
 
 def _taints(pool: Pool, report: Reporter) -> None:
     for at, taint in pool.cloud.written_taints(pool.spec):
-        if taint.key.startswith(OWN_PREFIX) and taint not in CLOUD.required_taints(pool):
+        if taint.key.startswith(OWN_PREFIX) and not (pool.is_spot and taint == SPOT_TAINT):
             is_taken = pool.spec.adopt or str(taint) in _TAKEN_FROM_CONFIG
             message = f"{show(str(taint))} has a prefix that AKS keeps for its own taints; use another key"
             report.add("warning" if is_taken else "error", "reserved-taint", at, message, "spot adopt")

@@ -1,0 +1,1 @@
+"""Karpenter on AKS, which runs the controller itself as node auto-provisioning."""
