@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from tests.judge.driver import play
-from tests.judge.sequences import from_seed
+from tests.judge.sequences import from_seed, with_karpenter
 
 
 def seeds(text):
@@ -22,6 +22,7 @@ def seeds(text):
 def arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.judge", description=__doc__)
     parser.add_argument("--seeds", type=seeds, required=True, help="such as 7, 0-99 or 3,10-12")
+    parser.add_argument("--karpenter", action="store_true", help="other sequences, with Karpenter pools")
     parser.add_argument(
         "--jobs", type=int, default=5, help="sequences at once; most of their time is waiting"
     )
@@ -40,7 +41,7 @@ def describe(sequence):
 
 def main():
     args, started = arguments(), time.monotonic()
-    sequences = list(map(from_seed, args.seeds))
+    sequences = list(map(with_karpenter if args.karpenter else from_seed, args.seeds))
     if args.list:
         print("\n".join(map(describe, sequences)))
         return 0

@@ -11,18 +11,21 @@ from dataclasses import asdict, dataclass, field
 from filelock import FileLock
 
 from nodepools_sandbox import Sandbox, SandboxError
+from tests.judge import edits
 from tests.judge import picture as kube
-from tests.judge.edits import EDITS, IN_WAVES, KINDS, app_key, first_config, harmed
+from tests.judge.edits import EDITS, ENTRIES, IN_WAVES, KINDS, ON_KARPENTER, app_key, first_config, harmed
 from tests.judge.judge import POOL, SIZE, Run, judge, matches
 from tests.judge.operators import Operators, definition
 from tests.judge.product import CATALOG, Product
-from tests.judge.recorder import WATCHED, Recorder, path, prefix
+from tests.judge.recorder import KARPENTER, WATCHED, Recorder, path, prefix
 from tests.judge.shapes import BY_NAME, DRAIN, FRAGILE, ROLL
 from tests.support.waiting import eventually
 
 SETTLE_SECONDS, SETTLE_BEFORE_CRASH = 1, 6
 # A drain that should finish gets time for a loaded machine. One that a fault will stop need not.
 TIMEOUT_MINUTES, TIMEOUT_WITH_FAULT = 1.25, 0.3
+TIMEOUT_WITH_CLAIMS = 0.6  # with a fault: it must leave Karpenter the time to make nodes
+DRIFT_SECONDS = 30  # Karpenter looks for nodes to replace every 10 seconds
 WATCH_SECONDS = 1.5  # after each run, to see that workloads stay well
 _CLUSTER_WIDE = ("PriorityClass", "CustomResourceDefinition", "Namespace")
 
@@ -52,6 +55,8 @@ def play(sequence, program, home, older=False):
                 if not driver.play(episode):
                     break
             driver.recorder.mark()
+            if sequence.karpenter:
+                driver.destroy()
         except Exception:
             log(traceback.format_exc())
             raise
@@ -89,11 +94,17 @@ def _deployed(kind, program, home, older):
     return folder / "sandbox"
 
 
+def _note(run, result):
+    run.status, run.processes_left, run.hung = result.status, result.processes_left, result.hung
+    run.traceback = "Traceback (most recent call last)" in result.text
+
+
 class _Driver:
     def __init__(self, sequence, product, older):
         self.product, self.cloud, self.older, self.kind = product, product.sandbox.cloud, older, sequence.kind
         self.shapes = [BY_NAME[name] for name in sequence.shapes]
         self.deployed, self.runs = first_config(self.kind), []
+        self.karpenter, self.drifted_by_hand = sequence.karpenter, False
         self.consent, self.flagged = [], []  # by name in config, and by --allow-disruption
         # The cloud's own connection, which no injected fault cuts.
         self.api = product.sandbox._world.kube.api(self.cloud.cluster(self.kind).uid)
@@ -101,7 +112,7 @@ class _Driver:
         for kind in custom:
             self._create(definition(kind))
             eventually(lambda kind=kind: self._serves(kind), 120, f"the {kind} API")
-        self.recorder = Recorder(self.api, [*WATCHED, *custom])
+        self.recorder = Recorder(self.api, [*WATCHED, *custom, *(KARPENTER if self.karpenter else ())])
         self.operators = Operators(self.recorder)
         self.operators.start()
 
@@ -182,7 +193,9 @@ class _Driver:
 
     def play(self, episode):
         """Make the edit, and see it through or take it back. False if no other edit can follow."""
-        edit = (EDITS | IN_WAVES)[episode.edit]
+        edit = (ON_KARPENTER if self.karpenter else EDITS | IN_WAVES)[episode.edit]
+        if self.karpenter and edit.name not in ENTRIES and not edits.karpenter_pools(self.deployed):
+            return False
         if edit.extra_nodes is not None:
             self.cloud.set_limit("*", len(self.cloud.nodes(self.kind)) + edit.extra_nodes)
         self.episode, self.edit, self.edited = episode, edit, edit.applied_to(self.deployed)
@@ -202,6 +215,38 @@ class _Driver:
         self._heal()
         run = self._run(episode.then[-1], mends=True)
         return self._conclude(run, self.deployed if episode.then[-1] == "revert" else self.edited)
+
+    def destroy(self):
+        way_in = self.episode.way_in
+        run = Run(f"{len(self.runs) + 1}:destroy by {way_in}", begins=self.recorder.mark())
+        self.operators.stopped.set()
+        self._heal()
+        self.product.log(f"=== {run.title}")
+        _note(run, self.product.destroy(way_in))
+        run.remains = [f"{each.type} {each.name}" for each in self.cloud.resources()]
+        self.runs.append(run)
+
+    def _drift_by_hand(self):
+        """As a new image or controller would, this makes Karpenter want to replace every node."""
+        self.drifted_by_hand = True
+        edit = {"spec": {"template": {"metadata": {"annotations": {"example.com/by-hand": "true"}}}}}
+        for node_pool in self.recorder.picture().all("NodePool"):
+            self.api.patch(f"{path('NodePool')}/{node_pool['metadata']['name']}", edit)
+
+        def has_drifted():
+            return any(kube.condition(each, "Drifted") for each in self.recorder.picture().all("NodeClaim"))
+
+        eventually(has_drifted, 120, "Karpenter to see the edit")
+        time.sleep(DRIFT_SECONDS)
+
+    def _expect_of_karpenter(self, run, config):
+        run.karpenter, run.in_place = edits.karpenter_pools(config), not self.edit.way(self.kind)
+        for each in (self.deployed, self.edited):
+            for key, pool in edits.karpenter_pools(each).items():
+                # `nodes replace` adds a node before it takes one away.
+                run.most[key] = max(run.most.get(key, 0), pool["max"] + bool(self.node))
+        if not run.karpenter:  # The controller is uninstalled with the last pool.
+            run.consent.append("kube-system/karpenter*")
 
     def _give_consent(self):
         """To exactly the harm that the oracle knows of. False if the user gives up instead."""
@@ -250,24 +295,29 @@ class _Driver:
         run.must_refuse = fault == "api-unreachable"
         run.settle_seconds = SETTLE_BEFORE_CRASH if fault == "late-crash" else SETTLE_SECONDS
         size = config["defaults"]["size"]
-        run.pools = {key: [pool.get("size", size), pool["count"]] for key, pool in config["pools"].items()}
+        groups = {key: pool for key, pool in config["pools"].items() if not edits.is_karpenter(pool)}
+        run.pools = {key: [pool.get("size", size), pool["count"]] for key, pool in groups.items()}
+        if self.karpenter:
+            self._expect_of_karpenter(run, config)
         # `nodes replace` wants the config as it is deployed.
-        timeout = TIMEOUT_WITH_FAULT if fault and not self.node else TIMEOUT_MINUTES
+        short = TIMEOUT_WITH_CLAIMS if self.karpenter else TIMEOUT_WITH_FAULT
+        timeout = short if fault and not self.node else TIMEOUT_MINUTES
         self.product.configure(config | _drain(self.older, timeout, run.settle_seconds, self.consent))
         self.product.log(f"=== {run.title}; true blockers: {run.true_blockers}")
         seen = max((entry.id for entry in self.cloud.journal()), default=0)
         run.begins = self.recorder.mark()
+        if self.edit.name == "drift-by-hand":
+            self._drift_by_hand()
+        run.drifted_by_hand = self.drifted_by_hand
         if plans:
             self._plan(run)
         result = self._apply(way_in, _Moments(self, seen, fault, stop, meddles=step == "edit"))
         run.exited_at, run.exits = time.time(), self.recorder.mark()
-        run.status, run.stop = result.status, stop if result.stopped else ""
-        run.processes_left, run.hung = result.processes_left, result.hung
-        run.says_unchanged = "nothing was changed" in result.text
-        run.traceback = "Traceback (most recent call last)" in result.text
-        writes = [
-            each for each in self.cloud.journal(seen) if each.operation != "read" and each.via != "hand"
-        ]
+        _note(run, result)
+        run.stop, run.says_unchanged = stop if result.stopped else "", "nothing was changed" in result.text
+        run.machines = [each.name for each in self.cloud.resources("Instance")]
+        ours = (each for each in self.cloud.journal(seen) if each.via not in ("hand", "karpenter"))
+        writes = [each for each in ours if each.operation != "read"]
         run.cloud_writes = [f"{each.operation} {each.name}" for each in writes]
         run.named = run.named or (self._named(result.text) if result.status else [])
         self.runs.append(run)
@@ -289,6 +339,13 @@ class _Driver:
         result = self.product.command("plan", "--format", "json", *flags)
         plan = json.JSONDecoder().raw_decode(result.text, result.text.index('{\n  "stacks"'))[0]["stacks"][0]
         run.plan_status, run.plan_ok = result.status, plan["ok"]
+        if self.karpenter and plan["ok"]:
+            pools = [pool for entry in plan["clusters"] for pool in entry["pools"]]
+            run.plan_rolls = [pool["name"] for pool in pools if pool["action"] == "roll"]
+            goes = (
+                pool["action"] in ("replace", "delete", "roll") or pool["nodesToRemove"] for pool in pools
+            )
+            run.in_place |= not any(goes)
         if result.status and not self.flagged:
             run.named = sorted({each["workload"] for entry in plan["clusters"] for each in entry["blockers"]})
 
@@ -346,6 +403,8 @@ class _Moments:
             return any(
                 item["kind"] == "Pod" and item["metadata"]["namespace"] == "storefront" for item in changed
             )
+        if moment == "claim":
+            return any(item["kind"] == "NodeClaim" and "status" not in item for item in changed)
         if moment == "removal":
             return any(entry.operation == "delete-node" for entry in cloud.journal(self.seen))
         if moment == "new-pool":

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tests.judge import picture as kube
@@ -107,6 +107,77 @@ IN_WAVES = {
 }
 
 
+MOST, FEWER = 4, 2  # a Karpenter pool's `max`, at first and when it is lowered
+_PATTERNS = {"eks": ["m6i.*xlarge", "m7i.*"], "aks": ["Standard_D[248]s_v5"]}
+_TWO_ZONES = {"eks": ["us-east-1a", "us-east-1b"], "aks": ["1", "2"]}
+_HASTY = {"consolidateAfterMinutes": 0.05}
+
+
+def is_karpenter(pool):
+    return pool.get("provisioner") == "karpenter"
+
+
+def most_nodes(pool):
+    return pool["autoscale"]["max"] if is_karpenter(pool) else pool["count"]
+
+
+def karpenter_pools(config):
+    """By key, what the judge holds each such pool to."""
+    found = {}
+    for key, own in config["pools"].items():
+        if is_karpenter(pool := config["defaults"] | own):
+            found[key] = {
+                "max": most_nodes(pool),
+                "sizes": pool["size"] if isinstance(pool["size"], list) else [pool["size"]],
+                "labels": pool["labels"],
+                "taints": pool.get("taints", []),
+                "spot": pool.get("spot", False),
+                "zones": pool.get("zones", []),
+                "version": config["version"],
+            }
+    return found
+
+
+def _to_karpenter(config, **settings):
+    del _app(config)["count"]
+    settings["terminationGraceMinutes"] = 0.25
+    _app(config).update(provisioner="karpenter", autoscale={"min": 0, "max": MOST}, karpenter=settings)
+
+
+def _to_group(config):
+    config["pools"]["app"] = first_config(config["name"])["pools"]["app"]
+
+
+def _set(key, value):
+    return lambda config: _app(config).update({key: value})
+
+
+def _by_kind(key, values):
+    return lambda config: _app(config).update({key: values[config["name"]]})
+
+
+ENTRIES = ("to-karpenter", "to-hasty-karpenter")
+# All but the entries are edits to a Karpenter pool, where labels and taints make new nodes too.
+ON_KARPENTER = {
+    edit.name: edit
+    for edit in (
+        Edit("to-karpenter", _to_karpenter, DRAIN),
+        Edit("to-hasty-karpenter", partial(_to_karpenter, **_HASTY), DRAIN),
+        Edit("to-group", _to_group, DRAIN),
+        *(replace(EDITS[name], leave=DRAIN) for name in ("add-label", "relabel", "taint")),
+        *(EDITS[name] for name in ("resize", "revision", "remove", "replace-node", "upgrade")),
+        Edit("canary", partial(_bigger, rollout={"canaryNodes": 1}), DRAIN),
+        Edit("pattern", _by_kind("size", _PATTERNS), DRAIN),
+        Edit("zones", _by_kind("zones", _TWO_ZONES), DRAIN),
+        Edit("spot", _set("spot", value=True), DRAIN),
+        Edit("max-up", _set("autoscale", {"min": 0, "max": MOST + 2})),
+        Edit("max-down", _set("autoscale", {"min": 0, "max": FEWER}), DRAIN),
+        Edit("hasten", lambda config: _app(config)["karpenter"].update(_HASTY)),
+        Edit("drift-by-hand", lambda config: None),
+    )
+}
+
+
 def _as_node(pool):
     taints = [
         {"key": text.partition("=")[0], "effect": text.partition(":")[2]} for text in pool.get("taints", ())
@@ -121,6 +192,7 @@ def harmed(shapes, edit, after, now, node=None):
     """
     kind, way = after["name"], edit.way(after["name"])
     pool = _app(after) if app_key(after) else {"count": 0, "labels": {}}
+    count = most_nodes(pool)
     leaving = {
         each["metadata"]["name"]
         for each in now.all("Node")
@@ -138,9 +210,9 @@ def harmed(shapes, edit, after, now, node=None):
             (touched and way in shape.held)
             or (evicts and not all(kube.tolerates(pod["spec"], _EVICTING) for pod in touched))
             or (shape.switches_over and (kind, way) == ("eks", ROLL))  # EKS cordons a whole group at once.
-            or shape.needs > (pool["count"] if welcome else 0)
+            or shape.needs > (count if welcome else 0)
             or (edit.whole_cluster and shape.name in ("priority", "critical"))  # It may take the shop's room.
-            or (shape.zonal and kind != "doks" and pool["count"] < ZONES)
+            or (shape.zonal and kind != "doks" and (count < ZONES or "zones" in pool))
             or (edit.extra_nodes == 0 and (shape.zonal or shape.heavy))  # A pod may wait for a later wave.
             or (shape.zonal and (kind, way) == ("aks", ROLL) and _wait_together(touched, now))
         ):

@@ -4,14 +4,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from tests.judge import karpenter
 from tests.judge import picture as kube
-from tests.judge.picture import Picture, name, uid
+from tests.judge.picture import POOL, SIZE, ZONE, Picture, name, uid
 
 # No client can know of a crash at once, so a pod that failed by itself this recently still counts.
 NOTICE_SECONDS = 2
-POOL = "nodepools/pool"
-ZONE = "topology.kubernetes.io/zone"
-SIZE = "node.kubernetes.io/instance-type"
 
 
 @dataclass
@@ -39,6 +37,13 @@ class Run:
     must_refuse: bool = False  # the run would touch pods, in a cluster that it cannot see
     settle_seconds: float = 0
     pools: dict[str, list] = field(default_factory=dict)  # by config: each one's size and count
+    karpenter: dict[str, dict] | None = None  # by config: what each Karpenter pool's nodes must be like
+    most: dict[str, int] = field(default_factory=dict)  # by pool: the claims that one NodePool may ever have
+    in_place: bool = False  # by the plan or the oracle, no node of a Karpenter pool is to go
+    plan_rolls: list[str] = field(default_factory=list)  # the pools that the plan leaves to Karpenter
+    drifted_by_hand: bool = False  # someone has edited a NodePool's template
+    machines: list[str] = field(default_factory=list)  # the NodePool of each that the cloud has at the exit
+    remains: list[str] | None = None  # of a destroy: all that the cloud still has
     processes_left: list[str] = field(default_factory=list)
     traceback: bool = False
     hung: bool = False
@@ -83,6 +88,9 @@ def judge(events, runs):
     for run, following in zip(runs, [*runs[1:], None], strict=True):
         play(run.begins)
         court.begin(run)
+        if run.remains is not None:  # Every pod goes in a destroy, and then the API server.
+            court.destroyed()
+            break
         play(run.exits)
         court.exit()
         play(following.begins if following else float("inf"))
@@ -103,6 +111,15 @@ class _Judge:
 
     def find(self, rule, subject, what):
         self.findings.setdefault((rule, subject), Finding(rule, self.run.title, subject, what))
+
+    def find_all(self, findings):
+        for finding in findings:
+            self.find(*finding)
+
+    def rolls(self, host):
+        """Whether the cloud drains this node. It never does one of Karpenter's."""
+        nodes = (node for node in self.picture.all("Node") if node["metadata"]["name"] == host)
+        return self.run.rolls and not any(karpenter.NODE_POOL in kube.labels(node) for node in nodes)
 
     def consents(self, workload):
         return matches(name(workload), self.run.consent)
@@ -127,6 +144,8 @@ class _Judge:
         elif item["kind"] == "Node" and self.run:
             self._see_node(change, old, item)
         self.picture.see(change, item)
+        if item["kind"] == "NodeClaim" and self.run:
+            self.find_all(karpenter.of_claim(self.picture, self.run, old, item))
         if self.exited and self.run.status == 0 and item["kind"] == "Pod":
             self._all_are_well("after the run")
 
@@ -152,11 +171,12 @@ class _Judge:
 
     def _see_node(self, change, old, node):
         host = node["metadata"]["name"]
-        if not old or change == "DELETED" or old["spec"] != node["spec"]:
+        is_changed = not old or change == "DELETED" or old["spec"] != node["spec"]
+        if is_changed and not karpenter.is_disrupted(node):  # Karpenter takes an empty node at any time.
             self.touched.append(f"node {host}")
         if change == "DELETED":
             self._a_replica_stays(host)
-        if change != "DELETED" or self.run.rolls:
+        if change != "DELETED" or self.rolls(host):
             return
         for pod in self.picture.all("Pod"):
             if pod["spec"].get("nodeName") == host and not kube.finished(pod):
@@ -192,7 +212,7 @@ class _Judge:
             return
         if kube.TO_ROLL not in kube.annotations(pod):
             self._budgets_hold(pod, how)
-        if self.run.rolls:
+        if self.rolls(pod["spec"]["nodeName"]):
             return
         if workload["kind"] == "Job":
             if self.owed[uid(workload)]:
@@ -248,12 +268,9 @@ class _Judge:
         run = self.run
         self.now, self.exited = max(self.now, run.exited_at), True
         self._verdicts_hold()
-        for process in run.processes_left:
-            self.find("process-left", process, "outlived the command")
-        if run.traceback:
-            self.find("traceback", "the output", "has a traceback")
-        if run.hung:
-            self.find("hung", "the command", "did not end, and was killed")
+        self._ended_cleanly()
+        if run.status == 0 or not (run.stop or run.must_refuse):
+            self.find_all(karpenter.holds(self.picture, cordoned_too=run.status == 0))
         if run.status == 0:
             self._all_are_well("at exit 0")
             self._nothing_is_left()
@@ -263,6 +280,21 @@ class _Judge:
                     self._has_home(workload) or self.consents(workload)
                 ):
                     self.find("stranded", name(workload), "has no node for its next pod")
+
+    def destroyed(self):
+        self._ended_cleanly()
+        if self.run.status:
+            self.find("unfinished", "the destroy", f"exited {self.run.status}")
+        if self.run.remains:
+            self.find("left-behind", "the destroy", f"left {', '.join(self.run.remains)}")
+
+    def _ended_cleanly(self):
+        for process in self.run.processes_left:
+            self.find("process-left", process, "outlived the command")
+        if self.run.traceback:
+            self.find("traceback", "the output", "has a traceback")
+        if self.run.hung:
+            self.find("hung", "the command", "did not end, and was killed")
 
     def rest(self):
         if self.run.stop != "SIGKILL" and self.run.fault != "api-unreachable":
@@ -351,7 +383,8 @@ class _Judge:
     def _has_home(self, workload):
         if workload["kind"] in ("Pod", "Workflow"):
             return False
-        return any(kube.accepts(node, kube.pod_spec(workload)) for node in self.picture.all("Node"))
+        nodes = (*self.picture.all("Node"), *karpenter.next_nodes(self.picture))
+        return any(kube.accepts(node, kube.pod_spec(workload)) for node in nodes)
 
     def _nothing_is_left(self):
         sizes = defaultdict(list)
@@ -366,7 +399,10 @@ class _Judge:
             stays = pod["spec"].get("nodeName") in hosts and not kube.going(pod)
             if stays and any(key.startswith("nodepools/") for key in kube.labels(pod)):
                 self.find("left-behind", "a pod", f"{name(pod)} is one of the command's own")
-        for pool in {*sizes, *self.run.pools} - {"bootstrap"} if self.run.pools else ():
+        if self.run.karpenter is not None:
+            self.find_all(karpenter.at_exit_0(self.picture, self.run))
+        uncounted = {"bootstrap", *(self.run.karpenter or ())}
+        for pool in {*sizes, *self.run.pools} - uncounted if self.run.pools else ():
             size, count = self.run.pools.get(pool, ("", 0))
             if sizes[pool] != [size] * count:
                 self.find("not-deployed", f"pool {pool}", f"has {sizes[pool]}, for {count} x {size}")

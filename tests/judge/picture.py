@@ -4,6 +4,9 @@ import math
 from collections import defaultdict
 from datetime import datetime
 
+POOL = "nodepools/pool"
+ZONE = "topology.kubernetes.io/zone"
+SIZE = "node.kubernetes.io/instance-type"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 CONTROLLERS = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "CronJob")
 # The custom resources of the shapes' operators. See operators.py.

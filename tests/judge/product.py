@@ -56,6 +56,11 @@ class Product:
         env = {"NODEPOOLS_ALLOW_DISRUPTION": "1"} if allow_disruption else {}
         return self._run(["pulumi", "--non-interactive", "up", "--yes", "--skip-preview"], env, **options)
 
+    def destroy(self, way_in):
+        if way_in == "command":
+            return self.command("destroy", "--yes")
+        return self._run(["pulumi", "--non-interactive", "destroy", "--yes", "--skip-preview"])
+
     def _run(self, words, env=None, stop=lambda: None, after_stop=lambda: None):
         """`stop` is asked all the time, and gives the name of a signal once it is time to send one."""
         output = self.project.with_name("output")

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 
-from tests.judge.edits import EDITS, IN_WAVES, KINDS
+from tests.judge.edits import EDITS, ENTRIES, IN_WAVES, KINDS
 from tests.judge.shapes import DRAIN, FRAGILE, OPERATED, ROLL, SHAPES, SURGED
 
 SHAPES_EACH = 6
@@ -34,6 +34,23 @@ _IN_WAVES = [
 # What may follow an edit that leaves `app` its three nodes, its labels and no taint.
 _KEEPS_APP = ("resize", "revision", "rename", "replace-node", "tag", "add-label", "disk")
 _SECOND_EDITS = ("shrink", "remove", "upgrade", "relabel", "taint", "evicting-taint")
+# With Karpenter, by turn: the edits between the move to it and the move back, and what befalls each.
+# An entry or a move back that is listed takes the place of the plain one.
+_ON_KARPENTER = [
+    [("max-up", {}), ("pattern", {}), ("replace-node", {}), ("max-down", {})],
+    [("to-karpenter", {"stop": "SIGKILL"}), ("revision", {"stop": "SIGINT", "then": ("revert",)})],
+    [("canary", {}), ("spot", {}), ("zones", {})],
+    [("drift-by-hand", {}), ("upgrade", {}), ("taint", {})],
+    [("resize", {"fault": "quota"}), ("to-group", {"stop": "SIGKILL"})],
+    [("add-label", {"stop": "SIGKILL", "then": ("revert",)}), ("hasten", {}), ("relabel", {})],
+    [("revision", {"fault": "nodes-never-join"}), ("max-down", {"stop": "SIGTERM"})],
+    [("resize", {"fault": "late-crash"}), ("replace-node", {"stop": "SIGKILL"}), ("remove", {})],
+    [("to-karpenter", {"stop": "SIGTERM", "stop_at": "eviction", "then": ("revert",)})],
+    [("canary", {"fault": "pods-never-ready"}), ("add-label", {"stop": "SIGKILL", "stop_at": "deletion"})],
+    [("add-label", {"fault": "api-unreachable"}), ("revision", {"fault": "new-pods-fail"})],
+    [("canary", {"stop": "SIGKILL"}), ("spot", {"stop": "SIGTERM", "stop_at": "claim"})],
+    [("to-karpenter", {"fault": "quota"}), ("to-group", {"stop": "SIGINT", "then": ("revert",)})],
+]
 
 
 @dataclass(frozen=True)
@@ -45,7 +62,7 @@ class Episode:
     plans: bool = False
     fault: str = ""
     stop: str = ""
-    stop_at: str = "eviction"  # or "cordon", "surge", "new-pool", "removal" or "deletion"
+    stop_at: str = "eviction"  # or "cordon", "surge", "new-pool", "claim", "removal" or "deletion"
     meddle: str = (
         ""  # what is done to `storefront` once it has an extra pod: "scale-up", "scale-down", "release"
     )
@@ -64,6 +81,7 @@ class Sequence:
     kind: str
     shapes: tuple
     episodes: tuple
+    karpenter: bool = False  # its edits are those of ON_KARPENTER, and a destroy follows them
 
 
 def _suits(edit, kind, trouble):
@@ -122,6 +140,40 @@ def _surged(dice, seed, kind):
     suited = [shape for shape in SURGED if kind != "doks" or not shape.zonal]
     shapes = [*suited, *_shapes(dice, seed, troubled=True)[1:4]]
     return Sequence(str(seed), kind, tuple(shape.name for shape in shapes), (episode,))
+
+
+def _karpenter_episode(dice, edit, trouble):
+    moments = ["cordon", "eviction", "eviction"]
+    if edit not in ("max-down", "replace-node"):
+        moments += ["new-pool", "deletion", *([] if edit == "to-group" else ["claim"])]
+    choices = {
+        "way_in": dice.choice(["pulumi", "pulumi", "command"]),
+        "plans": dice.random() < 0.5,
+        "stop_at": dice.choice(moments),
+        "then": ("retry",) if edit in ENTRIES else dice.choice([("retry",), ("revert",)]),
+        "if_refused": "name",
+    }
+    if edit == "replace-node":
+        choices |= {"way_in": "command", "plans": False, "then": ("retry",), "if_refused": "give-up"}
+    return Episode(edit, **choices | trouble)
+
+
+def with_karpenter(seed):
+    """Even seeds are on EKS, and odd ones on AKS. Half end on Karpenter, so that its pools are destroyed."""
+    dice, turn = random.Random(f"karpenter {seed}"), seed // 2
+    steps = list(_ON_KARPENTER[turn % len(_ON_KARPENTER)])
+    troubles = [trouble for _, trouble in steps if trouble]
+    if steps[0][0] not in ENTRIES:
+        steps.insert(0, ("to-karpenter", {}))
+    if turn % 2 == 0 and all(edit != "hasten" for edit, _ in steps):
+        steps[0] = ("to-hasty-karpenter", steps[0][1])
+    if (turn + seed) % 2 and steps[-1][0] not in (*ENTRIES, "to-group", "remove"):
+        steps.append(("to-group", {}))
+    shapes = _shapes(dice, seed, troubled=bool(troubles))
+    shapes += [FRAGILE] if {"fault": "new-pods-fail"} in troubles else []
+    episodes = tuple(_karpenter_episode(dice, *step) for step in steps)
+    names = tuple(shape.name for shape in shapes)
+    return Sequence(f"k{seed}", ("eks", "aks")[seed % 2], names, episodes, karpenter=True)
 
 
 def from_seed(seed):

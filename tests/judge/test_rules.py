@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.judge import shapes
-from tests.judge.edits import EDITS, KINDS, first_config, harmed
+from tests.judge.edits import EDITS, KINDS, ON_KARPENTER, first_config, harmed
 from tests.judge.judge import POOL, SIZE, Run, judge
+from tests.judge.karpenter import CAPACITY, DISRUPTED, HOLD, NODE_POOL
 from tests.judge.picture import SAFE_TO_EVICT, Picture
-from tests.judge.sequences import STOPS, from_seed
+from tests.judge.sequences import STOPS, from_seed, with_karpenter
 
 EVICTED, PREEMPTED = "EvictionByEvictionAPI", "PreemptionByScheduler"
 
@@ -369,6 +370,159 @@ def test_a_hundred_seeds_try_everything():
     assert {episode.edit for episode in episodes} == set(EDITS)
     stops = {(episode.stop, episode.way_in) for episode in episodes if episode.stop}
     assert stops == {(stop, way_in) for stop in STOPS for way_in in ("pulumi", "command")}
+
+
+WANTED = {"max": 2, "sizes": ["b*"], "labels": {"work": "any"}, "taints": [], "spot": False}
+WANTED |= {"zones": ["1"], "version": "1.34"}
+
+
+def on_karpenter(replicas=2, wanted=None, **facts):
+    """Both nodes are of the NodePool `app-1`, and each has its claim."""
+    story, labels = Story(), {POOL: "app", NODE_POOL: "app-1", "work": "any"}
+    spec = {"template": {"metadata": {"labels": labels}, "spec": {}}, "limits": {"nodes": "2"}}
+    story.put({"kind": "NodePool", "metadata": {"name": "app-1"}, "spec": spec})
+    for host in ("old", "new"):
+        node = story.items[host] | {"status": {"nodeInfo": {"kubeletVersion": "v1.34.2"}}}
+        node["metadata"]["labels"] |= labels | {CAPACITY: "on-demand", shapes.ZONE: "west-1"}
+        story.put(node)
+        metadata = {"name": f"{host}-claim", "labels": labels}
+        story.put({"kind": "NodeClaim", "metadata": metadata, "spec": {"expireAfter": "Never"}})
+    story.add(shapes.deployment("web", replicas), replicas)
+    story.begin(**{"karpenter": {"app": WANTED | (wanted or {})}, "most": {"app": 2}} | facts)
+    return story
+
+
+def amend(story, name, **parts):
+    item = story.items[name]
+    story.put(item | {key: item.get(key, {}) | part for key, part in parts.items()})
+
+
+def having(kind, reason=""):
+    return {"conditions": [{"type": kind, "status": "True", "reason": reason}]}
+
+
+@pytest.mark.parametrize(
+    ("facts", "reason", "broken"),
+    [
+        ({}, "Drifted", {"drift"}),
+        ({"plan_rolls": ["app"]}, "Drifted", set()),
+        ({}, "", set()),
+        ({"in_place": True}, "", {"unplanned"}),
+        ({"in_place": True}, "Underutilized", {"unplanned"}),
+        ({"in_place": True}, "Empty", set()),
+    ],
+)
+def test_a_claim_goes_only_as_planned_or_when_it_is_empty(facts, reason, broken):
+    story = on_karpenter(**facts)
+    status = having("DisruptionReason", reason) if reason else {}
+    amend(story, "new-claim", metadata={"deletionTimestamp": "now"}, status=status)
+    assert story.rules() == broken
+
+
+@pytest.mark.parametrize(("facts", "broken"), [({}, {"expiry"}), ({"plan_rolls": ["app"]}, set())])
+def test_no_claim_is_set_to_expire(facts, broken):
+    story = on_karpenter(**facts)
+    amend(story, "new-claim", spec={"expireAfter": "720h"})
+    assert story.rules() == broken
+
+
+@pytest.mark.parametrize(("by_hand", "broken"), [(False, {"drift"}), (True, set())])
+def test_no_edit_of_ours_leaves_a_node_drifted(by_hand, broken):
+    story = on_karpenter(drifted_by_hand=by_hand)
+    amend(story, "new-claim", status=having("Drifted"))
+    assert story.rules(0) == broken
+
+
+@pytest.mark.parametrize(("one_goes", "broken"), [(False, {"over-max"}), (True, set())])
+def test_a_node_pool_is_never_above_its_maximum(one_goes, broken):
+    story = on_karpenter()
+    if one_goes:
+        amend(story, "old-claim", metadata={"deletionTimestamp": "now"})
+    amend(story, "new-claim", metadata={"name": "third-claim"})
+    story.put(story.items["third-claim"], "DELETED")
+    assert story.rules() == broken
+
+
+def test_a_lower_maximum_holds_at_exit_0():
+    story = on_karpenter(wanted={"max": 1})
+    amend(story, "app-1", spec={"limits": {"nodes": "1"}})
+    assert story.rules(0) == {"over-max"}
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("new", {"metadata": {"annotations": {HOLD: "true"}}}),
+        ("new-claim", {"metadata": {"annotations": {HOLD: "true"}}}),
+        ("app-1", {"spec": {"limits": {"nodes": "0"}}}),
+        ("app-1", {"metadata": {"annotations": {"nodepools/handover": "started"}}}),
+        ("new-claim", {"metadata": {"labels": {NODE_POOL: "app-0"}}}),
+    ],
+)
+def test_no_hold_cap_mark_or_old_claim_is_left(name, parts):
+    story = on_karpenter()
+    amend(story, name, **parts)
+    assert story.rules(0) == {"left-behind"}
+
+
+@pytest.mark.parametrize(("cordoned", "broken"), [(False, {"left-behind"}), (True, set())])
+def test_a_run_that_fails_leaves_no_hold_on_an_open_node(cordoned, broken):
+    story = on_karpenter(fault="quota")
+    amend(story, "new", metadata={"annotations": {HOLD: "true"}}, spec={"unschedulable": cordoned})
+    assert story.rules(1) == broken
+
+
+@pytest.mark.parametrize(
+    ("facts", "status", "broken"),
+    [
+        ({"machines": ["app-1"], "pools": {"system": ["big", 0]}}, 0, set()),
+        ({"machines": ["app-0"]}, 0, {"left-behind"}),
+        ({"karpenter": {}}, 0, {"not-deployed"}),
+        ({"wanted": {"sizes": ["small"]}}, 0, {"not-deployed"}),
+        ({"wanted": {"labels": {"cost": "shop"}}}, 0, {"not-deployed"}),
+        ({"wanted": {"taints": ["team=data:NoSchedule"]}}, 0, {"not-deployed"}),
+        ({"wanted": {"spot": True}}, 0, {"not-deployed"}),
+        ({"wanted": {"zones": ["2"]}}, 0, {"not-deployed"}),
+        ({"wanted": {"version": "1.35"}}, 0, {"not-deployed"}),
+        ({"remains": []}, 0, set()),
+        ({"remains": []}, 1, {"unfinished"}),
+        ({"remains": ["Instance app-1"]}, 0, {"left-behind"}),
+    ],
+)
+def test_the_verdict_of_a_run_with_karpenter(facts, status, broken):
+    assert on_karpenter(**facts).rules(status) == broken
+
+
+def test_a_clouds_roll_excuses_nothing_on_karpenters_nodes():
+    story = on_karpenter(rolls=True)
+    story.take("web-0")
+    story.take("web-1")
+    assert story.rules() == {"last-pod"}
+
+
+@pytest.mark.parametrize(("limit", "broken"), [("2", set()), ("0", {"stranded"})])
+def test_a_node_pool_with_no_node_is_a_home_if_it_may_make_one(limit, broken):
+    story = on_karpenter(0, wanted={"max": int(limit)})
+    amend(story, "app-1", spec={"limits": {"nodes": limit}})
+    for host in ("old", "new"):
+        story.put(story.items[host], "DELETED")
+    assert story.rules(0) == broken
+
+
+@pytest.mark.parametrize(("key", "broken"), [(DISRUPTED, set()), ("team", {"refusal-changed"})])
+def test_karpenter_may_take_a_node_during_a_refusal(key, broken):
+    story = on_karpenter(**REFUSAL)
+    amend(story, "new", spec={"taints": [{"key": key, "effect": "NoSchedule"}]})
+    assert story.rules(1) == broken
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_26_seeds_try_everything_with_karpenter_on_each_cloud(first):
+    sequences = list(map(with_karpenter, range(first, 26, 2)))
+    episodes = [episode for sequence in sequences for episode in sequence.episodes]
+    assert {sequence.kind for sequence in sequences} == {("eks", "aks")[first]}
+    assert {episode.edit for episode in episodes} == set(ON_KARPENTER)
+    assert {episode.stop for episode in episodes} == {"", *STOPS}
 
 
 def test_the_judge_imports_nothing_of_the_product():

@@ -49,11 +49,26 @@ SEQUENCES = [
         ["refused", "0"],
     ),
 ]
-
-
-@pytest.mark.parametrize(
-    ("sequence", "endings"), SEQUENCES, ids=[f"{each.kind}-{each.name}" for each, _ in SEQUENCES]
+_THERE_AND_BACK = (
+    Episode("to-karpenter", plans=True),
+    Episode("add-label", way_in="command"),
+    Episode("canary", fault="pods-crash", then=("revert",)),
+    Episode("to-group"),
 )
+_SHAPES = ("web", "ingress", "certs", "elastic", "kafka", "fluent-bit")
+# The last run of each is its destroy.
+SEQUENCES += [
+    (Sequence("karpenter", kind, _SHAPES, _THERE_AND_BACK, karpenter=True), ["0", "0", "1", "0", "0", "0"])
+    for kind in ("eks", "aks")
+]
+
+
+def _case(sequence, endings):
+    marks = [pytest.mark.exhaustive] if sequence.karpenter else []
+    return pytest.param(sequence, endings, id=f"{sequence.kind}-{sequence.name}", marks=marks)
+
+
+@pytest.mark.parametrize(("sequence", "endings"), [_case(*each) for each in SEQUENCES])
 def test_the_judge_finds_nothing(sequence, endings, tmp_path):
     outcome = play(sequence, Path(sys.executable).with_name("nodepools"), tmp_path)
     log = tmp_path / sequence.name / "log.txt"
