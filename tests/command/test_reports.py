@@ -227,7 +227,7 @@ def test_status_and_drift_have_the_json_of_the_first_release():
     report["drift"] = [
         {"cluster": "main", "pool": "app", "cloud_name": "app1", "kind": "changed", "differences": ["x"]}
     ]
-    unknown = {"version": None, "image": None, "min": 2, "max": 2}
+    unknown = {"version": None, "image": None, "min": 2, "max": 2, "karpenter": None}
     report = ClusterReport.model_validate(report)
     assert ClusterStatus.from_report(report).to_json() == {
         "name": "main",

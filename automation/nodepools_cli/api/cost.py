@@ -1,34 +1,19 @@
 """Monthly list prices."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from nodepools import clouds
+from nodepools.run.report import WRITTEN_SIZE, PoolStatus
 from nodepools.scheduling.prediction import partial_spec
 from nodepools.spec.catalog import SizeCatalog
+from nodepools.spec.prices import Cost as Cost
 from nodepools.spec.prices import PriceSource, RegionalPrices
 
 LEFT_OUT = (
     "Costs are list prices in USD, without disks, traffic, NAT, load balancers or Fargate. "
     "A spot pool counts from nothing up to its on-demand price."
 )
-
-
-@dataclass(frozen=True)
-class Cost:
-    """USD a month, from a pool's fewest nodes to its most. None is unknown."""
-
-    min: float | None = 0.0
-    max: float | None = 0.0
-
-    def __add__(self, other: "Cost") -> "Cost":
-        if self.min is None or self.max is None or other.min is None or other.max is None:
-            return Cost(None, None)
-        return Cost(round(self.min + other.min, 2), round(self.max + other.max, 2))
-
-    def __neg__(self) -> "Cost":
-        return self if self.min is None or self.max is None else Cost(-self.min, -self.max)
 
 
 def total(costs: Iterable[Cost]) -> Cost:
@@ -44,11 +29,42 @@ def pool_cost(
     """What the pool with these settings costs, and where the price of each of its sizes comes from."""
     if settings is None:
         return Cost(), []
+    prices = _prices(cloud, settings, region, catalog)
+    left_out = unpriced_matches(cloud, settings, region, catalog)
+    counted = [price for size, price in prices.items() if size not in left_out]
+    return _range(settings, [usd for usd, _ in counted]), [source for _, source in counted]
+
+
+def _prices(
+    cloud: str, settings: Mapping[str, Any], region: str | None, catalog: SizeCatalog | None
+) -> dict[str, tuple[float | None, PriceSource]]:
     definition = clouds.get(cloud)
     spec = partial_spec(settings, definition.os_settings, definition.example_size)
     regional = RegionalPrices(cloud, region, catalog, windows=definition.operating_system(spec) == "windows")
-    prices = [regional.monthly(size) for size in settings["size"]]
-    return _range(settings, [usd for usd, _ in prices]), [source for _, source in prices]
+    return {size: regional.monthly(size) for size in settings["size"]}
+
+
+def unpriced_matches(
+    cloud: str, settings: Mapping[str, Any], region: str | None, catalog: SizeCatalog | None
+) -> list[str]:
+    """The sizes that a cost leaves out. Most patterns match some that the region does not sell."""
+    if WRITTEN_SIZE not in settings:
+        return []
+    unpriced = [size for size, (usd, _) in _prices(cloud, settings, region, catalog).items() if usd is None]
+    named = {size.lower() for size in settings[WRITTEN_SIZE]}
+    some_are_priced = len(unpriced) < len(settings["size"])
+    return [size for size in unpriced if some_are_priced and size.lower() not in named]
+
+
+def live_cost(cloud: str, pool: PoolStatus, region: str | None, catalog: SizeCatalog | None) -> Cost | None:
+    """What a Karpenter pool costs with the nodes that it has. None for any other pool."""
+    if pool.karpenter is None:
+        return None
+    spot = {"spot": pool.settings.get("spot")}
+    return total(
+        pool_cost(cloud, {"size": [size], "min": count, "max": count, **spot}, region, catalog)[0]
+        for size, count in pool.karpenter.nodes_by_size.items()
+    )
 
 
 def _range(settings: Mapping[str, Any], prices: list[float | None]) -> Cost:

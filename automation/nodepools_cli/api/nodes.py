@@ -8,19 +8,22 @@ from typing import TYPE_CHECKING
 from nodepools import clouds
 from nodepools.discovery import names
 from nodepools.discovery.live import LivePool
+from nodepools.karpenter import node_pools
+from nodepools.karpenter.client import NODE_CLAIMS
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.record import Record
 from nodepools.scheduling import resources
 from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE
 from nodepools.spec import Cluster, UserError
+from nodepools.spec.grants import at
+from nodepools.spec.karpenter import POOL_LABEL
 from nodepools_cli.api.state import ExportedState
 
 if TYPE_CHECKING:
     from nodepools_cli.fit import Workloads
 
 _REQUEST_SECONDS = 10
-_KARPENTER_POOL = "karpenter.sh/nodepool"
 _BAD_CONDITIONS = ("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable")
 
 
@@ -58,6 +61,10 @@ class NodeStatus(Record):
     age_seconds: int
     requested: Resources
     allocatable: Resources
+    karpenter: bool = False
+    """Whether Karpenter made it, for a pool of ours or any other."""
+    drifted: bool = False
+    """For a node of ours: whether Karpenter would replace it, but for our budget."""
 
 
 class ClusterNodes(Record):
@@ -76,13 +83,15 @@ def read_nodes(state: ExportedState, keys: list[str]) -> list[ClusterNodes]:
 
 async def _read(state: ExportedState, key: str) -> ClusterNodes:
     cluster = state.clusters()[key]
-    cloud = cluster["spec"]["cloud"]
+    cloud, pools = cluster["spec"]["cloud"], _pools(state, cluster["owner"])
+    selectors = [labels for _, labels in pools if POOL_LABEL in labels]
     try:
         with await Kube.quick(state.credential(cluster["owner"]), _REQUEST_SECONDS) as kube:
             nodes, pods = await tasks.gather(map(kube.list, ("nodes", "pods")))
+            claims = await kube.get(NODE_CLAIMS) if selectors else None
     except UserError as error:
         return ClusterNodes(name=key, cloud=cloud, nodes=[], error=f"its nodes cannot be read: {error}")
-    found = describe(cloud, _pools(state, cluster["owner"]), nodes, pods)
+    found = describe(cloud, pools, nodes, pods, objects.labelled(at(claims, "items") or [], selectors))
     return ClusterNodes(name=key, cloud=cloud, nodes=found)
 
 
@@ -151,9 +160,19 @@ def _pools(state: ExportedState, owner: str) -> list[tuple[str, dict[str, str]]]
 
 
 def describe(
-    cloud: str, pools: list[tuple[str, dict[str, str]]], nodes: list[Object], pods: list[Object]
+    cloud: str,
+    pools: list[tuple[str, dict[str, str]]],
+    nodes: list[Object],
+    pods: list[Object],
+    claims: Sequence[Object] = (),
 ) -> list[NodeStatus]:
-    """The status of each node. Our own come first, by pool."""
+    """The status of each node. Our own come first, by pool. `claims` are the NodeClaims of our pools."""
+    drifted = node_pools.drifted(LivePool("", "", "", 0, "", {}, {"claims": claims}))
+    # Azure names an image by a path that starts with its gallery.
+    images = {
+        at(claim, "status.nodeName"): (at(claim, "status.imageID") or "").rpartition("/images/")[2]
+        for claim in claims
+    }
     requests = defaultdict(list)
     for pod in pods:
         if not objects.finished(pod):
@@ -166,7 +185,7 @@ def describe(
         info, created = reported.get("nodeInfo", {}), node["metadata"]["creationTimestamp"]
         return NodeStatus(
             name=objects.name(node),
-            pool=key or _first(labels, *(kind.name_label for kind in kinds), _KARPENTER_POOL),
+            pool=key or _first(labels, *(kind.name_label for kind in kinds), POOL_LABEL),
             ours=key is not None,
             ready=objects.ready(node),
             cordoned=objects.cordoned(node),
@@ -181,11 +200,15 @@ def describe(
             size=labels.get(INSTANCE_TYPE),
             zone=labels.get(ZONE),
             version=info.get("kubeletVersion", "").removeprefix("v"),
-            image=_first(labels, *(kind.image_label for kind in kinds)) or info.get("osImage", ""),
+            image=_first(labels, *(kind.image_label for kind in kinds))
+            or images.get(objects.name(node))
+            or info.get("osImage", ""),
             created=created,
             age_seconds=max(int(deadline.now() - objects.timestamp(created)), 0),
             requested=Resources.of(resources.total(requests[objects.name(node)])),
             allocatable=Resources.of(resources.amounts(reported.get("allocatable"))),
+            karpenter=POOL_LABEL in labels,
+            drifted=objects.name(node) in drifted,
         )
 
     return sorted(map(status, nodes), key=lambda node: (not node.ours, node.pool or "", node.name))

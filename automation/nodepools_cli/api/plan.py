@@ -40,6 +40,8 @@ class Step:
     properties: tuple[str, ...] = ()
     kind: Annotated[str, Field(exclude=True)] = ""
     """The last part of its type, such as `Subnet`."""
+    of_karpenter: Annotated[bool, Field(exclude=True)] = False
+    """Whether it is a part of Karpenter's controller."""
 
     def __str__(self) -> str:
         return f"{self.op} {self.resource}" + (f" ({', '.join(self.properties)})" if self.properties else "")
@@ -69,6 +71,18 @@ class Violation:
         return f"{self.policy}: {self.finding}"
 
 
+class KarpenterPlan(Record):
+    """What Karpenter may make for a pool."""
+
+    sizes: list[str]
+    """With patterns as config has them."""
+    max_nodes: int
+    node_monthly_usd: Cost
+    """One node, from the cheapest size to the dearest."""
+    unpriced_sizes: list[str]
+    """Those that a pattern matches and the costs leave out, as the region has no price for them."""
+
+
 class PoolPlan(Record):
     """What becomes of the pool under one key, in all of its generations."""
 
@@ -91,6 +105,10 @@ class PoolPlan(Record):
     """The region and date of the prices behind its costs."""
     renewed_by: list[str] = Field(default_factory=list)
     """The settings whose edit rolls or replaces it. Others may change along with them."""
+    karpenter: KarpenterPlan | None = None
+    """Set if Karpenter makes its nodes after the edit."""
+    monthly_usd_now: Cost | None = None
+    """What its live nodes cost, if Karpenter made any of them."""
     already_gone: bool = Field(default=False, exclude=True)
     """The pool that it deletes is in the state alone."""
     retained: list[str] = Field(default_factory=list, exclude=True)

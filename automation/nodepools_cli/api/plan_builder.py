@@ -10,16 +10,17 @@ from pulumi.automation import OpType
 from nodepools import clouds, stack_refusals
 from nodepools.discovery import names
 from nodepools.discovery.settings import POOL_DEFAULTS, shown
-from nodepools.run.report import ClusterReport, Preflight
+from nodepools.run.report import WRITTEN_SIZE, ClusterReport, Preflight, written_sizes
 from nodepools.spec import ClusterSpec, PoolSpec
 from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.fields import REPLACE, ROLL, settings
+from nodepools.spec.generation import minor
 from nodepools.spec.grants import Declared, Grant, at, gained
 from nodepools_cli.api import quota
-from nodepools_cli.api.cost import base_cost, pool_cost
+from nodepools_cli.api.cost import base_cost, live_cost, pool_cost, total, unpriced_matches
 from nodepools_cli.api.driver import RunResult
 from nodepools_cli.api.events import plain_text
-from nodepools_cli.api.plan import Action, Cause, ClusterPlan, Plan, PoolPlan
+from nodepools_cli.api.plan import Action, Cause, ClusterPlan, KarpenterPlan, Plan, PoolPlan
 from nodepools_cli.api.steps import PlannedResource, resources
 
 _POOL_SETTINGS = list(settings(PoolSpec()))
@@ -63,6 +64,21 @@ def _causes(
             yield from _causes(before or {}, after or {}, {}, f"{prefix}{key}.")
         else:
             yield Cause(prefix + key, _brief(before), _brief(after))
+
+
+def _pool_causes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[Cause]:
+    """A pattern stands for its sizes. If only the catalog has changed, it names those that came or went."""
+    sizes = [written_sizes(old), written_sizes(new)]
+    if sizes[0] == sizes[1] and set(old["size"]) != set(new["size"]):
+        lost, found = (sorted({*one["size"]} - {*other["size"]}) for one, other in ((old, new), (new, old)))
+        change = [
+            f"{word} {', '.join(names)}" for word, names in (("with", found), ("without", lost)) if names
+        ]
+        sizes[1] = [f"{_brief(sizes[1])}, now {' and '.join(change)}"]
+    before, after = (
+        {**each, "size": own, WRITTEN_SIZE: None} for each, own in zip((old, new), sizes, strict=True)
+    )
+    return list(_causes(before, after, POOL_DEFAULTS))
 
 
 def _brief(value: Any) -> str:
@@ -192,6 +208,9 @@ class _ClusterBuilder:
         edit = ROLL if plan.action == "roll" else REPLACE
         kind = next(kind for kind in self._cloud.kinds if kind.resource_type == resource.step.type)
         own = _under(plan.causes, [item.key for item in _POOL_SETTINGS if kind.edit(item) == edit])
+        if kind.node_class:  # It has no version of its own, and is replaced for each minor one.
+            versions = (cause for cause in cluster_causes if cause.setting == "version")
+            own += [cause.setting for cause in versions if minor(cause.before) != minor(cause.after)]
         shared = [item.key for item in _CLUSTER_SETTINGS if self._cloud.cluster_edit(item) == edit]
         return own or _under(cluster_causes, shared)
 
@@ -235,6 +254,7 @@ class _ClusterBuilder:
         name = (after or generations[0].old)["cloudName"]
         plan = self._compared(key, name, before.get("settings"), after.get("settings"))
         plan.retained = kept
+        self._describe_karpenter(plan, after)
         plan.steps = [item.as_step() for top in generations for item in top.walk() if item.is_real_change]
         plan.nodes_to_remove = self._preflight.nodes_to_remove.get(key, [])
 
@@ -280,8 +300,23 @@ class _ClusterBuilder:
             monthly_usd=cost,
             monthly_usd_before=cost_before,
             prices=list(dict.fromkeys([*prices, *prices_before])),
-            causes=list(_causes(before, after, POOL_DEFAULTS)) if before and after else [],
+            causes=_pool_causes(before, after) if before and after else [],
         )
+
+    def _describe_karpenter(self, plan: PoolPlan, inputs: Mapping[str, Any]) -> None:
+        """`inputs` are those of the Pool component in config, if there is one."""
+        cloud, region = self._cloud.name, self._spec.get("region")
+        live = [pool for pool in self._report.pools if pool.name == plan.name and pool.nodes]
+        if costs := list(filter(None, (live_cost(cloud, pool, region, self._catalog) for pool in live))):
+            plan.monthly_usd_now = total(costs)
+        if (kind := self._cloud.karpenter_kind) and kind.name == inputs.get("kind"):
+            own = inputs["settings"]
+            plan.karpenter = KarpenterPlan(
+                sizes=written_sizes(own),
+                max_nodes=own["max"],
+                node_monthly_usd=pool_cost(cloud, own | {"min": 1, "max": 1}, region, self._catalog)[0],
+                unpriced_sizes=unpriced_matches(cloud, own, region, self._catalog),
+            )
 
     def _describe_departures(self, plan: PoolPlan) -> None:
         """Note the nodes and generations that leave, and whether pods go outside their budgets."""

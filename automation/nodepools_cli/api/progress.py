@@ -1,5 +1,6 @@
 """The engine's steps, as the progress of clusters and pools."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -21,6 +22,19 @@ _STAGES: dict[OpType, Stage] = {
 }
 Place = tuple[str, str]
 """The keys of a cluster and a pool. A cluster's own resources have no pool, and a user's have neither."""
+_KARPENTER_PART = re.compile(
+    r"[:$](Release|Queue(Policy)?|Event(Rule|Target)|Role(Policy)?|PodIdentityAssociation)::karpenter-[^:]*$"
+)
+
+
+def is_karpenters(urn: str) -> bool:
+    """Whether a resource is a part of the controller that a cluster's component installs."""
+    types = urn.split("::", 3)[2].split("$")
+    return (
+        len(types) > 1
+        and types[-2] in names.CLUSTER_COMPONENTS.values()
+        and bool(_KARPENTER_PART.search(urn))
+    )
 
 
 def _is_work(step: StepEventMetadata) -> bool:
@@ -67,7 +81,7 @@ class StepProgress:
             self._to_come[place].discard(step.urn)
             stage = None if running or self._to_come[place] else "done"
         else:
-            kind = step.type.rpartition(":")[2]
+            kind = "Karpenter" if is_karpenters(step.urn) else step.type.rpartition(":")[2]
             running[step.urn] = f"{'releasing' if retained else _STAGES[step.op]} {kind}"
             stage = "releasing" if retained and step.type in MAIN_TYPES else self._stage(component)
         waiting = ", ".join(sorted(set(running.values())))

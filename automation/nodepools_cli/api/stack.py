@@ -18,6 +18,7 @@ from nodepools.run.report import Drift
 from nodepools.run.stack_lock import StackLock
 from nodepools.run.upgrade_report import Outdated
 from nodepools.spec import UserError, policy_config
+from nodepools.spec.catalog import SizeCatalog
 from nodepools.spec.rules import SYSTEM_TAINT_CODE
 from nodepools.spec.stackfile import StackFile
 from nodepools_cli import signals
@@ -145,7 +146,10 @@ class Stack:
     def status(self) -> Survey[ClusterStatus]:
         """The live pools of the clusters in config. Raises IncompleteError if a cluster cannot be listed."""
         run = self._look()
-        found = Survey((ClusterStatus.from_report(item) for item in run.reports if item.id), run.reports)
+        clusters = (
+            ClusterStatus.from_report(item, SizeCatalog(self.folder)) for item in run.reports if item.id
+        )
+        found = Survey(clusters, run.reports)
         missing = list(survey.missing_clusters(run.reports, self._driver.export(secrets=False).clusters()))
         failure = [run.error] if run.error and (missing or not self._saw_all(run)) else []
         return found.unless([*failure, *missing])

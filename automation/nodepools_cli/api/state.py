@@ -134,7 +134,9 @@ class ExportedState:
 
     def _provider_settings(self, owner: str) -> dict[str, Any]:
         """The inputs of the provider that deployed the cluster's pools, or else the cluster."""
-        types = {*names.POOL_TYPES.values(), *names.CLUSTER_TYPES.values()}
+        # A NodePool's provider is Kubernetes', which has nothing of the cloud's identity.
+        pools = (kind.resource_type for kind in clouds.all_kinds() if not kind.node_class)
+        types = {*pools, *names.CLUSTER_TYPES.values()}
         ours = [item for item in self._resources if item["type"] in types and f"-{owner}" in item["urn"]]
         urn = ours[-1].get("provider", "").rpartition("::")[0] if ours else None
         inputs = next((item.get("inputs") or {} for item in self._resources if item["urn"] == urn), {})

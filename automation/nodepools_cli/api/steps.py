@@ -12,6 +12,7 @@ from nodepools.run.engine import SECRET_SIGNATURE
 from nodepools.spec.resolved import HANDOVER_TAG
 from nodepools_cli.api.events import short_name
 from nodepools_cli.api.plan import Step
+from nodepools_cli.api.progress import is_karpenters
 from nodepools_cli.api.state import KUBERNETES_PROVIDER
 
 _SHOWN = (OpType.CREATE, OpType.UPDATE, OpType.DELETE, OpType.REPLACE, OpType.IMPORT)
@@ -103,7 +104,8 @@ class PlannedResource:
         if self.step.op == OpType.UPDATE and (cloud := _CLOUD_BY_TYPE.get(self.step.type)):
             changed = changed.difference(cloud.bookkeeping_inputs)
         kind = self.step.type.rpartition(":")[2]
-        return Step(self.step.op.value, short_name(self.step.urn), tuple(sorted(changed)), kind)
+        urn = self.step.urn
+        return Step(self.step.op.value, short_name(urn), tuple(sorted(changed)), kind, is_karpenters(urn))
 
 
 def resources(steps: list[StepEventMetadata]) -> list[PlannedResource]:

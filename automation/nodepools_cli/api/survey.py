@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from nodepools.record import Record
 from nodepools.run.report import ClusterReport, PoolStatus
 from nodepools.spec import UserError
+from nodepools.spec.catalog import SizeCatalog
+from nodepools_cli.api.cost import live_cost, pool_cost
 
 T = TypeVar("T")
 
@@ -19,8 +21,12 @@ class ClusterStatus(Record):
     """Those in config come first, and among them the system pools."""
 
     @classmethod
-    def from_report(cls, report: ClusterReport) -> "ClusterStatus":
+    def from_report(cls, report: ClusterReport, catalog: SizeCatalog | None = None) -> "ClusterStatus":
         pools = sorted(report.pools, key=lambda pool: (not pool.in_config, pool.role != "system", pool.name))
+        for pool in pools:
+            if own := pool.karpenter:
+                own.monthly_usd, _ = pool_cost(report.cloud, pool.settings, report.region, catalog)
+                own.monthly_usd_now = live_cost(report.cloud, pool, report.region, catalog)
         return cls(
             name=report.key,
             cloud=report.cloud,

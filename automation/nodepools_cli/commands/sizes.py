@@ -4,10 +4,12 @@ import argparse
 import json
 import math
 from dataclasses import asdict
+from fnmatch import fnmatchcase
 
 from pydantic.alias_generators import to_camel
 
 from nodepools.spec.catalog import Machine, SizeCatalog
+from nodepools.spec.karpenter import is_pattern
 from nodepools.spec.prices import REFRESH, PriceSource, RegionalPrices
 from nodepools_cli.commands import common
 
@@ -23,7 +25,12 @@ def _amount(text: str) -> float:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", default="", help="only sizes whose names contain this")
+    parser.add_argument(
+        "name",
+        nargs="?",
+        default="",
+        help="only sizes whose names contain this, or match a pattern like m7i.*",
+    )
     common.add_cloud_argument(parser, "the cloud", required=True)
     parser.add_argument("--region", help="give this region's prices, or ? where they are not known")
     parser.add_argument("--cpus", type=_amount, default=0, help="at least this many vCPUs")
@@ -36,8 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _matches(machine: Machine, args: argparse.Namespace) -> bool:
     figures = (machine.vcpus, args.cpus), (machine.memory_gib, args.memory), (machine.gpus, args.gpus)
+    pattern = args.name if is_pattern(args.name) else f"*{args.name}*"
     return (
-        args.name.lower() in machine.size.lower()
+        fnmatchcase(machine.size.lower(), pattern.lower())
         and args.arch in (None, machine.arch)
         and all((has or 0) >= wanted for has, wanted in figures)
     )

@@ -23,6 +23,8 @@ _FATES = (
 UNKNOWN = "unknown"
 _FEW = 3
 """Up to this many like resources are named, and more are counted."""
+_KARPENTER_RELEASES = 2
+"""Its CRDs, and its controller."""
 
 
 class ChangeRow(NamedTuple):
@@ -77,7 +79,15 @@ def _monthly(before: Cost, after: Cost) -> list[str]:
 
 
 def steps(found: Sequence[Step], named: bool = True) -> Iterator[str]:
-    """Steps as lines. Like steps are counted by type, but what is deleted or replaced is always named."""
+    """Steps as lines. Like steps are counted by type, but what is deleted or replaced is always named.
+
+    Karpenter's parts count as one thing when they come or go with its controller.
+    """
+    for op, verb in (("create", "install"), ("delete", "uninstall")):
+        parts = [step for step in found if step.of_karpenter and step.op == op]
+        if sum(step.kind == "Release" for step in parts) == _KARPENTER_RELEASES:
+            yield f"{verb} Karpenter, with its role and interruption queue ({len(parts)} resources)"
+            found = [step for step in found if step not in parts]
     for (op, properties), alike in grouped(found, lambda step: (step.op, step.properties)).items():
         types = Counter(step.kind for step in alike).most_common()
         what = f"{listed(properties)} of " if properties else ""
@@ -109,6 +119,17 @@ def _why(cluster: ClusterPlan, pool: PoolPlan) -> Iterator[Cause | str]:
     if pool.image:
         yield Cause("image", pool.image.before, pool.image.after)
     yield from pool.notes
+    if pool.action != "none":
+        yield from _karpenter_costs(pool)
+
+
+def _karpenter_costs(pool: PoolPlan) -> Iterator[str]:
+    """What makes its range so wide, and where in that range it is."""
+    if (own := pool.karpenter) and (pool.action == "create" or pool.monthly_usd != pool.monthly_usd_before):
+        each = "" if own.node_monthly_usd.min is None else f", each at {money(own.node_monthly_usd)} a month"
+        yield f"Karpenter makes up to {counted(own.max_nodes, 'node')} of {' or '.join(own.sizes)}{each}"
+    if pool.monthly_usd_now and pool.monthly_usd_now.min is not None:
+        yield f"today's nodes cost {money(pool.monthly_usd_now)} a month"
 
 
 def _cluster_details(cluster: ClusterPlan) -> Iterator[Cause | str]:
@@ -171,15 +192,18 @@ def peak(cluster: ClusterPlan) -> str:
         parts.append(f"peaks at {counted(cluster.peak_nodes, 'node')}")
     if quota:
         sizes = ", ".join(f"{count} {size}" for size, count in quota.extra_nodes_by_size.items())
+        spread = quota.vcpus - quota.fewest_vcpus if quota.vcpus and quota.fewest_vcpus else 0
         parts.append(
-            f"the quota must hold {_machines(quota.nodes, quota.vcpus)}, which is "
-            f"{_machines(quota.extra_nodes, quota.extra_vcpus)} more than now ({sizes})"
+            f"the quota must hold {_machines(quota.nodes, quota.vcpus, spread)}, which is "
+            f"{_machines(quota.extra_nodes, quota.extra_vcpus, spread)} more than now ({sizes})"
         )
     return "; ".join(parts)
 
 
-def _machines(nodes: int, vcpus: int | None) -> str:
-    return f"{counted(nodes, 'node')} and {'an unknown number of' if vcpus is None else vcpus} vCPUs"
+def _machines(nodes: int, vcpus: int | None, spread: int) -> str:
+    """`spread` is how many vCPUs fewer it may be."""
+    number = "an unknown number of" if vcpus is None else f"{vcpus - spread} to {vcpus}" if spread else vcpus
+    return f"{counted(nodes, 'node')} and {number} vCPUs"
 
 
 def _prices(cluster: ClusterPlan) -> str:
@@ -203,3 +227,7 @@ def footnotes(plan: Plan) -> Iterator[str]:
     for sources, alike in grouped(clusters, _prices).items():
         if sources:
             yield f"Prices for {listed(cluster.name for cluster in alike)}: {sources}."
+    for cluster in clusters:
+        for pool in cluster.pools:
+            if pool.karpenter and (sizes := listed(pool.karpenter.unpriced_sizes, _FEW)):
+                yield f"The cost of {cluster.name}/{pool.name} leaves out {sizes}, for lack of a price."

@@ -180,6 +180,8 @@ def _cost(plan: Plan) -> Iterator[str]:
         yield f"{money(after)} a month."
     else:
         yield f"{change} a month, for a total of {money(after)}."
+    if any(pool.karpenter for cluster in plan.clusters for pool in cluster.pools) and after.min is not None:
+        yield "The most is with every Karpenter pool full of its dearest size."
     for cluster in plan.clusters:
         if cluster.upgrade and (usd := cluster.upgrade.extended_support_usd_before):
             what = "goes on" if cluster.upgrade.extended_support_usd else "ends"

@@ -1,12 +1,12 @@
 """The layouts of `nodes` and `nodes replace`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nodepools.run.report import ways
 from nodepools_cli.api import ClusterNodes, NodeStatus, Replacement
 from nodepools_cli.api.plan import describe
 from nodepools_cli.render import document as doc
-from nodepools_cli.render.formatting import counted, fates
+from nodepools_cli.render.formatting import counted, fates, grouped, listed
 
 _HEADINGS = ("Node", "Pool", "Status", "Zone", "Version", "Image", "Age", "CPU", "Memory (GiB)", "Pods")
 _GIB = 2**30
@@ -14,10 +14,25 @@ _GIB = 2**30
 
 def layout(stack: str, cluster: ClusterNodes) -> Iterator[doc.Block]:
     yield doc.Heading(f"Stack {stack}, cluster {cluster.name} ({cluster.cloud})")
-    headings = (*_HEADINGS, "GPUs") if any(map(_gpus, cluster.nodes)) else _HEADINGS
+    headings: Sequence[str] = (*_HEADINGS, "GPUs") if any(map(_gpus, cluster.nodes)) else _HEADINGS
     rows = [_row(node)[: len(headings)] for node in cluster.nodes]
+    if any(node.ours and node.karpenter for node in cluster.nodes):  # Their pool does not tell their size.
+        headings = (*headings[:2], "Size", *headings[2:])
+        rows = [[*row[:2], node.size or "", *row[2:]] for row, node in zip(rows, cluster.nodes, strict=True)]
     yield doc.Table(headings, rows, unbroken="Node", below=("Version", "Image"))
-    yield from (doc.Footnote(["Resources are requested/allocatable."]), doc.Gap())
+    yield doc.Footnote(["Resources are requested/allocatable."])
+    for pool, nodes in grouped((node for node in cluster.nodes if node.drifted), lambda n: n.pool).items():
+        yield from drifted(pool or "", [node.name for node in nodes])
+    yield doc.Gap()
+
+
+def drifted(pool: str, nodes: Sequence[str]) -> Iterator[doc.Block]:
+    if nodes:
+        text = (
+            f"Karpenter finds {listed(nodes, 5)} of pool {pool} out of date, and is kept from replacing "
+            "nodes. Run `nodepools nodes replace NODE`, or give the pool a new `revision`."
+        )
+        yield doc.Items([doc.Item("drifted", text)], {"drifted": "yellow"})
 
 
 def _row(node: NodeStatus) -> list[doc.Cell]:
@@ -38,7 +53,7 @@ def _row(node: NodeStatus) -> list[doc.Cell]:
 
 
 def _status(node: NodeStatus) -> doc.Styled:
-    troubles = [*node.problems, "cordoned"] if node.cordoned else node.problems
+    troubles = [*node.problems, *["drifted"] * node.drifted, *["cordoned"] * node.cordoned]
     if not node.ready:
         return doc.Styled(", ".join(["NotReady", *troubles]), "red")
     return doc.Styled(", ".join(["Ready", *troubles]), "yellow" if troubles else "")

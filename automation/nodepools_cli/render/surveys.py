@@ -6,7 +6,8 @@ from typing import Any
 from nodepools.run.upgrade_report import Outdated
 from nodepools_cli.api import ClusterStatus, Drift, Outcome, PoolStatus, Survey
 from nodepools_cli.render import document as doc
-from nodepools_cli.render.formatting import counted
+from nodepools_cli.render.formatting import counted, listed, money
+from nodepools_cli.render.nodes import drifted
 
 _HEADINGS = ("Pool", "Cloud name", "Role", "Size", "Nodes", "Bounds", "Version", "Image", "Taints", "Labels")
 
@@ -42,7 +43,22 @@ def status(outcomes: Sequence[Outcome[Survey[ClusterStatus]]]) -> Iterator[doc.B
         for cluster in outcome.value or ():
             yield _title(outcome.stack, cluster)
             yield doc.Table(_HEADINGS, list(map(_row, cluster.pools)), below=("Image", "Taints", "Labels"))
+            for pool in cluster.pools:
+                yield from _karpenter(pool)
             yield doc.Gap()
+
+
+def _karpenter(pool: PoolStatus) -> Iterator[doc.Block]:
+    if not (own := pool.karpenter):
+        return
+    nodes = listed(f"{count} {size}" for size, count in own.nodes_by_size.items())
+    line = f"Karpenter has {nodes or 'no node'} in {pool.cloud_name}"
+    if nodes and own.monthly_usd_now and own.monthly_usd_now.min is not None:
+        line += f", at {money(own.monthly_usd_now)} a month"
+    if own.monthly_usd and own.monthly_usd.max:
+        line += f". Within its bounds, it can cost {money(own.monthly_usd)} a month"
+    yield doc.Paragraph(f"{line}.")
+    yield from drifted(pool.name, own.drifted)
 
 
 def _row(pool: PoolStatus) -> list[doc.Cell]:
