@@ -16,6 +16,7 @@ Room = Mapping[NodeGroup, resources.Amounts]
 # What the scheduler says of all other nodes when a pod, such as a DaemonSet's, is tied to one. And of a
 # cordoned node, which is none of the pools'.
 _OTHER_NODES = {"node(s) didn't satisfy plugin(s) [NodeAffinity]", "node(s) were unschedulable"}
+_MOST_LABELS = 10
 
 
 def causes(message: str) -> str:
@@ -80,13 +81,16 @@ def _selector_fix(pod: Pod, groups: Sequence[NodeGroup], volumes: Sequence[str])
     offered = {
         f"{key}={text}" for group in groups for key, text in group.sample.labels.items() if key in keys
     }
+    shown = sorted(offered)
+    if len(shown) > _MOST_LABELS + 1:
+        shown[_MOST_LABELS:] = [f"and {len(shown) - _MOST_LABELS} more"]
     anywhere = any(unmet[0] not in pod.unmet(group.sample) for group in groups)
     return (
         f"no pool has {wanted}"
         + (" together with the rest that it selects" if anywhere else "")
         + (f" (it is tied to the volume of {', '.join(volumes)})" if volumes else "")
         + "; give a pool that, or change what it selects"
-        + (f" (pools have {', '.join(sorted(offered))})" if offered else "")
+        + (f" (pools have {', '.join(shown)})" if offered else "")
     )
 
 

@@ -12,6 +12,7 @@ from nodepools.spec import Cluster, UserError
 from nodepools_cli.fit import advice, limits, verdict
 from nodepools_cli.fit.admission import Admission
 from nodepools_cli.fit.fake_api_server import FakeApiServer
+from nodepools_cli.fit.karpenter import choose_nodes
 from nodepools_cli.fit.nodes import NodeGroup, allocatable, node_groups
 from nodepools_cli.fit.report import FitReport, Placement, PoolUsage
 from nodepools_cli.fit.scheduler import Outcomes, PodSet, TrialPod, place
@@ -69,7 +70,7 @@ def placing_order(workload: WorkloadSpec, pod: Pod, allowed: Iterable[NodeGroup]
 
     The order of the files must not decide who gets the last room, so ties go by name.
     """
-    groups = [group for group in allowed if not pod.lacking(group.sample.allocatable)]
+    groups = [group for group in allowed if group.size and not pod.lacking(group.sample.allocatable)]
     room = groups[0].sample.allocatable if groups else {}
     share = max(amount / (room.get(name) or 1) for name, amount in pod.requests.items())
     return -workload.priority, sum(group.size for group in groups), -share, workload.namespace, workload.name
@@ -94,7 +95,7 @@ class Simulation:
         self._groups, self._may_grow, self._one_of_each = groups, may_grow, one_of_each
         self.outcomes: Outcomes = {}
         """After `run`, what became of each workload's pods. Those that need no node come first."""
-        self._room = {group: dict(group.sample.allocatable) for group in self._groups}
+        self._room: dict[NodeGroup, resources.Amounts] = {}
         self._nodes: dict[NodeGroup, list[str]] = {}
         self._group_of: dict[str, NodeGroup] = {}
         self._cut_short: set[NodeGroup] = set()
@@ -140,6 +141,7 @@ class Simulation:
 
     def _place(self, batches: list[PodSet]) -> None:
         """Give the scheduler the nodes, then the DaemonSets' pods, and then the others."""
+        self._choose_nodes(batches)
         batches.sort(key=lambda each: placing_order(each.workload, each.template, each.allowed))
         ordinary = [batch for batch in batches if not batch.workload.per_node]
         daemons = [batch for batch in batches if batch.workload.per_node]
@@ -147,6 +149,14 @@ class Simulation:
         self._add_nodes(ordinary, daemons)
         self._place_daemons(daemons)
         self._place_ordinary(ordinary)
+
+    def _choose_nodes(self, batches: Sequence[PodSet]) -> None:
+        """A kind of node that Karpenter is not asked for stays, with none, so that advice knows of it."""
+        chosen = choose_nodes(self._groups, batches)
+        self._groups = list(chosen.values())
+        self._room = {group: dict(group.sample.allocatable) for group in self._groups}
+        for batch in batches:
+            batch.allowed = batch.unreserved = [chosen[group] for group in batch.allowed]
 
     def _large_enough(self, batch: PodSet) -> list[NodeGroup]:
         return [group for group in batch.allowed if not batch.template.lacking(self._room[group])]
@@ -201,7 +211,7 @@ class Simulation:
         groups = [(batch, group) for batch in batches for group in batch.unreserved]
         self._schedule([TrialPod(batch, name) for batch, group in groups for name in self._nodes[group]])
         for batch in batches:
-            self._take_room(batch, batch.placed.keys() & batch.unreserved)
+            self._take_room(batch, [g for g in batch.unreserved if g in batch.placed or not g.size])
             batch.large_enough = list(batch.placed)
 
     def _place_ordinary(self, batches: Sequence[PodSet]) -> None:
@@ -225,11 +235,11 @@ class Simulation:
     def _result(self, workload: WorkloadSpec, batches: Sequence[PodSet]) -> Placement:
         name, remarks = workload.full_name, list(workload.notes)
         refusal = next((self._refusal(batch) for batch in batches if batch.refusals), None)
-        used = [group for batch in batches for group in batch.placed]
+        used = [group for batch in batches for group in batch.placed if group.size]
         allowed = [group for batch in batches for group in batch.large_enough]
         pods, placed = sum(batch.count for batch in batches), sum(batch.placed.total() for batch in batches)
         if workload.per_node:
-            if not pods:
+            if not any(batch.allowed for batch in batches):
                 fix = advice.fix(batches[0].template, "", self._room)
                 remarks.append(Problem("on-no-node", name, f"It runs on no node. If it should: {fix}"))
         elif not pods:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from nodepools.scheduling.nodes import HOSTNAME
 from nodepools.scheduling.pods import Pod
 from nodepools_cli.fit import limits, pod_spec
 from nodepools_cli.fit.documents import Object
@@ -17,6 +18,11 @@ from nodepools_cli.fit.workloads import Replicas, WorkloadSpec
 _WAITING = 400
 """The most pods that await a decision. The scheduler opens a connection for each that it binds."""
 _numbers = itertools.count()
+
+
+def is_one_per_node(pod: Pod) -> bool:
+    apart = (term.topology_key == HOSTNAME and term.selects(pod) for term in pod.anti_affinity)
+    return bool(pod.host_ports) or any(apart)
 
 
 @dataclass(eq=False)

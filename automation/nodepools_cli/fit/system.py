@@ -92,7 +92,8 @@ def _workload(cluster: Cluster, system: SystemWorkload) -> WorkloadSpec:
     pools = system.pools
     if not per_node:  # It starts with the cluster, so a pool that begins empty never gets it.
         everywhere = [*cluster.pools.values(), *cluster.cloud.node_model().builtin_pools(cluster)]
-        pools = [pool for pool in everywhere if pool.count]
+        pools = [pool for pool in system.pools or everywhere if pool.count]
+        spec["tolerations"] += [taint.toleration for pool in system.pools or () for taint in pool.node_taints]
     if pools:
         terms = [{"matchExpressions": selectors.equalities(pool.node_selector)} for pool in pools]
         spec = pod_spec.with_node_terms(spec, terms)

@@ -55,11 +55,13 @@ def of_nodes(cluster: Cluster, nodes: Mapping[str, Sequence[str]], others: Itera
     """From the zone of each node, by pool. `others` are the zones of other nodes, and of volumes.
 
     The cloud fills its emptiest zone first, so a pool with two nodes in one zone has shown all of its zones.
+    Karpenter's nodes go where the pods are.
     """
     found, spare = dict(of_pools(cluster, nodes)), sorted(set(others))
     for key, zones in found.items():
         pool = cluster.pools[key]
-        if not any(len(own := nodes.get(each, ())) > len(set(own)) for each in _alike(pool)):
+        balanced = (each for each in _alike(pool) if not cluster.pools[each].is_karpenter)
+        if not any(len(own := nodes.get(each, ())) > len(set(own)) for each in balanced):
             usual = len(cluster.cloud.node_model().likely_zones(pool))
             unseen = [*(zone for zone in spare if zone not in zones), *(f"unseen-{n}" for n in range(usual))]
             found[key] = [*zones, *unseen[: max(usual - len(zones), 0)]]
