@@ -42,7 +42,8 @@ def _rows(report: RightsizeReport) -> Iterator[Sequence[str]]:
 def _headline(report: RightsizeReport) -> str:
     unpriced = ", ".join(pool.name for pool in report.pools if pool not in report.priced_pools)
     if not any(pool.edit for pool in report.pools):
-        result = "No edit is advised." if report.without_requests else "Every pool is right as it is."
+        unjudged = report.without_requests or report.left_alone
+        result = "No edit is advised." if unjudged else "Every pool is right as it is."
     elif (saving := report.monthly_saving_usd) is None:
         result = f"The edit's saving is unknown, as no price is known for {unpriced}."
     else:
@@ -52,6 +53,8 @@ def _headline(report: RightsizeReport) -> str:
         result = f"The edit {change} a month: {_usd(before)} becomes {_usd(report.monthly_usd)}."
         if unpriced:
             result += f" That leaves out {unpriced}, for which no price is known."
+    if alone := ", ".join(report.left_alone):
+        result += f" Karpenter sizes its own nodes, so this leaves alone {alone} and the pods there."
     if unchecked := ", ".join(f"{each.kind} {each.name}" for each in report.unchecked):
         result += f" It leaves no room for what is not checked: {unchecked}."
     if unsized := ", ".join(map(_without_requests, report.without_requests)):

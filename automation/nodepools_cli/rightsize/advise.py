@@ -22,6 +22,7 @@ from nodepools_cli.fit.zones import with_known_zones
 from nodepools_cli.rightsize.candidates import Candidate, Catalog, PoolChoice, less_headroom, with_pools
 from nodepools_cli.rightsize.estimate import AdmittedPods, Daemons
 from nodepools_cli.rightsize.holds import Hold, hold, scale_up, unsized
+from nodepools_cli.rightsize.karpenter import set_aside
 from nodepools_cli.rightsize.limits import Limits
 from nodepools_cli.rightsize.partition import partition
 from nodepools_cli.rightsize.report import CannotAdvise, PoolAdvice, RightsizeReport, Sizing, WithoutRequests
@@ -66,6 +67,9 @@ class _Advisor:
     def __init__(
         self, cluster: Cluster, workloads: Workloads, headroom: float, limits: Limits, prover: Prover
     ) -> None:
+        whole = cluster
+        self._left_alone = [key for key, pool in whole.pools.items() if pool.is_karpenter]
+        cluster, workloads, self._shared = set_aside(whole, workloads, prover)
         self._cluster, self._workloads, self._headroom, self._prover = cluster, workloads, headroom, prover
         systems = {pool.is_windows for pool in cluster.pools.values()}
         self._catalogs = {windows: Catalog(cluster, windows=windows) for windows in systems}
@@ -91,16 +95,17 @@ class _Advisor:
             raise UserError(f"the workloads have {total:,} pods, and the limit is {PODS:,}; give fewer")
         self._pods = [each for each in every if any(map(each.allows, samples))]
         if lost := [e.workload for e in set(every) - set(self._pods) if e.count and not e.workload.per_node]:
-            trial = prover.run(node_groups(cluster), sorted(set(lost), key=lambda workload: workload.name))
+            trial = prover.run(node_groups(whole), sorted(set(lost), key=lambda workload: workload.name))
             raise trial.error()
         self._daemons = Daemons([each for each in self._pods if each.workload.per_node])
-        self._unsized = unsized(cluster, workloads, self._pods)
+        self._unsized = unsized(whole, workloads, self._pods)
         self._holds = {key: hold(current, self._unsized) for key, current in self._current.items()}
         candidates = {}
         for key, current in self._current.items():
             pods = sum(each.count for each in self._tenants(key))
             current.has_several_pods = current.pool.is_system or pods > 1
-            kept = Hold.whole(current) if self._scale_up.held[key] else self._holds[key]
+            is_held = self._scale_up.held[key] or key in self._shared
+            kept = Hold.whole(current) if is_held else self._holds[key]
             limits.kept_nodes[key] = kept.nodes
             candidates[key] = list(self._candidates(key, limits, kept))
         trials = [Trials(part, builtin, self._daemons, prover) for part in partition(self._pods, groups)]
@@ -140,6 +145,7 @@ class _Advisor:
             unchecked=list(self._workloads.unchecked),
             notes=verdict.notes(self._cluster),
             without_requests=self._without_requests(),
+            left_alone=self._left_alone,
         )
 
     def _without_requests(self) -> list[WithoutRequests]:
@@ -179,6 +185,8 @@ class _Advisor:
         if choice.nodes > 1 and any(each.nodes == 1 for each in about_as_cheap):
             notes.append("One node would cost about the same, but all its pods would go down with it.")
         limited_by, reason = search.limit(key)
+        if limited_by == "requests" and key in self._shared:
+            limited_by, reason = "karpenter", "it keeps its nodes for pods that Karpenter could run too"
         return PoolAdvice(
             name=key,
             before=_sizing(PoolChoice(current, nodes), pool.spec),
@@ -199,7 +207,9 @@ class _Advisor:
     def _notes(self, key: str, partition: Sequence[str]) -> Iterator[str]:
         choice, current, tenants = self._choices[key], self._current[key], self._tenants(key)
         pool, old, new = current.pool, current.offer.true_usd, choice.candidate.offer.true_usd
-        if key in self._fixed:
+        if names := ", ".join(self._shared.get(key, ())):
+            yield f"It does not shrink, as these would move to Karpenter's nodes at an unknown cost: {names}."
+        elif key in self._fixed:
             yield f"It keeps its size, as {self._fixed[key]}."
         elif not (tenants or pool.is_system):
             yield "None of these workloads can run on it. If others do, add them before you shrink it."

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodepools.scheduling import resources
-from nodepools.scheduling.nodes import HOSTNAME, Node
+from nodepools.scheduling.nodes import Node
 from nodepools.scheduling.pods import Pod, PodTerm
 from nodepools.scheduling.resources import MIB, Amounts
 from nodepools.scheduling.scheduler import Refusal, Scheduler
 from nodepools_cli.fit.nodes import NodeGroup
 from nodepools_cli.fit.placement import placing_order
+from nodepools_cli.fit.scheduler import is_one_per_node
 from nodepools_cli.fit.workloads import WorkloadSpec
 
 # When it scores nodes, the scheduler assumes these for a container that requests nothing.
@@ -51,8 +52,7 @@ class AdmittedPods:
 
     @cached_property
     def one_per_node(self) -> bool:
-        apart = (term.topology_key == HOSTNAME and term.selects(self.pod) for term in self.pod.anti_affinity)
-        return bool(self.pod.host_ports) or any(apart)
+        return is_one_per_node(self.pod)
 
     @cached_property
     def scored(self) -> tuple[int, int]:

@@ -82,6 +82,8 @@ class RightsizeReport(Record):
     """What may run pods that the advice has no room for. The user has accepted each."""
     notes: list[str] = Field(default_factory=list)
     without_requests: list[WithoutRequests] = Field(default_factory=list)
+    left_alone: list[str] = Field(default_factory=list)
+    """The Karpenter pools. Neither they nor the pods that they can run are among `pools` and `pods`."""
 
     @property
     def priced_pools(self) -> list[PoolAdvice]:
