@@ -13,7 +13,7 @@ from nodepools_cli.importer.eks_nodes import ROOT_DEVICES, disk, kubelet_config
 from nodepools_cli.importer.karpenter import Provider
 from nodepools_cli.importer.karpenter.sizes import Labels, figure
 
-NO_AUTO_MODE = "EKS Auto Mode is not offered yet; `provisioner: karpenter` gives a new cluster similar pools"
+NO_AUTO_MODE = "EKS Auto Mode is not offered yet; a new cluster can have Karpenter pools instead"
 _EC2_FAMILIES = {"al2023": None, "bottlerocket": "bottlerocket"}
 _GIB = {"Gi": 1, "Ti": 1024, "G": 10**9 / 2**30, "T": 10**12 / 2**30}
 
