@@ -29,6 +29,7 @@ NAMES = (
     "drain",
     "drain_shapes",
     "drain_scale",
+    "karpenter",
     "demo",
 )
 

@@ -31,6 +31,8 @@ from .spec.cluster import Addons as Addons
 from .spec.cluster import Autoscaler as Autoscaler
 from .spec.cluster import ClusterSpec as ClusterSpec
 from .spec.drain import Drain as Drain
+from .spec.karpenter import Budget as Budget
+from .spec.karpenter import Karpenter as Karpenter
 from .spec.pool import Autoscale as Autoscale
 from .spec.pool import PoolSpec as PoolSpec
 from .spec.pool import Rollout as Rollout

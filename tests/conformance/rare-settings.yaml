@@ -77,6 +77,14 @@ config:
             disk: {type: io2, iops: 3000, kmsKeyId: "arn:aws:kms:eu-west-1:111122223333:key/00000000-0000-4000-8000-000000000001"}
         windows: {os: windows, count: 0, aws: {preScript: Write-Output hello}}
         neuron: {size: inf2.xlarge, aws: {selfManaged: true, subnets: public, publicIp: true}}
+    eks-karpenter:
+      cloud: aws
+      region: eu-west-1
+      version: "1.35"
+      defaults: {size: m6i.large}
+      pools:
+        system: {role: system, count: 2, taints: ["CriticalAddonsOnly=true:NoSchedule"]}
+        app: {provisioner: karpenter, autoscale: {min: 0, max: 5}}
     doks:
       cloud: digitalocean
       region: atl1

@@ -45,7 +45,7 @@ def at(resource, path):
     value = resource.inputs
     for part in path.split(".")[1:]:
         value = dict(children(value)).get(part)
-    return base64.b64decode(value).decode() if value and path.endswith(".userData") else value
+    return base64.b64decode(value).decode() if value and path == "LaunchTemplate.userData" else value
 
 
 def children(value):

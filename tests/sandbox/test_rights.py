@@ -46,7 +46,7 @@ def _identity(manifest):
 
 
 def test_the_roles_list_and_watch_what_the_product_does_and_no_more():
-    of_operators = snapshot.KARPENTER_POOLS, snapshot.LONGHORN_SETTINGS
+    of_operators = snapshot.NODE_POOLS, snapshot.LONGHORN_SETTINGS
     plan = _needed("list", *snapshot.PATHS.values(), *of_operators, cache.QUOTAS, *RESOURCES.values())
     plan |= _needed("list", CLAIMS, *(flavor.classes for flavor in FLAVORS.values()))
     drain = _needed("list", *cache.PATHS.values()) | _needed("watch", *cache.PATHS.values())

@@ -104,6 +104,9 @@ class Clouds(pulumi.runtime.Mocks):
             id_ = f"{AZURE_GROUP}/providers/Microsoft.ContainerService/managedClusters/{args.name}"
         elif kind == "DataCollectionRule":
             id_ = f"{AZURE_GROUP}/providers/Microsoft.Insights/dataCollectionRules/{args.name}"
+        elif kind == "Queue":
+            outputs["arn"] = f"arn:aws:sqs:{self.region}:{ACCOUNT}:{args.name}"
+            outputs["url"] = f"https://sqs.{self.region}.amazonaws.com/{ACCOUNT}/{args.name}"
         elif kind == "LaunchTemplate":
             outputs["latestVersion"] = 1
         elif kind == "NodeGroup":

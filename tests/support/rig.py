@@ -234,7 +234,7 @@ class Rig:
             for node in self.get(name, "/api/v1/nodes")
             if node["spec"].get("unschedulable")
             or any(
-                key.startswith(("nodepools/", "cluster-autoscaler"))
+                key.startswith(("nodepools/", "cluster-autoscaler", "karpenter.sh/do-not-disrupt"))
                 for key in node["metadata"].get("annotations", {})
             )
         ]

@@ -19,6 +19,7 @@ KEY = f"arn:aws:kms:us-east-1:111122223333:key/{GUID}"
 IAM = "arn:aws:iam::111122223333:"
 IDS = [f"subnet-0000000000000000{index}" for index in range(6)]
 SYSTEM = {"role": "system", "taints": ["CriticalAddonsOnly=true:NoSchedule"]}
+KARPENTER = {"provisioner": "karpenter", "autoscale": {"min": 0, "max": 3}}
 OWN_VPC = {
     "network": {"vpcId": "vpc-00000000000000001", "privateSubnetIds": IDS[:2], "publicSubnetIds": IDS[2:4]}
 }
@@ -39,6 +40,7 @@ BASES = {
     "aks": _base("azure", "westeurope", "Standard_D4ds_v5", {"p": {}, "system": SYSTEM}),
     "eks": _base("aws", "us-east-1", "m6id.large", {"p": {}}, aws=OWN_VPC),
     "asg": _base("aws", "us-east-1", "m6id.large", {"p": {"aws": {"selfManaged": True}}}, aws=OWN_VPC),
+    "karpenter": _base("aws", "us-east-1", "m6id.large", {"p": KARPENTER, "system": SYSTEM}, aws=OWN_VPC),
     "vpc": _base("aws", "us-east-1", "m6id.large", {}),
     "doks": _base("digitalocean", "fra1", "s-4vcpu-8gb", {"p": {}}),
 }
@@ -993,6 +995,95 @@ for key, value, line in (
 ):
     edit("eks", f"p.aws.kubelet.{key}", value, {USER_DATA: Has(line)})
 edit("eks", "p.aws.nodeRepair", True, "NodeGroup.nodeRepairConfig.enabled")
+
+# Karpenter on EKS.
+TEMPLATE, DISRUPTION, CLASS = "NodePool.spec.template", "NodePool.spec.disruption", "EC2NodeClass.spec"
+CHOICES, DISK = f"{TEMPLATE}.spec.requirements", f"{CLASS}.blockDeviceMappings"
+TAINTED = {"p.taints": [{"key": "a", "effect": "NoSchedule"}]}
+WINDOW = {"p.karpenter.budgets": [{"nodes": "0", "schedule": "@daily", "durationMinutes": 60}]}
+edit(
+    "karpenter",
+    "p.provisioner",
+    "karpenter",
+    {"NodePool.metadata.name": "p-0000", "Release.version": "1.14.1", "Queue.sqsManagedSseEnabled": True},
+    {"p.provisioner": "cloud"},
+    wide=True,
+)
+for path, value, expected, *needs in (
+    (
+        "size",
+        "m6id.?xlarge",
+        {f"{CHOICES}.0.values": [f"m6id.{n}xlarge" for n in "248"], "NodePool.spec.limits.cpu": "96"},
+    ),
+    ("spot", True, {f"{CHOICES}.1.values": ["spot"]}),
+    (
+        "zones",
+        ["us-east-1b"],
+        {
+            f"{CHOICES}.2.values": ["us-east-1b"],
+            CHOICES: ANY,
+            f"{CLASS}.subnetSelectorTerms": [{"id": IDS[1]}],
+        },
+    ),
+    ("autoscale.max", 7, {"NodePool.spec.limits": {"nodes": "7", "cpu": "14"}}),
+    ("labels", {"a": "b"}, {f"{TEMPLATE}.metadata.labels.a": "b"}),
+    (
+        "taints.0.value",
+        "b",
+        {f"{TEMPLATE}.spec.taints": [{"key": "a", "value": "b", "effect": "NoSchedule"}]},
+        TAINTED,
+    ),
+    (
+        "taints.0.key",
+        "a/not-ready",
+        {
+            f"{TEMPLATE}.spec.startupTaints": [{"key": "a/not-ready", "effect": "NoSchedule"}],
+            f"{TEMPLATE}.spec.taints": None,
+        },
+        TAINTED,
+    ),
+    ("tags", {"a": "b"}, {f"{CLASS}.tags.a": "b", "Role.tags.a": "b", "InstanceProfile.tags.a": "b"}),
+    (
+        "os",
+        "bottlerocket",
+        {
+            f"{CLASS}.amiFamily": "Bottlerocket",
+            f"{DISK}.1.rootVolume": True,
+            DISK: ANY,
+            f"{CLASS}.amiSelectorTerms": ANY,
+        },
+    ),
+    ("diskGb", 80, {f"{DISK}.0.ebs.volumeSize": "80Gi"}),
+    ("maxPods", 20, {f"{CLASS}.kubelet.maxPods": 20, f"{CLASS}.userData": ANY}),
+    (
+        "karpenter.consolidation",
+        "whenUnderutilized",
+        {f"{DISRUPTION}.consolidationPolicy": "WhenEmptyOrUnderutilized"},
+    ),
+    ("karpenter.consolidateAfterMinutes", 0.5, {f"{DISRUPTION}.consolidateAfter": "30s"}),
+    ("karpenter.expireAfterDays", 30, {f"{TEMPLATE}.spec.expireAfter": "43200m"}),
+    ("karpenter.terminationGraceMinutes", 60, {f"{TEMPLATE}.spec.terminationGracePeriod": "60m"}),
+    ("karpenter.budgets.0.nodes", "20%", {f"{DISRUPTION}.budgets.1.nodes": "20%"}, WINDOW),
+    ("karpenter.budgets.0.schedule", "0 9 * * 1", {f"{DISRUPTION}.budgets.1.schedule": "0 9 * * 1"}, WINDOW),
+    ("karpenter.budgets.0.durationMinutes", 90, {f"{DISRUPTION}.budgets.1.duration": "90m"}, WINDOW),
+    ("aws.subnets", "public", {f"{CLASS}.subnetSelectorTerms": [{"id": id_} for id_ in IDS[2:4]]}),
+    ("aws.publicIp", False, {f"{CLASS}.associatePublicIPAddress": False}),
+    ("aws.securityGroups", ["sg-01"], {f"{CLASS}.securityGroupSelectorTerms.1.id": "sg-01"}),
+    ("aws.amiId", "ami-01", {f"{CLASS}.amiSelectorTerms": [{"id": "ami-01"}]}),
+    ("aws.disk.iops", 4000, {f"{DISK}.0.ebs.iops": 4000}),
+    ("aws.disk.kmsKeyId", KEY, {f"{DISK}.0.ebs.kmsKeyID": KEY, "RolePolicy.policy": Has("kms:CreateGrant")}),
+    ("aws.localDisks", "raid0", {f"{CLASS}.instanceStorePolicy": "RAID0", f"{CLASS}.userData": ANY}),
+    ("aws.monitoring", True, {f"{CLASS}.detailedMonitoring": True}),
+    ("aws.imdsHopLimit", 2, {f"{CLASS}.metadataOptions.httpPutResponseHopLimit": 2}),
+    ("aws.preScript", "echo first", {f"{CLASS}.userData": Has("echo first")}),
+    ("aws.kubelet.podMaxPids", 4096, {f"{CLASS}.userData": Has("podPidsLimit: 4096")}),
+    (
+        "aws.nodeRoleArn",
+        f"{IAM}role/own",
+        {"InstanceProfile.role": "own", "RolePolicy.policy": Has("role/own")},
+    ),
+):
+    edit("karpenter", f"p.{path}", value, expected, *needs)
 
 # DOKS.
 DOKS_RANGES = {"digitalocean.clusterSubnet": "10.1.0.0/16", "digitalocean.serviceSubnet": "10.2.0.0/19"}

@@ -2,6 +2,7 @@
 
 from tests.support.stacks import IDENTITY, SUBNET, TAINT
 from tests.validate.eks_cases import EKS_LIMITS, VPC
+from tests.validate.karpenter_cases import ON_AWS, ON_DIGITALOCEAN
 
 LIVE_AKS = "existing: true, azure.resourceGroup: rg"
 OWN = "app.aws.selfManaged: true"
@@ -366,6 +367,10 @@ DIGITALOCEAN = [
 
 CASES = [
     (cloud, changes, sorted(filter(None, expected.split("; "))))
-    for cloud, own in (("azure", AZURE), ("aws", AWS + EKS_LIMITS), ("digitalocean", DIGITALOCEAN))
+    for cloud, own in (
+        ("azure", AZURE),
+        ("aws", AWS + EKS_LIMITS + ON_AWS),
+        ("digitalocean", DIGITALOCEAN + ON_DIGITALOCEAN),
+    )
     for changes, expected in (*ANY_CLOUD, *own)
 ]

@@ -28,10 +28,8 @@ def test_the_committed_file_is_current(name):
 
 def test_the_reference_gives_default_clouds_and_edit():
     reference = generated()["docs/config-reference.md"]
-    assert (
-        "| `spot` | boolean | `false` | replace | replace | replace | - | Use spot machines. |" in reference
-    )
-    assert "| `aws.volumes[].sizeGb` | integer | required | roll | replace |" in reference
+    assert f"| `spot` | boolean | `false` | {'replace | ' * 5}- | Use spot machines. |" in reference
+    assert "| `aws.volumes[].sizeGb` | integer | required | roll | replace | replace |" in reference
 
 
 def test_the_schema_accepts_every_valid_stack():

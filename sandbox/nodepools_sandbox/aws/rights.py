@@ -316,7 +316,8 @@ _OPEN_TO_ALL = ("sts:AssumeRole", "sts:AssumeRoleWithWebIdentity", "sts:GetCalle
 LIVE_TEST = frozenset(
     _actions(
         "ec2:DescribeInstances DescribeVolumes eks:ListClusters elasticloadbalancing:DescribeLoadBalancers "
-        "DescribeTags ec2:DeleteNetworkInterface iam:ListRoles logs:DeleteLogGroup"
+        "DescribeTags ec2:DeleteNetworkInterface TerminateInstances iam:ListRoles ListInstanceProfiles "
+        "logs:DeleteLogGroup events:ListRules sqs:ListQueues"
     )
 )
 """What a deployer also has, to look for what a live test left behind."""

@@ -58,13 +58,13 @@ def _place_in_cluster(pool: Pool, report: Reporter) -> None:
     cluster = pool.cluster
     if pool.is_system:
         message = "Karpenter's own pods need a system pool that it does not run; remove one of the two"
-        report.error("system-pool", "provisioner", message, "role")
+        report.error("no-system-pool", "provisioner", message, "role")
     elif cluster.spec.existing:
         message = "Karpenter is set up only on a cluster that this stack makes; use the cloud's own pools"
         report.error("unsupported", "provisioner", message, "/existing")
     elif not any(each.is_system and each.min and not each.is_windows for each in cluster.pools.values()):
         message = "Karpenter needs a system pool that always has a node; add one with `role: system`"
-        report.error("system-pool", "provisioner", message, "/pools.*.role /pools.*.count /pools.*.autoscale")
+        report.error("no-system-pool", "provisioner", message, "/pools.*.role /pools.*.count /pools.*.autoscale")
 
 
 def _bounds(pool: Pool, report: Reporter) -> None:
@@ -110,7 +110,7 @@ def _budget(budget: Budget, report: Reporter) -> None:
         report.error("missing-key", "", "schedule and durationMinutes go together; give both or neither")
     if budget.schedule is not None and not _is_schedule(budget.schedule):
         message = f'{show(budget.schedule)} is not a schedule; write five fields, such as "0 9 * * mon-fri"'
-        report.error("bad-schedule", "schedule", message)
+        report.error("bad-time", "schedule", message)
 
 
 def _is_schedule(text: str) -> bool:

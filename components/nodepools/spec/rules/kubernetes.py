@@ -79,6 +79,12 @@ def check_reserved_labels(pool: Pool, report: Reporter, taken: Container[str] = 
             _reserved(pool, report, at, key, value)
 
 
+def _refused_by_karpenter(pool: Pool, key: str) -> bool:
+    """Its CRD goes by how a key's first part ends, be that a subdomain or not."""
+    node_class = pool.kind_definition.node_class
+    return node_class is not None and key.partition("/")[0].endswith(("karpenter.sh", node_class.group))
+
+
 def _reserved(pool: Pool, report: Reporter, at: KeyPath, key: str, value: str) -> None:
     cloud, kind, code = pool.cloud, pool.kind_definition, "reserved-label"
     fix = f"use a key of your own, such as {show('example.com/' + key.rpartition('/')[2])}"
@@ -87,7 +93,7 @@ def _reserved(pool: Pool, report: Reporter, at: KeyPath, key: str, value: str) -
         if not pool.is_spot:
             message = f"{key} is {cloud.title}'s label for spot pools; set spot: true instead"
             report.error(code, at, message, "spot")
-    elif _under(key, *kind.label_domains):
+    elif _under(key, *kind.label_domains) or _refused_by_karpenter(pool, key):
         report.error(code, at, f"{show(key)} has a prefix that the cloud keeps for itself; {fix}", by_kind)
     elif key in kind.refused_labels:
         report.error(code, at, f"{show(key)} is set on each node by the cloud; {fix}", by_kind)
