@@ -17,6 +17,7 @@ from nodepools_cli.api.cost import Cost, pool_cost, unpriced_matches
 from nodepools_cli.api.events import Events
 from nodepools_cli.api.nodes import describe
 from nodepools_cli.api.progress import StepProgress
+from nodepools_cli.api.state import KUBERNETES_PROVIDER, ExportedState
 from nodepools_cli.api.survey import Survey
 from nodepools_cli.main import main
 from nodepools_cli.render import markdown, nodes, surveys, terminal
@@ -122,6 +123,7 @@ def test_a_move_back_counts_the_nodes_that_karpenter_has_made(tmp_path):
     plan = planned(tmp_path, app(APP), app(GROUP), *controller({"a": 1}, None))
     text = shown(plan_layout.layout([plan]))
     assert "today's nodes cost $220.75 a month" in text and "uninstall Karpenter" in text
+    assert "(-$70,500.48 to +$140.16)" in text
     assert "4 nodes and 10 vCPUs, which is 2 nodes and 4 vCPUs more than now (2 m6i.large)" in text
 
 
@@ -207,6 +209,17 @@ def test_nodes_has_each_ones_size_and_image_and_says_what_to_do_about_drift():
     assert "n1 app m7i.large Ready, drifted ami-1" in text
     assert "n2 theirs (not ours) m7i.large Ready Linux" in text
     assert "n1 of pool app" in text and "nodepools nodes replace" in text
+
+
+def test_the_command_signs_in_as_the_clouds_provider_and_not_as_a_node_pools(tmp_path):
+    resources = [
+        {"urn": "aws", "type": "pulumi:providers:aws", "inputs": {"profile": "prod"}},
+        {"urn": "kube", "type": KUBERNETES_PROVIDER, "inputs": {"kubeconfig": "text"}},
+        {"urn": "system-me", "type": names.POOL_TYPES["eks"], "provider": "aws::1"},
+        {"urn": "app-me", "type": names.POOL_TYPES["eks_karpenter"], "provider": "kube::2"},
+    ]
+    state = ExportedState({"deployment": {"resources": resources}}, tmp_path, {})
+    assert state._provider_settings("me") == {"profile": "prod"}
 
 
 def test_sizes_takes_a_pattern(capsys):

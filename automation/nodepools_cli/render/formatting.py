@@ -60,7 +60,9 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 def money(cost: Cost, sign: bool = False) -> str:
     if cost.min is None or cost.max is None:
         return UNKNOWN
-    low, high = (f"{'-' if usd < 0 else '+' if sign else ''}${abs(usd):,.2f}" for usd in (cost.min, cost.max))
+    # A change can raise the least and lower the most, as a move from Karpenter to a fixed count does.
+    ends = (cost.max, cost.min) if cost.max < 0 < cost.min else (cost.min, cost.max)
+    low, high = (f"{'-' if usd < 0 else '+' if sign else ''}${abs(usd):,.2f}" for usd in ends)
     return low if low == high else f"{low} to {high}"
 
 
