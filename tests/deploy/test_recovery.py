@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deploy.kills import assert_whole, kill_at, locks, wait_for_holds
+from tests.support.kills import assert_whole, kill_at, locks, wait_for_holds
 from tests.support.rig import KINDS, cluster, lost_pods, resize, serve
 from tests.support.waiting import eventually
 

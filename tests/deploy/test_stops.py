@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.deploy.kills import locks
+from tests.support.kills import locks
 from tests.support.processes import is_alive
 from tests.support.rig import KINDS, budget, lost_pods, resize, serve, use_up_budget
 from tests.support.waiting import eventually

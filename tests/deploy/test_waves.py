@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.deploy.kills import assert_whole
+from tests.support.kills import assert_whole
 from tests.support.rig import KINDS, budget, cluster, deployment, lost_pods, resize, serve, size
 from tests.support.waiting import eventually
 

@@ -107,7 +107,11 @@ def pool_for(kind, key, with_value):
     return pool
 
 
-@pytest.mark.parametrize("kind", clouds.get("aws").kinds, ids=lambda kind: kind.name)
+# A Karpenter pool's objects are compared whole: see tests/karpenter/test_commands.py.
+GROUPS = [kind for kind in clouds.get("aws").kinds if not kind.node_class]
+
+
+@pytest.mark.parametrize("kind", GROUPS, ids=lambda kind: kind.name)
 def test_every_setting_is_read_back_or_marked(aws, kind):
     """Each pool is deployed with one setting, and then compared with a config and a state that lack it."""
     keys = [item.key for item in settings(PoolSpec()) if kind.edit(item) and kind.reads_back(item)]

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tests.deploy.kills import assert_whole, wait_for_holds
 from tests.karpenter.scene import APP, app, claims, hosts, node_pools, on_karpenter, serve_on_karpenter
-from tests.support.karpenter import Karpenter
+from tests.support.kills import assert_whole, wait_for_holds
 from tests.support.rig import cluster, deployment, serve
 from tests.support.waiting import eventually
 
@@ -27,7 +26,7 @@ def test_neither_a_new_image_nor_an_edit_by_hand_rolls_a_node(rig):
     serve_on_karpenter(rig)
     (name,), before = node_pools(rig), hosts(rig)
     rig.cloud.publish("image")
-    assert rig.nodepools("plan", "--json").actions() == {}
+    assert rig.nodepools("plan", "--format", "json").actions() == {}
     assert "pools.app.revision" in rig.nodepools("outdated").words
     rig.nodepools("drift")
 
@@ -35,6 +34,7 @@ def test_neither_a_new_image_nor_an_edit_by_hand_rolls_a_node(rig):
     edit_by_hand(rig, "nodepool", name, by_hand | {"disruption": {"consolidateAfter": "1h"}})
     edit_by_hand(rig, "ec2nodeclass", name, {"detailedMonitoring": True})
     eventually(lambda: all(map(is_drifted, claims(rig))))
+    rig.pulumi("refresh", "--yes")
     said = rig.nodepools("drift", expect=3).words
     for difference in ("max is 9", "by: hand", "consolidateAfterMinutes is 1h", "detailedMonitoring"):
         assert difference in said
@@ -49,7 +49,7 @@ def test_consolidation_is_turned_on_in_place_and_each_plan_names_its_workloads(r
     eventually(lambda: rig.ready("eks", "single"))
     assert "default/single" not in rig.nodepools("plan").text
     app(rig)["karpenter"] = {"consolidation": "whenUnderutilized"}
-    assert rig.nodepools("plan", "--json").actions() == {"eks/app": "update"}
+    assert rig.nodepools("plan", "--format", "json").actions() == {"eks/app": "update"}
     for said in (rig.pulumi("preview"), rig.nodepools("up"), rig.nodepools("plan")):
         assert "whenever Karpenter consolidates" in said.words and "default/web" not in said.words
 
@@ -57,7 +57,7 @@ def test_consolidation_is_turned_on_in_place_and_each_plan_names_its_workloads(r
 def test_with_no_way_to_the_api_server_only_an_edit_to_such_a_pool_is_refused(rig):
     serve_on_karpenter(rig)
     rig.cloud.add_fault("api-unreachable")
-    assert rig.nodepools("plan", "--json").actions() == {}
+    assert rig.nodepools("plan", "--format", "json").actions() == {}
     assert "Karpenter's pools" in rig.nodepools("drift", expect=1).words
     app(rig)["autoscale"] = {"min": 0, "max": 9}
     assert "cannot be read" in rig.nodepools("plan", expect=1).words
@@ -65,7 +65,16 @@ def test_with_no_way_to_the_api_server_only_an_edit_to_such_a_pool_is_refused(ri
 
 def test_a_second_karpenter_is_refused(rig):
     serve(rig, ["eks"])
-    Karpenter(rig.sandbox, "eks").release("karpenter-crd")
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    }
+    names = {"plural": "nodepools", "kind": "NodePool"}
+    spec = {"group": "karpenter.sh", "scope": "Cluster", "names": names, "versions": [version]}
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    rig.apply("eks", crd | {"metadata": {"name": "nodepools.karpenter.sh"}})
     on_karpenter(rig)
     assert "not in this stack's state" in rig.nodepools("plan", expect=1).words
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.deploy.kills import assert_whole, kill_at
 from tests.karpenter.scene import (
     APP,
     app,
@@ -14,6 +13,7 @@ from tests.karpenter.scene import (
     on_karpenter,
     serve_on_karpenter,
 )
+from tests.support.kills import assert_whole, kill_at
 from tests.support.rig import budget, deployment, lost_pods, serve
 from tests.support.waiting import eventually
 
@@ -67,7 +67,7 @@ def test_a_killed_edit_is_resumed_or_reverted(rig, stage, then):
     assert_whole(rig, journal)
     (node_pool,) = node_pools(rig).values()
     assert node_pool["spec"]["limits"]["nodes"] == "6" and len(classes(rig)) == 1
-    assert rig.nodepools("plan", "--json").actions() == {}
+    assert rig.nodepools("plan", "--format", "json").actions() == {}
 
 
 @pytest.mark.exhaustive
@@ -112,7 +112,7 @@ def test_a_lower_max_drains_and_nodes_replace_claims_first(rig):
     first = min(hosts(rig))
     rig.nodepools("nodes", "replace", first, "--yes")
     assert first not in hosts(rig) and len(claims(rig)) == 2
-    assert rig.nodepools("plan", "--json").actions() == {}
+    assert rig.nodepools("plan", "--format", "json").actions() == {}
 
     app(rig)["autoscale"] = {"min": 0, "max": 1}
     assert "default/web" in rig.nodepools("plan", expect=1).text
@@ -127,7 +127,7 @@ def test_a_lower_max_drains_and_nodes_replace_claims_first(rig):
 def test_an_upgrade_replaces_the_pool_after_the_control_plane(rig):
     serve_on_karpenter(rig)
     rig.clusters["eks"]["version"] = "1.35"
-    assert rig.nodepools("plan", "--json").actions() == {"eks/system": "roll", "eks/app": "replace"}
+    assert rig.nodepools("plan", "--format", "json").actions() == {"eks/system": "roll", "eks/app": "replace"}
     rig.nodepools("up")
     versions = {node["status"]["nodeInfo"]["kubeletVersion"][:5] for node in rig.get("eks", "/api/v1/nodes")}
     assert versions == {"v1.35"}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pulumi import CustomTimeouts, ResourceOptions
+from pulumi import CustomTimeouts, Output, ResourceOptions
 
 from nodepools.discovery.changes import PoolChange
 from nodepools.karpenter import node_pools
@@ -33,7 +33,7 @@ def make(
     opts = ResourceOptions.merge(opts, ResourceOptions(custom_timeouts=CustomTimeouts(delete=f"{minutes}m")))
 
     of_class = karpenter.class_change(change)
-    made_class = CustomResource(
+    made_class: Any = CustomResource(
         change.name,
         api_version=node_class.api_version,
         kind=node_class.kind,
@@ -51,7 +51,10 @@ def make(
         spec=node_pools.spec(pool),
         opts=pool_options(change, opts, ["*"], [], [], []),
     )
-    return BuiltPool(made, made.metadata, after=[made_class])
+    deployed = Output.all(made_class.spec, made.metadata).apply(
+        lambda each: node_pools.to_record(pool, each[0])
+    )
+    return BuiltPool(made, made.metadata, after=[made_class], record={node_pools.RECORD: deployed})
 
 
 def _remade(change: PoolChange) -> dict[str, str]:

@@ -105,8 +105,8 @@ class KarpenterClient(CloudClient):
             return
         for change in changes.pools.values():
             if change.pool.is_karpenter and change.live and change.recorded:
-                node_class = self._state.get(self._node_class.resource_type, change.name)
-                change.resource_drift = node_pools.changed_by_hand(change, node_class)
+                component = self._state.get(names.POOL_COMPONENT, change.name) or {}
+                change.resource_drift = node_pools.changed_by_hand(change, component.get(node_pools.RECORD))
 
     def class_change(self, change: PoolChange) -> PoolChange:
         """The same for the pool's node class, which a run that stopped may have made or deleted alone."""

@@ -1,7 +1,7 @@
 """A pool as a NodePool, and a live NodePool as a pool."""
 
+import json
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from nodepools.clouds.definition import PoolKind
@@ -14,12 +14,15 @@ from nodepools.scheduling.nodes import INSTANCE_TYPE, OS, ZONE
 from nodepools.scheduling.prediction import zone_labels
 from nodepools.scheduling.resources import UNIT, amounts
 from nodepools.spec import Pool, Taint
+from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import at
 from nodepools.spec.karpenter import CAPACITY_LABEL, Budget
 from nodepools.spec.resolved import HANDOVER_TAG
 
 HANDOVER = "nodepools/handover"
 """The NodePool's annotation that stands for the `HANDOVER_TAG`. A tag on the node class would drift nodes."""
+RECORD = "karpenter"
+"""The output of a pool's component that has `to_record`."""
 _NO_DRIFT = {"nodes": "0", "reasons": ["Drifted"]}
 """With this budget, no new image, controller or edit by hand has Karpenter replace a node."""
 _NO_LIMIT = 100_000
@@ -143,23 +146,29 @@ def drifted(pool: LivePool) -> list[str]:
     return sorted(at(claim, "status.nodeName") or objects.name(claim) for claim in claims)
 
 
-def changed_by_hand(change: PoolChange, recorded_class: Mapping[str, Any] | None) -> list[Difference]:
+def to_record(pool: Pool, class_spec: Object | None) -> Object:
+    """What was deployed, for `changed_by_hand`. A refresh rewrites the objects' own state, and not this."""
+    return {"nodePool": _compared({"spec": spec(pool)}), "nodeClass": _digests(class_spec)}
+
+
+def changed_by_hand(change: PoolChange, deployed: Object | None) -> list[Difference]:
     """What `LivePool.settings` lacks of the NodePool and its node class, where that was edited."""
     assert change.live
     live = change.live.raw
-    found = drift(
-        _compared({"spec": spec(change.pool)}),
-        _compared(change.recorded or {}),
-        _compared(live["nodePool"]),
-        lambda _, value, actual: bool(value == actual),
-    )
     if live["nodeClass"] is None:
-        return [*found, Difference("its node class", "as deployed", "deleted")]
-    # The values stay out, as user data may hold a secret.
-    edited = partial(Difference, wanted="as deployed", live="edited")
-    before, now = at(recorded_class, "spec") or live["nodeClass"]["spec"], live["nodeClass"]["spec"]
-    keys = sorted((before.keys() | now.keys()) - {"tags"})
-    return found + [edited(f"{key} of its node class") for key in keys if before.get(key) != now.get(key)]
+        return [Difference("its node class", "as deployed", "deleted")]
+    if deployed is None:
+        return []
+    wanted = _compared({"spec": spec(change.pool)})
+    found = drift(wanted, deployed["nodePool"], _compared(live["nodePool"]), lambda _, a, b: bool(a == b))
+    edited = {key for key, _ in deployed["nodeClass"].items() ^ _digests(live["nodeClass"]["spec"]).items()}
+    return found + [Difference(f"{key} of its node class", "as deployed", "edited") for key in sorted(edited)]
+
+
+def _digests(class_spec: Object | None) -> dict[str, str]:
+    """The values stay out, as user data may hold a secret. Pulumi turns each number into a float."""
+    settings = json.loads(json.dumps(class_spec or {}), parse_int=float)
+    return {key: short_hash(value) for key, value in settings.items() if key != "tags"}
 
 
 def _compared(node_pool: Mapping[str, Any]) -> dict[str, Any]:
