@@ -51,6 +51,7 @@ def with_node_pool(edit=KARPENTER, claims=(), status=None):
         ("", []),
         ("app.size: [Standard_D4s_v5, 'Standard_D?ds_v5'], app.os: azurelinux, app.maxPods: 10", []),
         (f"app.spot: true, app.taints: ['{SPOT_KEY}=spot:NoSchedule']", []),
+        ("app.taints: ['a/not-ready:NoSchedule']", []),
         ("app.size: Standard_B1ms", ["unsupported app.size"]),
         ("app.size: 'Standard_E8-?s_v5'", ["unsupported app.size"]),
         ("app.size: Standard_DC4as_v5", ["unsupported app.size"]),
@@ -218,7 +219,10 @@ def test_each_kind_of_node_lacks_the_labels_of_the_other():
         ours.possible_labels["kubernetes.azure.com/agentpool"] == ours.possible_labels["agentpool"] == (None,)
     )
     spot = predict_node(app("app.spot: true"), size, "1")
-    assert (spot.labels[SPOT_KEY], spot.taints) == ("spot", [])
+    assert (spot.labels[SPOT_KEY], spot.taints) == (
+        "spot",
+        [{"key": SPOT_KEY, "value": "spot", "effect": "NoSchedule"}],
+    )
 
 
 def test_a_node_has_no_more_memory_than_karpenter_expects():
@@ -309,7 +313,7 @@ def test_a_new_cluster_with_karpenter_is_upgraded_and_destroyed_with_its_nodes(r
     own = {"azure": {"fips": True, "kubelet": {"podMaxPids": 500}}, "spot": True, "zones": ["1", "2"]}
     rig.clusters = {"aks": cluster("aks", app=APP | own)}
     settle(rig)
-    rig.apply("aks", deployment())
+    rig.apply("aks", deployment(tolerations=[{"key": SPOT_KEY, "operator": "Exists"}]))
     eventually(lambda: len(rig.ready("aks")) == 6)
     first = rig.pools("aks")["app"]
 

@@ -40,13 +40,18 @@ def due(change: PoolChange, leaving: Iterable[Object]) -> list[Claim]:
 
 
 def in_place_of(pool: Pool, nodes: Iterable[Object], zones: Sequence[str]) -> list[Claim]:
-    """A claim for each node, in its zone if that is among the pool's `zones`. The zones take turns."""
+    """A claim for each node, in its zone if the pool has that. The zones take turns.
+
+    With no `zones`, the pool has all of its region's.
+    """
     turns, ranked = Counter[str | None](), []
     for place, node in enumerate(sorted(nodes, key=objects.name)):
         labels = objects.labels(node)
         zone = labels.get(ZONE)
-        if zone not in zones:
-            zone = zones[place % len(zones)] if zones else None
+        if zones and zone not in zones:
+            zone = zones[place % len(zones)]
+        elif zone and not zone.startswith(pool.cluster.spec.region):  # A fault domain, and no zone.
+            zone = None
         turns[zone] += 1
         name = f"{pool.cloud_name}-{short_hash(objects.uid(node), 8)}"
         sizes = _no_smaller(pool, pool.cluster.machine(labels.get(INSTANCE_TYPE, "")))

@@ -294,8 +294,8 @@ class Aks(CloudDefinition):
         )
 
     def required_taints(self, pool: Pool) -> tuple[Taint, ...]:
-        """AKS taints the spot nodes of agent pools, and not Karpenter's."""
-        return (SPOT_TAINT,) if pool.is_spot and not pool.is_karpenter else ()
+        """Karpenter's spot nodes get it too, or a move to Karpenter would open them to every pod."""
+        return (SPOT_TAINT,) if pool.is_spot else ()
 
     def has_gpu_driver(self, pool: Pool) -> bool:
         """AKS installs only NVIDIA's driver, and that not on ARM."""

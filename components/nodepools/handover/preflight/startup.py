@@ -13,7 +13,7 @@ from nodepools.spec import Pool, Taint
 
 def kept_by_cloud(pool: Pool, snapshot: Snapshot, changes: Changes) -> list[Taint]:
     """The pool's start-up taints that the cloud lets no agent lift, unless a node shows that one has."""
-    if not pool.cloud.enforces_pool_taints:
+    if pool.is_karpenter or not pool.cloud.enforces_pool_taints:
         return []
     return [
         taint

@@ -64,7 +64,9 @@ def _place_in_cluster(pool: Pool, report: Reporter) -> None:
         report.error("unsupported", "provisioner", message, "/existing")
     elif not any(each.is_system and each.min and not each.is_windows for each in cluster.pools.values()):
         message = "Karpenter needs a system pool that always has a node; add one with `role: system`"
-        report.error("no-system-pool", "provisioner", message, "/pools.*.role /pools.*.count /pools.*.autoscale")
+        report.error(
+            "no-system-pool", "provisioner", message, "/pools.*.role /pools.*.count /pools.*.autoscale"
+        )
 
 
 def _bounds(pool: Pool, report: Reporter) -> None:

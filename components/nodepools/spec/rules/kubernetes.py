@@ -65,7 +65,7 @@ def check_cloud(pool: Pool, report: Reporter) -> None:
         ):
             message = f"{pool.cloud.title} adds {taint.key} to these nodes by itself; remove it"
             report.warning("duplicate", at, message, "size")
-        if taint.is_startup and pool.cloud.enforces_pool_taints:
+        if taint.is_startup and pool.cloud.enforces_pool_taints and not pool.is_karpenter:
             message = (
                 f"{pool.cloud.title} lets no agent lift a pool's taint, so {show(taint.key)} would stay on "
                 "these nodes for good; remove it"
