@@ -167,7 +167,7 @@ def describe(
     claims: Sequence[Object] = (),
 ) -> list[NodeStatus]:
     """The status of each node. Our own come first, by pool. `claims` are the NodeClaims of our pools."""
-    drifted = node_pools.drifted(LivePool("", "", "", 0, "", {}, {"claims": claims}))
+    drifted = node_pools.drifted(claims)
     # Azure names an image by a path that starts with its gallery.
     images = {
         at(claim, "status.nodeName"): (at(claim, "status.imageID") or "").rpartition("/images/")[2]

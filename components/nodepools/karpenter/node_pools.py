@@ -1,7 +1,7 @@
 """A pool as a NodePool, and a live NodePool as a pool."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nodepools.clouds.definition import PoolKind
@@ -138,12 +138,10 @@ def _node_limit(node_pool: Object) -> int:
     return amounts(node_pool["spec"].get("limits")).get("nodes", _NO_LIMIT * UNIT) // UNIT
 
 
-def drifted(pool: LivePool) -> list[str]:
+def drifted(claims: Iterable[Object]) -> list[str]:
     """The names of the nodes that Karpenter would replace, but for our budget."""
-    claims = (
-        each for each in pool.raw["claims"] if objects.condition(each, "Drifted").get("status") == "True"
-    )
-    return sorted(at(claim, "status.nodeName") or objects.name(claim) for claim in claims)
+    marked = (each for each in claims if objects.condition(each, "Drifted").get("status") == "True")
+    return sorted(at(claim, "status.nodeName") or objects.name(claim) for claim in marked)
 
 
 def to_record(pool: Pool, class_spec: Object | None) -> Object:

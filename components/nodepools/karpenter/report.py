@@ -21,5 +21,5 @@ def complete(report: ClusterReport, changes: Changes) -> None:
             pool.settings[WRITTEN_SIZE] = deployed[WRITTEN_SIZE]
         launched = filter(None, (objects.labels(claim).get(INSTANCE_TYPE) for claim in live.raw["claims"]))
         pool.karpenter = KarpenterStatus(
-            nodes_by_size=Counter(sorted(launched)), drifted=node_pools.drifted(live)
+            nodes_by_size=Counter(sorted(launched)), drifted=node_pools.drifted(live.raw["claims"])
         )

@@ -93,7 +93,11 @@ class AksReleases(Releases):
         if live.is_karpenter:
             # A patch, or an edit to the cluster, drifts nodes that have the newest image too.
             newest = node_class.newest_image(live)
-            return f"{newest}+{self.live.version}" if newest == self.image(live) and drifted(live) else newest
+            return (
+                f"{newest}+{self.live.version}"
+                if newest == self.image(live) and drifted(live.raw["claims"])
+                else newest
+            )
         found = await self._client.operate(
             f"reading the upgrades of {live.name}", live, PoolOperations.upgrades
         )
@@ -115,9 +119,7 @@ class AksReleases(Releases):
     async def image_update(self, pool: Pool, live: LivePool, newest: str) -> Update | None:
         update = await super().image_update(pool, live, newest)
         if update and live.is_karpenter:
-            update.note = (
-                f"{len(drifted(live))} of {live.nodes} nodes have drifted, and nothing else renews them"
-            )
+            update.note = f"{len(drifted(live.raw['claims']))} of {live.nodes} nodes have drifted, and nothing else renews them"
         elif update and at(self.live.raw, "autoUpgradeProfile.nodeOSUpgradeChannel") == "NodeImage":
             update.note = "left alone, AKS reimages the nodes by itself"
         return update

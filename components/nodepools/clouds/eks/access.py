@@ -12,6 +12,8 @@ from nodepools.clouds.eks.cluster_settings import Principal
 from nodepools.clouds.eks.context import EksBuildContext
 from nodepools.clouds.eks.grants import ADMIN_POLICY, MASTERS_GROUP
 from nodepools.discovery.lookups import Lookups
+from nodepools.discovery.names import logical
+from nodepools.discovery.state import State
 from nodepools.spec import Cluster, Pool, UserError
 from nodepools.spec.generation import short_hash
 from nodepools.spec.grants import each
@@ -133,7 +135,7 @@ async def live_type(cluster: Cluster, lookups: Lookups, arn: str) -> str | None:
     return found["type"] if found else None
 
 
-async def roles_with_entry(cluster: Cluster, lookups: Lookups) -> set[str]:
+async def roles_with_entry(cluster: Cluster, state: State, lookups: Lookups) -> set[str]:
     """The roles that have an entry on the live cluster. Raises UserError if one is of the wrong type."""
 
     async def has_entry(arn: str, needed: str) -> bool:
@@ -151,7 +153,12 @@ async def roles_with_entry(cluster: Cluster, lookups: Lookups) -> set[str]:
             "or deploy without this one first, and delete its entry if that is still there"
         )
 
-    wanted = {role.arn: role.entry_type for role in cluster.spec.aws.access.roles} | node_roles(cluster)
+    new = (
+        role
+        for role in cluster.spec.aws.access.roles
+        if state.get(ENTRY_TYPE, logical(entry_stem(role), cluster.owner)) is None
+    )
+    wanted = {role.arn: role.entry_type for role in new} | node_roles(cluster)
     known = {arn: needed for arn, needed in wanted.items() if not is_unknown(arn)}
     answers = await asyncio.gather(*(has_entry(*item) for item in known.items()))
     return {arn for arn, found in zip(known, answers, strict=True) if found}

@@ -138,7 +138,7 @@ class EksInspection(Inspection):
             asyncio.gather(*(self._find_image(change, changes) for change in by_id)),
         )
         self.roles_with_entry = (
-            await access.roles_with_entry(cluster, self._lookups) if changes.live else set()
+            await access.roles_with_entry(cluster, self._state, self._lookups) if changes.live else set()
         )
         self.images = {change.pool.key: image for change, image in zip(by_id, image_ids, strict=True)}
         for pool in cluster.pools.values():
