@@ -51,11 +51,12 @@ SEQUENCES = [
 ]
 _THERE_AND_BACK = (
     Episode("to-karpenter", plans=True),
-    Episode("add-label", way_in="command"),
-    Episode("canary", fault="pods-crash", then=("revert",)),
+    Episode("add-label"),
+    Episode("canary", way_in="command", fault="pods-crash", then=("revert",)),
     Episode("to-group"),
 )
-_SHAPES = ("web", "ingress", "certs", "elastic", "kafka", "fluent-bit")
+# With no DaemonSet, whose crash would stop the canary before any pod has moved.
+_SHAPES = ("web", "ingress", "certs", "elastic", "kafka")
 # The last run of each is its destroy.
 SEQUENCES += [
     (Sequence("karpenter", kind, _SHAPES, _THERE_AND_BACK, karpenter=True), ["0", "0", "1", "0", "0", "0"])
