@@ -117,7 +117,8 @@ def new_run(args, config, signals):
     if args.in_sandbox:
         cluster["drain"] = (cluster.get("drain") or {}) | {"settleSeconds": 1}
     started = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-    record = Record(name, args.cloud, args.in_sandbox, config, started, not_run=list(checklist.STEPS))
+    record = Record(name, args.cloud, args.in_sandbox, config, started, ready.tries_karpenter(args))
+    record.not_run = checklist.steps(record)
     run = Run.new(record, signals)
     try:
         say(prepare(run))

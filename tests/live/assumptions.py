@@ -60,6 +60,7 @@ def _held(evidence, but):
     return (IN_PART, f"{evidence} Not tried: {but}.") if but else (HELD, evidence)
 
 
+_OUR_CLAIMS = "new nodes of burst.* were Ready|nodeclaims.*(?:forbidden|denied)"
 KNOWN = {
     "emptiest zones": Seen("zones"),
     "that the sandbox gives them": Seen("tolerations", but="their budgets and requests"),
@@ -72,11 +73,20 @@ KNOWN = {
     "`latestNodeImageVersion`": Seen("image"),
     "AKS's server application": Needed("shrink", r"\b401\b", "azure.entraId", but="kubelogin's assertion"),
     "signs in as its older source": Needed("deploy", "InvalidAuthenticationToken", but="other clouds"),
+    "AKS's own Karpenter": Needed("karpenter", "burst.*Ready False", but="spot and new images"),
+    "AKS admits and launches a NodeClaim": Needed("karpenter", _OUR_CLAIMS),
     # EKS
     "The user data boots": Seen("max pods", but="scripts, extra disks and other systems"),
     "empty configuration": Seen("second plan", symptom="configurationValues"),
     "release that SSM recommends": Seen("image"),
     "the token that we sign": Needed("shrink", r"\b401\b", but="a chain of roles"),
+    "Karpenter's charts": Needed("karpenter", r"helm\.sh/v3.*(?i:error|failed)|Helm release"),
+    "policy of Karpenter's controller": Needed(
+        "karpenter", "(?:UnauthorizedOperation|AccessDenied).*role/karpenter-", but="spot, and your own keys"
+    ),
+    "image that a node class pins": Seen("pinned image", but="Bottlerocket, GPUs and scripts"),
+    "Karpenter's AWS provider launches a NodeClaim": Needed("karpenter", _OUR_CLAIMS),
+    "events reach Karpenter's queue": Seen("interruption", but="spot, health and reservation events"),
     # DOKS
     "API token itself": Needed("shrink", r"\b401\b"),
     "expire after one second": Needed("deploy", "expiry_seconds", but="that the token then stops working"),

@@ -8,28 +8,37 @@ from collections import Counter
 from tests.judge import picture as kube
 from tests.judge.judge import POOL, SIZE, judge
 from tests.judge.judge import Run as Edit
-from tests.judge.recorder import WATCHED, Recorder, path, prefix
+from tests.judge.recorder import KARPENTER, WATCHED, Recorder, path, prefix
 from tests.live import workloads
 from tests.live.cluster import Cluster
 from tests.live.project import Failure
 from tests.live.record import SKIPPED
-from tests.live.stack import EDITED, MAX_PODS, SIZES, SPARE, cluster_of, setting
+from tests.live.stack import BURST, EDITED, MAX_PODS, SIZES, SPARE, cluster_of, karpenter_pool, setting
 
 ZONE = "topology.kubernetes.io/zone"
+_UNWATCHED = ("CronJob", "ResourceQuota")  # A deployer may not watch these, and the workloads have none.
 # On a loaded machine the sandbox can take minutes too, so these are real seconds on both.
 _REST_SECONDS, _ROLL_SECONDS, _API_SECONDS = 15 * 60, 60 * 60, 5 * 60
+
+
+def steps(record):
+    left_out = {
+        "karpenter": not record.karpenter,
+        "interruption": not record.karpenter or record.cloud != "aws",
+    }
+    return [name for name in STEPS if not left_out.get(name)]
 
 
 def follow(run):
     """Take the steps in order. A finding fails its step and no other; a step that cannot end is the last."""
     checklist = _Checklist(run)
     try:
-        for name, take in STEPS.items():
+        for name in steps(run.record):
             run.signals.check()
             run.record.not_run.remove(name)
             ended = False
             with run.step(name) as checklist.step:
-                take(checklist)
+                STEPS[name](checklist)
                 ended = True
             if not ended:
                 break
@@ -40,6 +49,14 @@ def follow(run):
 
 def _name(item):
     return item["metadata"]["name"]
+
+
+def _conditions(item):
+    every = item.get("status", {}).get("conditions") or ()
+    states = sorted(
+        " ".join([each["type"], each["status"], each.get("message", "")]).strip() for each in every
+    )
+    return f"{_name(item)}: {'; '.join(states)}"
 
 
 def _is_open(node):
@@ -58,7 +75,7 @@ class _Checklist:
         self.config = copy.deepcopy(run.record.config)
         self.cluster = cluster_of(self.config)
         self.pool = self.cluster["pools"][EDITED]
-        self.step = self.api = self.recorder = None
+        self.step = self.api = self.owner = self.recorder = None
         self.edits, self.judged = [], set()
 
     def deploy(self):
@@ -89,14 +106,12 @@ class _Checklist:
     def start_workloads(self):
         kubeconfig = self.project.kubeconfig()
         self.api = Cluster(kubeconfig, _API_SECONDS)
-        owner = Cluster(kubeconfig, _API_SECONDS, token=self.run.workloads_token)
-        owner.create(path("Namespace"), {"metadata": {"name": workloads.NAMESPACE}})
-        self.recorder = Recorder(self.api, [kind for kind in WATCHED if kind != "CronJob"])
+        self.owner = Cluster(kubeconfig, _API_SECONDS, token=self.run.workloads_token)
+        self.owner.create(path("Namespace"), {"metadata": {"name": workloads.NAMESPACE}})
+        self.recorder = Recorder(self.api, [kind for kind in WATCHED if kind not in _UNWATCHED])
         self.recorder.mark()
         self.rest()
-        for item in (*workloads.CONTROLLERS, *workloads.BUDGETS):
-            version = prefix(item["kind"]).removeprefix("/apis/")
-            owner.create(path(item["kind"], workloads.NAMESPACE), item | {"apiVersion": version})
+        self.create(*workloads.CONTROLLERS, *workloads.BUDGETS)
         wanted = sum(map(kube.wants, workloads.CONTROLLERS))
         if not self.run.signals.wait_for(lambda: sum(map(kube.ready, self.pods())) == wanted, _REST_SECONDS):
             states = [f"{_name(pod)}: {pod['status']}" for pod in self.pods() if not kube.ready(pod)]
@@ -174,6 +189,40 @@ class _Checklist:
         del self.cluster["pools"][EDITED]
         self.edit("delete")
 
+    def karpenter(self):
+        """The pool stays, with its pods, so that the destroy must take it down in the right order."""
+        pool = self.cluster["pools"][BURST] = karpenter_pool(self.cluster, self.run.minute / 30)
+        self.edit("create", BURST)
+        self.expect(not self.nodes(BURST), "the pool had a node before any pod needed one")
+        self.create(*workloads.ON_KARPENTER)
+        before = self.wait_for_karpenter()
+        pool["labels"]["live-edit"] = "labels"
+        self.edit("replace", BURST)
+        nodes, claims = self.wait_for_karpenter(), self.owner.items(path("NodeClaim"))
+        self.expect(not before.keys() & nodes.keys(), "a node of the old NodePool stayed")
+        self.expect(
+            all("live-edit" in kube.labels(each) for each in nodes.values()), "a node lacks the label"
+        )
+        # Karpenter leaves the name of its own claims to the API server.
+        ours = {setting(each, "status.nodeName") for each in claims if "generateName" not in each["metadata"]}
+        self.expect(ours & nodes.keys(), "no node came from a claim that the handover made")
+        if self.cluster["cloud"] == "aws":
+            self.observe_pinned_image(claims)
+
+    def interruption(self):
+        """Karpenter would miss the instance in the end, but only a message makes it record this event."""
+        if self.run.record.sandbox:
+            self.step.result, self.step.note = SKIPPED, "The sandbox sends no events."
+            return
+        name, node = min(self.nodes(BURST).items())
+        self.run.account.end_instance(node["spec"]["providerID"].rpartition("/")[2])
+        events = f"/api/v1/events?fieldSelector=reason=InstanceTerminating,involvedObject.name={name}"
+        heard = self.run.signals.wait_for(lambda: self.owner.items(events), 5 * self.run.minute)
+        evidence = f"Karpenter {'recorded' if heard else 'did not record'} that EC2 was ending {name}."
+        self.seen["interruption"] = heard, evidence
+        self.expect(heard, evidence)
+        self.wait_for_karpenter(without=name)
+
     def last_plan(self):
         self.expect_no_changes("--refresh")
 
@@ -196,10 +245,28 @@ class _Checklist:
         every = self.recorder.picture().all("Pod")
         return [pod for pod in every if pod["metadata"]["namespace"] == workloads.NAMESPACE]
 
-    def edit(self, action):
-        """Deploy the config as it is now. Returns the plan's entry for the edited pool."""
+    def create(self, *items):
+        for item in items:
+            version = prefix(item["kind"]).removeprefix("/apis/")
+            self.owner.create(path(item["kind"], workloads.NAMESPACE), item | {"apiVersion": version})
+
+    def wait_for_karpenter(self, without=""):
+        """Wait until the pods that need Karpenter's pool are ready on it. Returns its nodes."""
+
+        def are_ready():
+            hosts = self.nodes(BURST).keys() - {without}
+            ready = [pod for pod in self.pods() if kube.ready(pod) and pod["spec"]["nodeName"] in hosts]
+            return len(ready) == kube.wants(workloads.ON_KARPENTER[0])
+
+        if not self.run.signals.wait_for(are_ready, _REST_SECONDS):
+            found = (item for kind in KARPENTER for item in self.owner.items(path(kind)))
+            raise Failure("the pods got no node from Karpenter", "\n".join(map(_conditions, found)))
+        return self.nodes(BURST)
+
+    def edit(self, action, key=EDITED):
+        """Deploy the config as it is now. Returns the plan's entry for the pool."""
         (cluster,) = self.under_the_judge("up")["clusters"]
-        (pool,) = [pool for pool in cluster["pools"] if pool["name"] == EDITED]
+        (pool,) = [pool for pool in cluster["pools"] if pool["name"] == key]
         self.expect(pool["action"] == action, f"the plan had `{pool['action']}` for the pool, not `{action}`")
         return pool
 
@@ -297,6 +364,14 @@ class _Checklist:
                 f"The canary's new pool has {got}, and the newest is {newest}.",
             )
 
+    def observe_pinned_image(self, claims):
+        (node_class,) = self.owner.items("/apis/karpenter.k8s.aws/v1/ec2nodeclasses")
+        pinned = [term.get("id") for term in node_class["spec"]["amiSelectorTerms"]]
+        booted = sorted({setting(claim, "status.imageID") for claim in claims} - {None})
+        evidence = f"The node class pins {pinned}, and its nodes joined with {booted}."
+        self.seen["pinned image"] = booted == pinned, evidence
+        self.expect(booted == pinned, evidence)
+
     def observe_zones(self, before):
         zones = Counter(kube.labels(node).get(ZONE) for node in before.values())
         added = [kube.labels(node).get(ZONE) for name, node in self.nodes().items() if name not in before]
@@ -321,5 +396,7 @@ STEPS = {
     "nodes replace": _Checklist.nodes_replace,
     "upgrade": _Checklist.upgrade,
     "removal": _Checklist.removal,
+    "karpenter": _Checklist.karpenter,
+    "interruption": _Checklist.interruption,
     "last plan": _Checklist.last_plan,
 }

@@ -7,6 +7,8 @@ from nodepools_cli.api.cost import bootstrap_size
 from tests.live import stack
 from tests.live.project import STACK
 
+_KARPENTER = "Last, Karpenter makes up to {} x {}. They cost less than the nodes that have gone by then."
+
 
 class _Bill:
     """Adds up list prices. Where the region has none, that of the cloud's reference region stands in."""
@@ -51,15 +53,17 @@ def text(record, who, warnings):
     for pool in cluster.pools.values():
         bill.add_nodes(f"the pool {pool.key}", pool.sizes, pool.count, pool.max)
     bill.add_nodes("for a part of the run", [stack.SIZES[record.cloud][1]], 4, 4)
+    hours = "four" if record.karpenter else "three"
     lines = [
         f"\nSigned in to {who}" + (", in the sandbox." if record.sandbox else "."),
         f"The run makes the cluster {record.name} in {cluster.spec.region}:",
         *bill.lines,
         f"Together these cost {_hourly(bill.at_first, bill.fully_grown)}.",
+        *([_KARPENTER.format(2 * stack.BURST_NODES, stack.SIZES[record.cloud][0])] * record.karpenter),
         *(f"That leaves out {what}. Look up its price before you agree." for what in bill.unknown),
         "Prices are on-demand list prices for Linux, without disks, NAT, load balancers, logs and traffic.",
         *(f"warning: {warning}" for warning in warnings),
-        "Allow three hours. Your sign-in must last that long, and this machine must stay awake.",
+        f"Allow {hours} hours. Your sign-in must last that long, and this machine must stay awake.",
         "All of it is destroyed at the end, also after a failure or Ctrl-C.",
     ]
     return "\n".join(lines)

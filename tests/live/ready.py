@@ -46,9 +46,18 @@ def options(words=None):
     parser.add_argument("--yes", action="store_true", help="spend the money without asking")
     parser.add_argument("--clean", action="store_true", help="only destroy what earlier runs left")
     parser.add_argument("--sandbox", action="store_true", help="use the sandbox in place of a real cloud")
+    parser.add_argument(
+        "--karpenter", action="store_true", help="in the sandbox too, try Karpenter; needs Go"
+    )
     # Says that the environment is that of an open sandbox already.
     parser.add_argument("--in-sandbox", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args(words)
+
+
+def tries_karpenter(args):
+    """A user's own stack may rule it out, and the sandbox must build its controller."""
+    is_offered = args.cloud != "digitalocean" and not args.stack_file
+    return is_offered and (args.karpenter or not (args.sandbox or args.in_sandbox))
 
 
 def digitalocean_token():
@@ -103,6 +112,8 @@ def check(args):
         raise Refusal(f"{given}. Give CLOUD=aws, CLOUD=azure or CLOUD=digitalocean.")
     if args.stack_file and not os.path.isfile(args.stack_file):  # noqa: PTH113 (Path raises on a long name)
         raise Refusal(f"STACK_FILE is {args.stack_file}, which is not a file.")
+    if args.karpenter and not tries_karpenter(args):
+        raise Refusal("--karpenter goes only with the small stack on aws or azure.")
     if args.sandbox or args.in_sandbox:
         return
     signs_in, tools = _signs_in(args.cloud)

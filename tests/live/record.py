@@ -24,6 +24,7 @@ class Record:
     sandbox: bool
     config: dict  # as it is first deployed
     started: str
+    karpenter: bool = False  # the run has those steps
     account: str = ""  # its id, which no report has
     versions: dict = field(default_factory=dict)
     steps: list = field(default_factory=list)

@@ -10,7 +10,8 @@ SMALL = Path(__file__).with_name("stacks")
 CLUSTERS = "nodepools:clusters"
 TAG = "live-run"  # its value is the run's name
 EDITED, SPARE = "edited", "spare"  # the pool that the edits are made to, and the one that outlasts it
-LABEL = "live-check"  # of both pools' nodes; its value is the pool's key
+BURST, BURST_NODES = "burst", 2  # the Karpenter pool, which comes once the edited one has gone, and its `max`
+LABEL = "live-check"  # of these pools' nodes; its value is the pool's key
 MAX_PODS = 25  # on EKS, where it is not what EKS would choose
 # A size of 2 CPUs, and one of 4 that counts against the same quota.
 SIZES = {
@@ -90,6 +91,12 @@ def _pool(cluster, key, **size):
     pool = {name: None for name in unwanted if setting(cluster, f"defaults.{name}")}  # A null clears it.
     pool |= {"size": SIZES[cloud][0], "labels": {LABEL: key}, **size}
     return pool | ({"maxPods": MAX_PODS} if cloud == "aws" else {})
+
+
+def karpenter_pool(cluster, grace_minutes):
+    return _pool(cluster, BURST, provisioner="karpenter", autoscale={"min": 0, "max": BURST_NODES}) | {
+        "karpenter": {"terminationGraceMinutes": grace_minutes}
+    }
 
 
 def make_own(config, name, region=""):

@@ -68,7 +68,8 @@ def _destroy(run, step):
 def _sweep(run, step):
     try:
         for line in run.account.sweep():
-            run.record.swept.append(line)
+            if line not in run.record.swept:  # An instance is listed while it shuts down.
+                run.record.swept.append(line)
     except Exception as error:
         if (remark := f"A leftover could not be deleted: {error}") not in step.remarks:
             step.remarks.append(remark)

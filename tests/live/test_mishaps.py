@@ -121,6 +121,18 @@ def test_a_node_that_an_autoscaler_adds_does_not_end_the_run(run, nodes, remarks
     assert len(found.step.remarks) == remarks
 
 
+@pytest.mark.parametrize("events", [[], [{"reason": "InstanceTerminating"}]])
+def test_an_interruption_counts_only_with_karpenters_event(run, events):
+    found, ended = checklist_with(run, 0), []
+    found.nodes = lambda pool: {"node-a": {"spec": {"providerID": "aws:///us-east-1a/i-0a"}}}
+    found.owner = SimpleNamespace(items=lambda path: events if path.endswith("name=node-a") else [])
+    found.wait_for_karpenter = lambda without: ended.append(without)
+    run.account = SimpleNamespace(end_instance=ended.append)
+    found.interruption()
+    assert ended == ["i-0a", "node-a"]
+    assert bool(run.record.seen["interruption"][0]) == bool(events) != bool(found.step.findings)
+
+
 @pytest.mark.parametrize("nodes", [1, 4])
 def test_a_pool_outside_its_bounds_does(run, nodes):
     with pytest.raises(Failure, match="did not come to rest"):

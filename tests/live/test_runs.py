@@ -37,21 +37,24 @@ def has_state(home):
 
 
 @pytest.mark.parametrize(
-    ("cloud", "stack_file"),
+    ("cloud", "option", "more_steps"),
     [
-        ("digitalocean", None),
-        pytest.param("aws", "examples/eks-production.yaml", marks=exhaustive),
-        pytest.param("azure", "examples/aks-production.yaml", marks=exhaustive),
-        pytest.param("aws", None, marks=exhaustive),
-        pytest.param("azure", None, marks=exhaustive),
+        ("digitalocean", "--stack-file=", {}),
+        pytest.param("aws", "--stack-file=examples/eks-production.yaml", {}, marks=exhaustive),
+        pytest.param("azure", "--stack-file=examples/aks-production.yaml", {}, marks=exhaustive),
+        pytest.param(
+            "aws", "--karpenter", {"karpenter": "passed", "interruption": "skipped"}, marks=exhaustive
+        ),
+        pytest.param("azure", "--karpenter", {"karpenter": "passed"}, marks=exhaustive),
     ],
 )
-def test_a_stack_passes(cloud, stack_file, tmp_path):
-    words = ["--sandbox", "--yes", "--cloud", cloud, *(["--stack-file", stack_file] if stack_file else [])]
+def test_a_stack_passes(cloud, option, more_steps, tmp_path):
+    words = ["--sandbox", "--yes", "--cloud", cloud, option]
     env = os.environ | {"XDG_STATE_HOME": str(tmp_path), "NODEPOOLS_SANDBOX_ROLE": "deployer"}
     done = subprocess.run([*PROGRAM, *words], cwd=ROOT, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert results(tmp_path) == dict.fromkeys([*checklist.STEPS, "destroy", "leftovers"], "passed")
+    always = {*checklist.STEPS, "destroy", "leftovers"} - {"karpenter", "interruption"}
+    assert results(tmp_path) == dict.fromkeys(always, "passed") | more_steps
     text = report(tmp_path)
     assert "used the sandbox" in text.splitlines()[0] and "## Findings\n\nNone." in text, text
     moved = dict(re.findall(r"(?m)^\| ([a-z ]+) \|.*\| (\d) of 7 pods moved", text))

@@ -10,7 +10,7 @@ import yaml
 
 from nodepools_sandbox.digitalocean import scopes
 from tests.judge.product import ROOT
-from tests.live import offer, ready, stack
+from tests.live import checklist, offer, ready, stack
 from tests.live.record import Record
 
 ODD = ("Jo's stack", "a$b", "a$(b", '`a`;"b"#c', "a,b)", "x" * 300)
@@ -157,11 +157,11 @@ def test_a_small_stack_upgrades_to_the_version_of_a_new_project(cloud):
     assert minor(stack.read(cloud)) + 1 == minor(template)
 
 
-def offered(cloud, path=None, **pools):
+def offered(cloud, path=None, karpenter=False, **pools):
     config = stack.read(cloud, path and ROOT / path)
     stack.make_own(config, "live-1")
     stack.cluster_of(config)["pools"] |= pools
-    return offer.text(Record("live-1", cloud, False, config, "today"), "an account", [])
+    return offer.text(Record("live-1", cloud, False, config, "today", karpenter), "an account", [])
 
 
 @pytest.mark.parametrize(
@@ -178,6 +178,38 @@ def test_the_offer_has_a_price_for_each_part_and_their_sum(cloud, path):
     assert total == pytest.approx(sum(parts), abs=0.04) and total > 0.3
     assert set(re.findall(r"(\S+ x \S+|plane): no price", text)) <= {"0 x hpc7a.48xlarge"}  # not sold there
     assert ("the price in us-east-1" in text) == ("eu-north-1" in text)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--cloud=aws", {"karpenter", "interruption"}),
+        ("--cloud=azure", {"karpenter"}),
+        ("--cloud=digitalocean", set()),
+        ("--cloud=aws --stack-file=mine.yaml", set()),
+        ("--cloud=aws --sandbox", set()),
+        ("--cloud=aws --in-sandbox", set()),
+        ("--cloud=azure --in-sandbox --karpenter", {"karpenter"}),
+    ],
+)
+def test_which_runs_try_karpenter(words, expected):
+    args = ready.options(words.split())
+    record = Record("live-1", args.cloud, False, {}, "today", ready.tries_karpenter(args))
+    assert {"karpenter", "interruption"} & set(checklist.steps(record)) == expected
+
+
+def test_karpenter_is_not_left_out_in_silence():
+    with pytest.raises(ready.Refusal, match="only with the small stack on aws or azure"):
+        ready.check(ready.options(["--cloud=digitalocean", "--sandbox", "--karpenter"]))
+
+
+@pytest.mark.parametrize("cloud", ["aws", "azure"])
+def test_karpenters_nodes_cost_less_than_those_that_have_gone_and_take_another_hour(cloud):
+    text = offered(cloud, karpenter=True)
+    count, size = re.search(r"Karpenter makes up to (\d) x (\S+)\.", text).groups()
+    each = float(re.search(rf"pool spare, 1 x {size}: \$([\d.]+)", text)[1])
+    assert int(count) * each < float(re.search(r"part of the run.*: \$([\d.]+)", text)[1])
+    assert "four hours" in text and "three hours" in offered(cloud) and "Karpenter" not in offered(cloud)
 
 
 def test_the_offer_names_what_its_sum_leaves_out():

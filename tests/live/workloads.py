@@ -1,6 +1,6 @@
 """What runs on the cluster while it is edited. It has no volume and no load balancer, which cost extra."""
 
-from tests.live.stack import EDITED, LABEL, SPARE
+from tests.live.stack import BURST, EDITED, LABEL, SPARE
 
 NAMESPACE = "nodepools-live"
 IMAGE = "registry.k8s.io/e2e-test-images/agnhost:2.53"  # Kubernetes' own test server
@@ -10,7 +10,7 @@ def _nodes_of(*pools):
     return {"matchExpressions": [{"key": LABEL, "operator": "In", "values": list(pools)}]}
 
 
-def _pod():
+def _pod(pools):
     """It meets the restricted Pod Security Standard, and has the probes and limits that policies ask for."""
     probe = {"httpGet": {"path": "/", "port": 8080}, "periodSeconds": 5, "timeoutSeconds": 5}
     container = {
@@ -26,8 +26,10 @@ def _pod():
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
     }
     affinity = {
-        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [_nodes_of(EDITED, SPARE)]},
-        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": _nodes_of(EDITED)}],
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [_nodes_of(*pools)]},
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 100, "preference": _nodes_of(pools[0])}
+        ],
     }
     user = {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}}
     return {
@@ -43,8 +45,8 @@ def _object(kind, name, **spec):
     return {"kind": kind, "metadata": {"name": name}, "spec": {"selector": selector, **spec}}
 
 
-def _controller(kind, name, replicas, **more):
-    template = {"metadata": {"labels": {"app": name}}, "spec": _pod()}
+def _controller(kind, name, replicas, pools=(EDITED, SPARE), **more):
+    template = {"metadata": {"labels": {"app": name}}, "spec": _pod(pools)}
     return _object(kind, name, replicas=replicas, template=template, **more)
 
 
@@ -56,4 +58,9 @@ CONTROLLERS = (
 BUDGETS = (
     _object("PodDisruptionBudget", "web", minAvailable=3),
     _object("PodDisruptionBudget", "queue", maxUnavailable=1),
+)
+# Only the Karpenter pool takes these pods. Their budget holds the destroy up until the pool's grace is over.
+ON_KARPENTER = (
+    _controller("Deployment", BURST, 2, [BURST]),
+    _object("PodDisruptionBudget", BURST, minAvailable=1),
 )

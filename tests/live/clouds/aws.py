@@ -6,6 +6,7 @@ import boto3
 import jmespath
 from botocore.config import Config
 
+from tests.live.project import Failure
 from tests.live.stack import TAG, cluster_of
 
 # For each kind in EC2: the call that lists it, and the ids in its answer.
@@ -22,18 +23,29 @@ _EC2 = {
     "launch template": ("describe_launch_templates", "LaunchTemplates[].LaunchTemplateId"),
     "VPC": ("describe_vpcs", "Vpcs[].VpcId"),
 }
+# What Pulumi makes for Karpenter, with the run's name in its own. The sandbox lists none of these.
+_NAMED = {
+    "queue": ("sqs", "list_queues", "QueueUrls[]"),
+    "event rule": ("events", "list_rules", "Rules[].Name"),
+    "instance profile": ("iam", "list_instance_profiles", "InstanceProfiles[].InstanceProfileName"),
+}
 _TAGS_AT_ONCE = 20
 
 
 class Account:
     def __init__(self, record, project, privacy):
         self._name, self._privacy = record.name, privacy
+        self._named = {} if record.sandbox else _NAMED
         self._session = boto3.Session(region_name=cluster_of(record.config)["region"])
         self._client = cache(partial(self._session.client, config=Config(retries={"mode": "standard"})))
         self._cluster_tag = f"kubernetes.io/cluster/{record.name}"
         # Our tag, that of EKS and of the cluster's controllers, and the CNI's.
         self._of_eks = {"Name": "tag-key", "Values": [self._cluster_tag]}
         self._of_cni = {"Name": "tag:cluster.k8s.amazonaws.com/name", "Values": [record.name]}
+        self._of_karpenter = [
+            {"Name": f"tag:{self._cluster_tag}", "Values": ["owned"]},
+            {"Name": "tag-key", "Values": ["karpenter.sh/nodepool"]},
+        ]
         self._filters = [{"Name": f"tag:{TAG}", "Values": [record.name]}, self._of_eks, self._of_cni]
 
     def sign_in(self):
@@ -55,13 +67,26 @@ class Account:
             "IAM role": [name for name in roles if self._name in name],
             "log group": self._log_groups(),
         }
+        for kind, listing in self._named.items():
+            found[kind] = [name.rpartition("/")[2] for name in self._list(*listing) if self._name in name]
         return [f"{kind} {name}" for kind, names in found.items() for name in names]
 
+    def end_instance(self, instance):
+        if instance not in self._list("ec2", *_EC2["instance"], Filters=self._of_karpenter):
+            raise Failure(f"{instance} is not among the instances of the run's Karpenter")
+        self._client("ec2").terminate_instances(InstanceIds=[instance])
+
     def sweep(self):
-        """EKS keeps its logs. An interface that the CNI leaks keeps a security group and a subnet alive."""
+        """EKS keeps its logs. What Karpenter or the CNI leaks keeps a security group and a subnet alive."""
         if self._name in self._list("eks", "list_clusters", "clusters"):
             return
         ec2 = self._client("ec2")
+        for instance in self._list("ec2", *_EC2["instance"], Filters=self._of_karpenter):
+            ec2.terminate_instances(InstanceIds=[instance])
+            yield f"instance {instance}"
+        for template in self._list("ec2", *_EC2["launch template"], Filters=self._of_karpenter):
+            ec2.delete_launch_template(LaunchTemplateId=template)
+            yield f"launch template {template}"
         unused = [self._of_cni, {"Name": "status", "Values": ["available"]}]
         for interface in self._list("ec2", *_EC2["network interface"], Filters=unused):
             ec2.delete_network_interface(NetworkInterfaceId=interface)
