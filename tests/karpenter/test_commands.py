@@ -27,7 +27,7 @@ def test_neither_a_new_image_nor_an_edit_by_hand_rolls_a_node(rig):
     (name,), before = node_pools(rig), hosts(rig)
     rig.cloud.publish("image")
     assert rig.nodepools("plan", "--format", "json").actions() == {}
-    assert "pools.app.revision" in rig.nodepools("outdated").words
+    assert "pools.app.revision" in rig.nodepools("outdated", expect=3).words
     rig.nodepools("drift")
 
     by_hand = {"template": {"metadata": {"labels": {"by": "hand"}}}, "limits": {"nodes": "9"}}

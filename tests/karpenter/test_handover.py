@@ -1,5 +1,7 @@
 """Karpenter pools on EKS, through the real engine, real Kubernetes and the real controller."""
 
+from functools import partial
+
 import pytest
 
 from tests.karpenter.scene import (
@@ -52,14 +54,26 @@ def test_a_group_moves_to_karpenter_takes_edits_moves_back_and_leaves_nothing(ri
     assert rig.cloud.resources() == []
 
 
+def kill_in_the_drain(rig):
+    """While pods have been set aside, and their new ones do not turn ready."""
+    before = hosts(rig)
+    rig.cloud.add_fault("pods-never-ready", resource="m6i.xlarge")
+    process = rig.start("up", "--yes", "--skip-preview")
+    pods = partial(rig.get, "eks", "/api/v1/namespaces/default/pods")
+    eventually(lambda: {pod["spec"].get("nodeName") for pod in pods()} - before - {None})
+    rig.kill(process)
+    rig.cloud.clear_faults()
+    return []
+
+
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("stage", ["create", "cordon", "delete"])
+@pytest.mark.parametrize("stage", ["create", "drain", "delete"])
 @pytest.mark.parametrize("then", ["resume", "revert"])
 def test_a_killed_edit_is_resumed_or_reverted(rig, stage, then):
     serve_on_karpenter(rig)
     before = dict(app(rig))
-    app(rig)["labels"] = APP["labels"] | {"team": "shop"}
-    journal = kill_at(rig, stage)
+    app(rig)["size"] = "m6i.xlarge"
+    journal = kill_in_the_drain(rig) if stage == "drain" else kill_at(rig, stage)
     if then == "revert":
         rig.clusters["eks"]["pools"]["app"] = before
     rig.nodepools("recover")
@@ -67,6 +81,7 @@ def test_a_killed_edit_is_resumed_or_reverted(rig, stage, then):
     assert_whole(rig, journal)
     (node_pool,) = node_pools(rig).values()
     assert node_pool["spec"]["limits"]["nodes"] == "6" and len(classes(rig)) == 1
+    assert "nodepools/handover" not in node_pool["metadata"]["annotations"]
     assert rig.nodepools("plan", "--format", "json").actions() == {}
 
 

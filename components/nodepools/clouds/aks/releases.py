@@ -119,7 +119,8 @@ class AksReleases(Releases):
     async def image_update(self, pool: Pool, live: LivePool, newest: str) -> Update | None:
         update = await super().image_update(pool, live, newest)
         if update and live.is_karpenter:
-            update.note = f"{len(drifted(live.raw['claims']))} of {live.nodes} nodes have drifted, and nothing else renews them"
+            behind = drifted(live.raw["claims"])
+            update.note = f"{len(behind)} of {live.nodes} nodes have drifted, and nothing else renews them"
         elif update and at(self.live.raw, "autoUpgradeProfile.nodeOSUpgradeChannel") == "NodeImage":
             update.note = "left alone, AKS reimages the nodes by itself"
         return update
