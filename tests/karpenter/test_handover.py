@@ -153,7 +153,7 @@ def test_an_upgrade_replaces_the_pool_after_the_control_plane(rig):
 def test_the_system_pool_is_replaced_and_shrunk_under_the_controller(rig):
     serve_on_karpenter(rig)
     system = rig.clusters["eks"]["pools"]["system"]
-    system["revision"] = "2"
+    system.update(revision="2", taints=["CriticalAddonsOnly=only:NoSchedule"])
     rig.up()
     system["count"], app(rig)["revision"] = 1, "2"
     assert "one after the other" in rig.up(expect=1).words

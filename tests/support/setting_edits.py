@@ -1075,6 +1075,12 @@ for path, value, expected, *needs in (
     ("aws.localDisks", "raid0", {f"{CLASS}.instanceStorePolicy": "RAID0", f"{CLASS}.userData": ANY}),
     ("aws.monitoring", True, {f"{CLASS}.detailedMonitoring": True}),
     ("aws.imdsHopLimit", 2, {f"{CLASS}.metadataOptions.httpPutResponseHopLimit": 2}),
+    (
+        "aws.kubelet.imageGcHighThreshold",
+        90,
+        {f"{CLASS}.userData": Has('image-gc-high-threshold-percent = "90"')},
+        {"p.os": "bottlerocket"},
+    ),
     ("aws.preScript", "echo first", {f"{CLASS}.userData": Has("echo first")}),
     ("aws.kubelet.podMaxPids", 4096, {f"{CLASS}.userData": Has("podPidsLimit: 4096")}),
     (

@@ -23,6 +23,7 @@ from nodepools.resource_options import created_resources
 from nodepools.scheduling.nodes import HOSTNAME, ZONE
 from nodepools.spec import Cluster, Finding
 from nodepools.spec.resolved import ROLE_LABEL
+from nodepools.spec.taints import SYSTEM_KEY
 
 RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 _CHARTS, _CRDS = "oci://public.ecr.aws/karpenter", "karpenter-crd"
@@ -99,7 +100,7 @@ def _queue(context: EksBuildContext) -> tuple[aws.sqs.Queue, list[pulumi.Resourc
 def _values(cluster: Cluster, queue: pulumi.Output[str]) -> dict[str, Any]:
     """The chart's own spread is a must. Here it is a wish, so that it holds up no drain of a system pool."""
     workload = pods(cluster)
-    taints = {taint for pool in workload.pools or () for taint in pool.node_taints}
+    keys = {taint.key for pool in workload.pools or () for taint in pool.node_taints}
     apart = {"weight": 100, "podAffinityTerm": {"topologyKey": HOSTNAME}}
     return {
         "settings": {"clusterName": cluster.name, "interruptionQueue": queue, "eksControlPlane": True},
@@ -107,7 +108,7 @@ def _values(cluster: Cluster, queue: pulumi.Output[str]) -> dict[str, Any]:
         "controller": {"resources": {"requests": workload.requests}},
         "dnsPolicy": "Default",  # CoreDNS may be waiting for a node from it.
         "nodeSelector": {ROLE_LABEL: "system"},
-        "tolerations": [taint.toleration for taint in sorted(taints, key=str)],
+        "tolerations": [{"key": key, "operator": "Exists"} for key in sorted({SYSTEM_KEY, *keys})],
         "affinity": {
             "podAntiAffinity": {
                 "requiredDuringSchedulingIgnoredDuringExecution": [],

@@ -10,6 +10,8 @@ from nodepools.clouds.eks.userdata.join import JoinInfo, max_pods
 from nodepools.spec.resolved import Pool
 
 _STORAGE = ["apiclient", "ephemeral-storage"]
+_TEXT_TO_KARPENTER = ("image-gc-high-threshold-percent", "image-gc-low-threshold-percent")
+"""Bottlerocket takes these as numbers or as text, and Karpenter's parser fails on a number."""
 _RAID = {
     "commands": [
         [*_STORAGE, "init"],
@@ -22,6 +24,9 @@ _RAID = {
 
 def render(pool: Pool, join: JoinInfo | None) -> str | None:
     settings = _merge(_own_settings(pool, join), pool.spec.aws.bottlerocket)
+    kubernetes = settings.get("kubernetes")
+    if pool.is_karpenter and isinstance(kubernetes, dict):
+        kubernetes |= {key: str(kubernetes[key]) for key in _TEXT_TO_KARPENTER if key in kubernetes}
     return tomli_w.dumps({"settings": settings}) if settings else None
 
 
