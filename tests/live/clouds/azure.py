@@ -22,6 +22,7 @@ subscription = authorization.get_client_config().subscription_id
 Path("answer.json").write_text(json.dumps([subscription, authorization.get_client_token().token]))
 """
 _TOKEN_SECONDS = 240  # The Azure CLI may hand out one that has only five minutes left.
+_SANDBOX_TOKEN_SECONDS = 30  # Its hour lasts a minute.
 _SOVEREIGN = {"china": "https://management.chinacloudapi.cn", "usgov": "https://management.usgovcloudapi.net"}
 
 
@@ -38,6 +39,7 @@ class Account:
         self._name, self._project, self._privacy = record.name, project, privacy
         self._subscription = setting(cluster_of(record.config), "azure.subscriptionId")
         self._token, self._expires = "", 0
+        self._token_seconds = _SANDBOX_TOKEN_SECONDS if record.sandbox else _TOKEN_SECONDS
 
     def sign_in(self):
         found = self._get("", version="2022-12-01")
@@ -84,6 +86,7 @@ class Account:
         subscription, self._token = json.loads((folder / "answer.json").read_text())
         (folder / "answer.json").unlink()
         self._privacy.hide(self._token)
-        self._subscription, self._expires = self._subscription or subscription, time.time() + _TOKEN_SECONDS
+        self._subscription = self._subscription or subscription
+        self._expires = time.time() + self._token_seconds
         # A later `az account set`, in another terminal, must not take the run elsewhere.
         self._project.env["ARM_SUBSCRIPTION_ID"] = self._subscription
