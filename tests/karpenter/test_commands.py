@@ -4,7 +4,16 @@ import json
 
 import pytest
 
-from tests.karpenter.scene import APP, app, claims, hosts, node_pools, on_karpenter, serve_on_karpenter
+from tests.karpenter.scene import (
+    APP,
+    app,
+    claims,
+    classes,
+    hosts,
+    node_pools,
+    on_karpenter,
+    serve_on_karpenter,
+)
 from tests.support.kills import assert_whole, wait_for_holds
 from tests.support.rig import cluster, deployment, serve
 from tests.support.waiting import eventually
@@ -127,3 +136,14 @@ def test_a_node_pool_that_was_deleted_by_hand_comes_back(rig):
     rig.nodepools("up", "--refresh")
     rig.journal()
     assert_whole(rig)
+
+
+def test_a_tag_may_be_an_output(rig):
+    rig.clusters = None
+    spec = f"ClusterSpec(**{cluster('eks', app=APP)!r}, tags=dict(cost=pulumi.Output.from_input('shop')))"
+    program = f"import pulumi\nfrom nodepools import *\nEksNodePoolComponent('eks', {spec})"
+    (rig.folder / "__main__.py").write_text(program)
+    (rig.folder / "Pulumi.dev.yaml").write_text("config: {aws:region: us-east-1}")
+    rig.up()
+    rig.pulumi("preview", "--expect-no-changes")
+    assert classes(rig)[0]["spec"]["tags"]["cost"] == "shop"

@@ -17,7 +17,7 @@ def name(changes=""):
 
 
 def test_the_name_is_the_one_that_a_release_gave():
-    assert name() == "app-70ks"
+    assert name() == "app-ksxs"
 
 
 @pytest.mark.parametrize(

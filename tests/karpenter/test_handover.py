@@ -108,17 +108,21 @@ def test_a_canary_that_failed_passes_once_karpenter_has_taken_its_empty_nodes_aw
 
 
 @pytest.mark.exhaustive
-def test_with_no_machine_to_be_had_nothing_is_drained(rig):
+def test_with_no_machine_to_be_had_nothing_is_drained_and_a_smaller_size_will_do(rig):
     serve_on_karpenter(rig)
     before = hosts(rig)
     app(rig)["size"] = "r6i.large"
     rig.clusters["eks"]["drain"]["timeoutMinutes"] = 0.2
     rig.cloud.set_limit("r6i.large", 0)
-    assert "only 0 of the 2 new nodes" in rig.up(expect=1).words
+    said = rig.up(expect=1).words
+    assert "only 0 of the 2 new nodes" in said and "had no r6i.large" in said
     assert hosts(rig) == before and rig.marked_nodes("eks") == []
-    rig.cloud.set_limit("r6i.large", None)
+
+    app(rig)["size"] = ["r6i.large", "c6i.large"]
+    rig.clusters["eks"]["drain"]["timeoutMinutes"] = 3
     rig.up()
-    assert_whole(rig)
+    sizes = {claim["metadata"]["labels"]["node.kubernetes.io/instance-type"] for claim in claims(rig)}
+    assert sizes == {"c6i.large"} and len(rig.ready("eks")) == 6 and lost_pods(rig.journal()) == []
 
 
 @pytest.mark.exhaustive

@@ -1,5 +1,11 @@
 """What the check before an edit says of Karpenter pools."""
 
+import pytest
+
+from nodepools.handover.preflight.snapshot import Snapshot
+from nodepools.karpenter import claims
+from nodepools.scheduling.prediction import predict_room
+from nodepools.scheduling.resources import MIB
 from tests.support.preflight_cluster import APP, DO_NOT_DISRUPT, ZONE, ZONES, Live, reasons, silent
 
 KARPENTER = {"provisioner": "karpenter", "count": None, "autoscale": {"min": 0, "max": 6}}
@@ -108,3 +114,79 @@ def test_a_workload_that_cannot_land_on_the_pool_is_not_named():
     live.workload("single", live.nodes["app"][:1])
     other = KARPENTER | {"taints": ["batch:NoSchedule"], "karpenter": CONSOLIDATES}
     assert by_code(live.check(app={"revision": "2"}, other=other), "karpenter-evicts") == {}
+
+
+def claimed(live, **edit):
+    """The sizes among which Karpenter may choose, for each node that a move would claim."""
+    snapshot, pool = Snapshot(live.items), live.changes(app=KARPENTER | edit).pools["app"].pool
+    due = claims.in_place_of(pool, snapshot.with_their_pods(snapshot.all("Node")), ZONES["aws"])
+    return [list(claim.sizes) for claim in due[: pool.max]]
+
+
+def test_a_node_is_claimed_in_a_size_that_its_pods_select():
+    live = groups(count=1)
+    sizes = ["m5.large", "m6a.large"]
+    assert claimed(live, size=sizes) == [sizes]
+    live.workload("web", nodeSelector={"node.kubernetes.io/instance-type": "m5.large"})
+    assert claimed(live, size=sizes) == [["m5.large"]]
+
+
+def test_gpus_that_the_pool_lacks_make_no_claim_larger():
+    assert claimed(groups(count=1, size="g5.xlarge"), size="m7i.*")[0][0] == "m7i.xlarge"
+
+
+def test_fewer_nodes_are_larger():
+    live = groups()
+    live.workload("web", cpu="1500m")
+    edit = {"size": ["m5.large", "m5.2xlarge"], "autoscale": {"min": 0, "max": 1}}
+    assert claimed(live, **edit) == [["m5.2xlarge"]] and silent(live.check(app=KARPENTER | edit))
+
+
+@pytest.mark.parametrize("zone", ZONES["aws"])
+def test_fewer_nodes_have_the_zone_of_a_volume(zone):
+    live = groups(count=6)
+    node = max(name for name in live.nodes["app"] if live.node(name)["metadata"]["labels"][ZONE] == zone)
+    live.workload("db", [node], kind="StatefulSet", volumes=live.volume("data", ZONE, zone))
+    assert live.check(app=KARPENTER | {"autoscale": {"min": 0, "max": 1}}).blockers == []
+
+
+@pytest.mark.parametrize("label", ["feature.node.kubernetes.io/cpu-avx", "example.com/kata"])
+def test_karpenter_is_not_counted_on_for_a_label_that_an_agent_sets(label):
+    live = groups(count=1, size="m5.2xlarge")
+    live.node(live.nodes["app"][0])["metadata"]["labels"][label] = "true"
+    live.workload("web", live.nodes["app"] * 6, cpu="500m", nodeSelector={label: "true"})
+    assert list(reasons(live.check(app=KARPENTER | {"size": "m5.large"}).blockers)) == ["web"]
+    found = live.check(app=KARPENTER)
+    assert found.blockers == [] and label in by_code(found, "unknown-label")["web"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "suits", "lacks"),
+    [
+        ("gpu-name", "a10g", "g5.xlarge", "g4dn.xlarge"),
+        ("gpu-name", "a10g", "g5.xlarge", "m5.xlarge"),
+        ("local-nvme", "75", "m5d.large", "m5.large"),
+        ("cpu-manufacturer", "amd", "m6a.large", "m6i.large"),
+    ],
+)
+def test_a_size_that_lacks_a_selected_label_blocks(key, value, suits, lacks):
+    live = groups()
+    live.workload("web", nodeSelector={f"karpenter.k8s.aws/instance-{key}": value})
+    assert live.check(app=KARPENTER | {"size": suits}).blockers == []
+    assert list(reasons(live.check(app=KARPENTER | {"size": lacks}).blockers)) == ["web"]
+
+
+def test_a_budget_that_keeps_no_pod_and_a_daemon_that_holds_its_node_are_named():
+    live = groups()
+    live.workload("open")
+    live.budget("open", "open", maxUnavailable="100%")
+    live.workload("agent", kind="DaemonSet", annotations={DO_NOT_DISRUPT: "true"})
+    found = live.check(app=KARPENTER | {"karpenter": CONSOLIDATES})
+    assert list(by_code(found, "karpenter-evicts")) == ["open"]
+    assert list(by_code(found, "stalls-karpenter")) == ["agent"]
+
+
+def test_a_node_has_no_more_memory_than_karpenter_expects():
+    pool = groups().changes(app=KARPENTER | {"size": "m6i.2xlarge"}).pools["app"].pool
+    # 92.5% of 32 GiB, less 893 MiB that is reserved for 58 pods and 100 MiB for eviction.
+    assert predict_room(pool, "m6i.2xlarge")["memory"] == 29317 * MIB

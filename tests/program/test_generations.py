@@ -24,7 +24,7 @@ PINNED = {
         "mixed-dev-windows-f5e4",
     ],
     "orders": ["07vfg2nd", "system-84gk", "orders-dev-cache-352j", "simulation-ox1f", "web-df53"],
-    "shop": ["ig8jx4eu", "system-gj0d", "app-a8k6", "batch-s513"],
+    "shop": ["ig8jx4eu", "system-gj0d", "app-j4nk", "batch-ehbj"],
     "site": ["rxc5sidd", "system-ce5c", "jobs-2iae", "web-qmpx"],
     "store": ["zedz7xp2", "system6bcq", "app1653sb", "infrakmeq"],
 }

@@ -74,6 +74,8 @@ ON_AWS = [
         f"{ON}, app.karpenter.consolidateAfterMinutes: -1",
         "out-of-range app.karpenter.consolidateAfterMinutes",
     ),
+    (f"{ON}, app.karpenter.expireAfterDays: true", "bad-type app.karpenter.expireAfterDays"),
+    ("drain.timeoutMinutes: true", "bad-type drain.timeoutMinutes"),
     (f"{ON}, app.karpenter.expireAfterDays: 0", "out-of-range app.karpenter.expireAfterDays"),
     (f"{ON}, app.karpenter.budgets: [{{nodes: 120%}}]", f"bad-amount {BUDGET}.nodes"),
     (f"{ON}, app.karpenter.budgets: [{{nodes: 0, schedule: '@daily'}}]", f"missing-key {BUDGET}"),

@@ -78,14 +78,23 @@ class NodeRemoval:
     async def supply(self, pool: LivePool, wanted: Sequence[Claim]) -> None:
         """Has Karpenter make these nodes, holds them, and waits until they take pods.
 
-        Karpenter drops a claim that the cloud has no machine for, so that one is made again.
+        Karpenter drops a claim that the cloud has no machine for. It is then made again, loosened.
         """
         self.log.say(f"asking Karpenter for the new nodes of {pool.name}")
         deadline, names = Deadline(self.deadline.minutes, self.log.status), {claim.name for claim in wanted}
+        asked: set[str] = set()
+        dropped: list[Claim] = []
         while True:
             made = [each for each in await self.kube.list(NODE_CLAIMS) if objects.name(each) in names]
-            absent = names - set(map(objects.name, made))
-            bodies = (claims.manifest(claim, pool) for claim in wanted if claim.name in absent)
+            present = set(map(objects.name, made))
+            absent = [
+                (claim.loosened or claim) if claim.name in asked else claim
+                for claim in wanted
+                if claim.name not in present
+            ]
+            dropped = [claim for claim in absent if claim.name in asked] or dropped
+            asked = names
+            bodies = (claims.manifest(claim, pool) for claim in absent)
             await tasks.gather(self.kube.create(NODE_CLAIMS, body, may_exist=True) for body in bodies)
             joined = {at(each, "status.nodeName") for each in made if not objects.terminating(each)}
             nodes = [node for node in await self.hold([pool]) if objects.name(node) in joined]
@@ -96,7 +105,7 @@ class NodeRemoval:
             count = f"{len(wanted)} new nodes of {pool.name}"
             await deadline.keep_waiting(
                 f"only {ready} of the {count} were Ready",
-                claims.advice(made, len(absent)) or advice_on_waiting(nodes),
+                claims.advice(made, dropped) or advice_on_waiting(nodes),
                 Tracked(f"{ready} of {count} are Ready"),
             )
 

@@ -19,6 +19,7 @@ from nodepools.handover.drain.settling import PodsFailed
 from nodepools.handover.drain.timeout import listed
 from nodepools.handover.pools import in_pools
 from nodepools.handover.preflight.edits import drains_nodes
+from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.handover.removal import SHRINK_ROUNDS, NodeRemoval, stop_on
 from nodepools.handover.rollout import state
 from nodepools.handover.rollout.runner import Runner
@@ -239,14 +240,14 @@ class Stages:
         return in_pools(arriving)
 
     async def _supply_karpenter_pools(self) -> None:
-        now, nodes = await self._pools.changes_now(), await self._removal.kube.list("nodes")
-        await tasks.gather(
-            self._removal.supply(change.live, due)
-            for change in now.pools.values()
-            if change.pool.is_karpenter
-            and change.live
-            and (due := claims.due(change, filter(in_pools(change.replaces), nodes)))
-        )
+        now, snapshot = await self._pools.changes_now(), await Snapshot.read(self._removal.kube)
+        waits = []
+        for change in now.pools.values():
+            if change.pool.is_karpenter and change.live:
+                old = snapshot.with_their_pods(filter(in_pools(change.replaces), snapshot.all("Node")))
+                if due := claims.due(change, old):
+                    waits.append(self._removal.supply(change.live, due))
+        await tasks.gather(waits)
 
     async def _arriving(self, strict: bool = True) -> list[LivePool]:
         """The pools that are new, take over from another, grow, or have yet to finish starting."""

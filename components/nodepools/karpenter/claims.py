@@ -12,8 +12,10 @@ from nodepools.discovery.live import LivePool
 from nodepools.karpenter import node_pools
 from nodepools.kube import objects
 from nodepools.kube.client import Object
-from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE
-from nodepools.scheduling.prediction import machine_of
+from nodepools.scheduling import resources
+from nodepools.scheduling.nodes import INSTANCE_TYPE, ZONE, Node
+from nodepools.scheduling.pods import Pod
+from nodepools.scheduling.prediction import machine_of, predict_node
 from nodepools.spec import Pool
 from nodepools.spec.catalog import Machine
 from nodepools.spec.generation import short_hash
@@ -29,9 +31,19 @@ class Claim(NamedTuple):
     """Karpenter takes the cheapest of these that the cloud has."""
     zone: str | None
     """As the node's label will spell it. None leaves it to Karpenter."""
+    loosened: "Claim | None" = None
+    """What to ask for if the cloud has no such machine: any size and zone that will do for the pods."""
+
+    def __str__(self) -> str:
+        others = " or a larger size" if self.sizes[1:] else ""
+        return self.sizes[0] + others + (f" in {self.zone}" if self.zone else "")
 
 
-def due(change: PoolChange, leaving: Iterable[Object]) -> list[Claim]:
+Leaving = Sequence[tuple[Object, Sequence[Pod]]]
+"""Nodes, each with the pods that must move from it."""
+
+
+def due(change: PoolChange, leaving: Leaving) -> list[Claim]:
     """The claims that bring a live pool to its `nodes`, in the place of these nodes."""
     assert change.live
     present = set(map(objects.name, change.live.raw["claims"]))
@@ -39,13 +51,17 @@ def due(change: PoolChange, leaving: Iterable[Object]) -> list[Claim]:
     return [claim for claim in wanted if claim.name not in present][: max(change.nodes - len(present), 0)]
 
 
-def in_place_of(pool: Pool, nodes: Iterable[Object], zones: Sequence[str]) -> list[Claim]:
-    """A claim for each node, in its zone if the pool has that. The zones take turns.
+def in_place_of(pool: Pool, leaving: Leaving, zones: Sequence[str]) -> list[Claim]:
+    """A claim for each node, in its zone if the pool has that. With no `zones` it has all of its region's.
 
-    With no `zones`, the pool has all of its region's.
+    Where `max` leaves room for only the first ones, they are larger, and have the zones that pods need.
     """
+    predicted = {size: predict_node(pool, size, None) for size in smallest_first(pool)}
+    selected: dict[str, set[str]] = {}
+    share = max(len(leaving) / max(pool.max, 1), 1)
     turns, ranked = Counter[str | None](), []
-    for place, node in enumerate(sorted(nodes, key=objects.name)):
+    in_order = sorted(leaving, key=lambda each: (not _needs_zone(each[1]), objects.name(each[0])))
+    for place, (node, pods) in enumerate(in_order):
         labels = objects.labels(node)
         zone = labels.get(ZONE)
         if zones and zone not in zones:
@@ -53,20 +69,37 @@ def in_place_of(pool: Pool, nodes: Iterable[Object], zones: Sequence[str]) -> li
         elif zone and not zone.startswith(pool.cluster.spec.region):  # A fault domain, and no zone.
             zone = None
         turns[zone] += 1
+        for pod in pods:
+            if pod.node_rules not in selected:
+                selected[pod.node_rules] = {size for size, new in predicted.items() if pod.selects(new)}
+        takers = {size: sum(size in selected[pod.node_rules] for pod in pods) for size in predicted}
+        most = max(takers.values())
+        suited = [size for size, count in takers.items() if count == most]
+        sizes = _no_smaller(pool, suited, pool.cluster.machine(labels.get(INSTANCE_TYPE, "")), share)
         name = f"{pool.cloud_name}-{short_hash(objects.uid(node), 8)}"
-        sizes = _no_smaller(pool, pool.cluster.machine(labels.get(INSTANCE_TYPE, "")))
-        ranked.append((turns[zone], Claim(name, sizes, zone)))
+        requests = resources.total([pod.requests for pod in pods])
+        roomy = [size for size in suited if size in sizes or _holds(predicted[size], requests)]
+        loosened = Claim(name, roomy, zone if _needs_zone(pods) else None)
+        ranked.append((turns[zone], Claim(name, sizes, zone, loosened)))
     return [claim for _, claim in sorted(ranked, key=lambda each: each[0])]
+
+
+def _needs_zone(pods: Sequence[Pod]) -> bool:
+    return any(pod.volume_affinity or ZONE in pod.node_rules for pod in pods)
+
+
+def _holds(node: Node, requests: resources.Amounts) -> bool:
+    return all(amount <= node.allocatable.get(name, amount) for name, amount in requests.items())
 
 
 def smallest_first(pool: Pool) -> list[str]:
     return sorted(pool.sizes, key=lambda size: _figures(machine_of(pool, size)))
 
 
-def _no_smaller(pool: Pool, old: Machine | None) -> list[str]:
-    """The pool's sizes that have all that the old one had, or else its largest."""
-    sizes = smallest_first(pool)
-    needed = _figures(old) if old else (0, 0, 0)
+def _no_smaller(pool: Pool, sizes: list[str], old: Machine | None, share: float) -> list[str]:
+    """Of these sizes, those that have `share` times all that the old one had, or else the last."""
+    gpus, vcpus, memory = (figure * share for figure in _figures(old or Machine("")))
+    needed = (gpus if pool.gpu_vendor else 0, vcpus, memory)
     enough = [
         size
         for size in sizes
@@ -110,9 +143,9 @@ def manifest(claim: Claim, pool: LivePool) -> Object:
     }
 
 
-def advice(made: Iterable[Object], dropped: int) -> str | None:
+def advice(made: Iterable[Object], dropped: Sequence[Claim]) -> str | None:
     """What to do about claims that have no node yet, as far as Karpenter has said why."""
     for claim in made:
         if (launch := objects.condition(claim, "Launched")) and launch["status"] != "True":
             return f"Karpenter cannot launch {objects.name(claim)}: {launch.get('message')}"
-    return "check its quota, and that the cloud has such sizes in its zones" if dropped else None
+    return f"the cloud had no {dropped[0]}; check its quota, or add sizes" if dropped else None

@@ -17,6 +17,7 @@ from nodepools.spec.fields import (
     UPDATE,
     ChangeBehavior,
     Model,
+    Number,
     StrictInt,
     TagMap,
     Text,
@@ -49,7 +50,7 @@ class Autoscaler(Model):
     """How it chooses the pool to grow. `priority` reads a ConfigMap of your own."""
     scale_down_unneeded_minutes: Annotated[StrictInt | None, ChangeBehavior(UPDATE)] = None
     """How long a node must be unneeded before it is removed."""
-    scale_down_utilization: Annotated[float | None, ChangeBehavior(UPDATE)] = None
+    scale_down_utilization: Annotated[Number | None, ChangeBehavior(UPDATE)] = None
     """A node may be removed while its pods request less than this share of it, such as 0.5."""
     balance_similar_pools: Annotated[bool | None, ChangeBehavior(UPDATE)] = None
     """Keep pools of the same size and labels equally large."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator
 from pydantic_core import PydanticCustomError
 
-from nodepools.spec.fields import UPDATE, ChangeBehavior, Model, StringList, any_case
+from nodepools.spec.fields import UPDATE, ChangeBehavior, Model, Number, StringList, any_case
 
 
 def _count_or_percentage(value: Any) -> Any:
@@ -40,7 +40,7 @@ class Drain(Model):
 
     enabled: Annotated[bool, ChangeBehavior(UPDATE)] = True
     """`false` deletes old pools with their pods still on them."""
-    timeout_minutes: Annotated[float, ChangeBehavior(UPDATE)] = 30
+    timeout_minutes: Annotated[Number, ChangeBehavior(UPDATE)] = 30
     """How long to wait for new nodes, and how long a drain may go without a pod moving."""
     max_nodes: Annotated[int | str, BeforeValidator(_count_or_percentage), ChangeBehavior(UPDATE)] = "50%"
     """Nodes drained at once: a count, or a percentage of the leaving nodes, rounded up."""
@@ -52,7 +52,7 @@ class Drain(Model):
     ] = "restart"
     """`restart` starts a one-replica Deployment's new pod before its old one goes, where its strategy, its
     volumes and our rights allow."""
-    settle_seconds: Annotated[float, ChangeBehavior(UPDATE)] = 30
+    settle_seconds: Annotated[Number, ChangeBehavior(UPDATE)] = 30
     """How long moved pods must stay available, with no restart, before the old nodes go."""
     allow_disruption: Annotated[StringList, AfterValidator(_workload_patterns), ChangeBehavior(UPDATE)] = ()
     """Workloads that may be lost or go below their budgets, as `namespace/name` with `*` for any text."""

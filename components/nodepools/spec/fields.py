@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, reduce
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, WrapValidator, alias_generators, model_validator
 from pydantic.fields import FieldInfo
-from pydantic_core import PydanticCustomError
+from pydantic_core import PydanticCustomError, PydanticKnownError
 
 from nodepools.spec.outputs import OUTPUT_MARK, HeldOutput, is_output, refuse_misplaced
 
@@ -170,10 +170,13 @@ def as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
-def _not_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise PydanticCustomError("int_type", "Input should be a whole number")
-    return value
+def _not_bool(error_type: Literal["int_type", "float_type"]) -> BeforeValidator:
+    def check(value: Any) -> Any:
+        if isinstance(value, bool):
+            raise PydanticKnownError(error_type)
+        return value
+
+    return BeforeValidator(check)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -217,7 +220,8 @@ def _or_output(value: Any, validate: Callable[[Any], str]) -> str:
 TAKES_OUTPUT = WrapValidator(_or_output)
 
 Text = Annotated[str, BeforeValidator(as_text)]
-StrictInt = Annotated[int, BeforeValidator(_not_bool)]
+StrictInt = Annotated[int, _not_bool("int_type")]
+Number = Annotated[float, _not_bool("float_type")]
 StringList = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 TextMap = Annotated[dict[str, Text], BeforeValidator(_without_nulls)]
 Version = Annotated[str, BeforeValidator(_version)]

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 from pydantic_core import PydanticCustomError
 
-from nodepools.spec.fields import REPLACE, UPDATE, ChangeBehavior, Model, StrictInt, Text, any_case
+from nodepools.spec.fields import REPLACE, UPDATE, ChangeBehavior, Model, Number, StrictInt, Text, any_case
 
 POOL_LABEL = "karpenter.sh/nodepool"
 CAPACITY_LABEL = "karpenter.sh/capacity-type"
@@ -49,13 +49,13 @@ class Karpenter(Model):
         ChangeBehavior(UPDATE),
     ] = "whenEmpty"
     """`whenUnderutilized` also evicts pods, to pack them onto fewer or cheaper nodes."""
-    consolidate_after_minutes: Annotated[float, ChangeBehavior(UPDATE)] = 5
+    consolidate_after_minutes: Annotated[Number, ChangeBehavior(UPDATE)] = 5
     """How long no pod must have come or gone before a node is consolidated."""
     budgets: Annotated[tuple[Budget, ...], ChangeBehavior(UPDATE)] = ()
     """The strictest one that holds sets the pace of consolidation. Left out, 10% of the nodes."""
-    expire_after_days: Annotated[float | None, ChangeBehavior(REPLACE)] = None
+    expire_after_days: Annotated[Number | None, ChangeBehavior(REPLACE)] = None
     """The age at which a node is drained and ended, with no new one first. Left out, none expires."""
-    termination_grace_minutes: Annotated[float, ChangeBehavior(REPLACE)] = 15
+    termination_grace_minutes: Annotated[Number, ChangeBehavior(REPLACE)] = 15
     """How long Karpenter keeps to pods' budgets once a node must go, as on expiry or `destroy`."""
 
     @property

@@ -15,6 +15,7 @@ from nodepools.spec.fields import (
     ChangeBehavior,
     Model,
     NotRead,
+    Number,
     StrictInt,
     StringList,
     TagMap,
@@ -64,13 +65,13 @@ class Rollout(Model):
     """The most extra nodes in a replacement: a count or a percentage. 0 removes a node before adding one."""
     canary_nodes: Annotated[StrictInt, ChangeBehavior(UPDATE), NotRead()] = 0
     """How many old nodes to empty first, before a soak and the check."""
-    soak_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 0
+    soak_minutes: Annotated[Number, ChangeBehavior(UPDATE), NotRead()] = 0
     """How long to watch the moved pods after the canary, and again before the old pool goes."""
-    ready_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 5
+    ready_minutes: Annotated[Number, ChangeBehavior(UPDATE), NotRead()] = 5
     """How long a moved pod may take to become ready."""
     check: Annotated[tuple[Text, ...], BeforeValidator(_arguments), ChangeBehavior(UPDATE), NotRead()] = ()
     """A command, as a list of arguments, run after each soak with `KUBECONFIG` set. Never in a preview."""
-    check_timeout_minutes: Annotated[float, ChangeBehavior(UPDATE), NotRead()] = 10
+    check_timeout_minutes: Annotated[Number, ChangeBehavior(UPDATE), NotRead()] = 10
     """How long the check may run before it is stopped and counts as failed."""
 
     @property

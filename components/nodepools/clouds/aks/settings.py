@@ -13,6 +13,7 @@ from nodepools.spec.fields import (
     Id,
     IdList,
     Model,
+    Number,
     SignsIn,
     StrictInt,
     StringList,
@@ -154,7 +155,7 @@ class AzurePool(Model):
     """This pool's subnet, in the cluster's virtual network."""
     pod_subnet_id: Annotated[Id | None, FIXED, Api("podSubnetID")] = None
     """The pods' subnet, on an existing cluster that uses them."""
-    spot_max_price: Annotated[float, FIXED] = -1
+    spot_max_price: Annotated[Number, FIXED] = -1
     """The most to pay for a spot node, in USD an hour; -1 is the on-demand price."""
     eviction_policy: Annotated[Disposal, FIXED] = "delete"
     """What becomes of an evicted spot node."""

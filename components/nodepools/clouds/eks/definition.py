@@ -337,7 +337,7 @@ class Eks(CloudDefinition):
         if spec.disk_gb == default_disk_gb(pool):
             del fixed["diskGb"]
         if pool.is_karpenter:
-            return fixed | {"tags": pool.cluster.spec.tags | spec.tags}
+            return fixed | {"tags": pool.tags}
         return fixed | {
             "labels": aws.parsed_kubelet_args.labels | spec.labels,
             "taints": [str(taint) for taint in pool.taints],

@@ -35,11 +35,20 @@ _LARGEST_FARGATE_POD = {
 _FARGATE_LABELS = {OS: "linux", "kubernetes.io/arch": "amd64"}
 _POOL_LABELS = ("nodepools/", "eks.amazonaws.com/nodegroup", "karpenter.")
 _OTHER_KARPENTER_LABELS = """
-    instance-capability-flex instance-cpu-manufacturer instance-cpu-sustained-clock-speed-mhz
-    instance-ebs-bandwidth instance-encryption-in-transit-supported instance-gpu-count
-    instance-gpu-manufacturer instance-gpu-memory instance-gpu-name instance-hypervisor instance-local-nvme
+    instance-capability-flex instance-cpu-sustained-clock-speed-mhz instance-ebs-bandwidth
+    instance-encryption-in-transit-supported instance-gpu-memory instance-hypervisor instance-local-nvme
     instance-network-bandwidth instance-tenancy
 """
+_CPU_MAKERS = {"a": "amd", "g": "aws", "i": "intel"}
+_GPU_NAMES = {
+    "g4dn": "t4",
+    "g5g": "t4g",
+    "g5": "a10g",
+    "g6": "l4",
+    "g6e": "l40s",
+    "p4d": "a100",
+    "p5": "h100",
+}
 # The regions whose zones are not a, b and c.
 _ZONE_LETTERS = {
     "us-east-1": "abcdef",
@@ -112,8 +121,12 @@ class EksNodeModel(NodeModel):
     def kernel_mib(self, pool: Pool, hardware: Hardware) -> float:
         """It differs by family. A size that was not measured gets the most that nearly any family loses."""
         if measured := hardware.machine.kernel_mib:
-            return measured + 16 + 0.0005 * hardware.memory_mib  # Kernels differ by this much.
-        return 250 + (0.056 if hardware.machine.gpus else 0.044) * hardware.memory_mib
+            lost = measured + 16 + 0.0005 * hardware.memory_mib  # Kernels differ by this much.
+        else:
+            lost = 250 + (0.056 if hardware.machine.gpus else 0.044) * hardware.memory_mib
+        if pool.is_karpenter:  # It makes no node for a pod that it does not expect to fit.
+            return max(lost, 0.075 * hardware.memory_mib + (64 if pool.arch == "arm64" else 0))
+        return lost
 
     def allocatable(self, pool: Pool, hardware: Hardware, capacity_mib: int) -> Amounts:
         return allocatable.of(pool, hardware, capacity_mib)
@@ -214,7 +227,7 @@ class EksNodeModel(NodeModel):
 def _karpenter_labels(pool: Pool, machine: Machine) -> Mapping[str, str | None]:
     """Those that follow from the size's name and the catalog. A group's nodes have none of them."""
     family, _, size = machine.size.partition(".")
-    name = re.match(r"([a-z]+)(?:-\d+tb)?(\d+)", family)
+    name = re.match(r"([a-z]+)(?:-\d+tb)?(\d+)(.?)", family)
     known = {
         "ec2nodeclass": pool.cloud_name,
         "instance-family": family,
@@ -222,11 +235,18 @@ def _karpenter_labels(pool: Pool, machine: Machine) -> Mapping[str, str | None]:
         "instance-category": name and name[1],
         "instance-generation": name and name[2],
         "instance-cpu": machine.vcpus and f"{machine.vcpus:.0f}",
+        "instance-cpu-manufacturer": name and _CPU_MAKERS.get(name[3]),
         "instance-memory": machine.memory_gib and f"{machine.memory_gib * 1024:.0f}",
+        "instance-gpu-count": machine.gpus and machine.gpus >= 1 and f"{machine.gpus:.0f}",
+        "instance-gpu-manufacturer": machine.gpu_vendor,
+        "instance-gpu-name": _GPU_NAMES.get(family),
     }
+    absent = [*known, *_OTHER_KARPENTER_LABELS.split()]
     if pool.is_karpenter:
-        return {f"karpenter.k8s.aws/{key}": str(value) for key, value in known.items() if value}
-    return {f"karpenter.k8s.aws/{key}": None for key in (*known, *_OTHER_KARPENTER_LABELS.split())}
+        lacks = {"instance-gpu-": machine.gpus == 0, "instance-local-nvme": machine.local_nvme_gb == 0}
+        absent = [key for key in absent if key.startswith(tuple(filter(lacks.get, lacks)))]
+    labels = {key: str(value) for key, value in known.items() if value} | dict.fromkeys(absent)
+    return {f"karpenter.k8s.aws/{key}": value for key, value in labels.items()}
 
 
 def _zones_of(cluster: Cluster) -> list[str]:

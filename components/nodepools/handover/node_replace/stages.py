@@ -96,7 +96,8 @@ class ReplaceStages:
             await self._pools.tag_progress(target.live, None)
 
     async def _supply(self, target: Target) -> None:
-        named = [node for node in await self._kube.list("nodes") if objects.name(node) in target.names]
+        snapshot = await Snapshot.read(self._kube)
+        named = snapshot.with_their_pods(n for n in snapshot.all("Node") if objects.name(n) in target.names)
         zones = target.live.raw["availabilityZones"]
         await self._removal.supply(target.live, claims.in_place_of(target.pool, named, zones))
 

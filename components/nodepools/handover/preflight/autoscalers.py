@@ -10,9 +10,9 @@ from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.karpenter.node_pools import requirements
 from nodepools.kube import objects
 from nodepools.kube.client import Object
-from nodepools.scheduling.nodes import HOSTNAME, Node
+from nodepools.scheduling.nodes import HOSTNAME, ZONE, Node
 from nodepools.scheduling.prediction import unpredictable_labels
-from nodepools.spec import Cluster
+from nodepools.spec import Cluster, Pool
 from nodepools.spec.karpenter import POOL_LABEL
 
 _NO_LIMIT = sys.maxsize
@@ -58,6 +58,13 @@ def pool_template(cluster: Cluster, pool: LivePool) -> Node:
     """A node of a live pool, as far as the pool's labels and taints tell."""
     taints = [taint.model_dump() for taint in pool.taints if not taint.is_startup]
     return _any_node(cluster, pool.name, pool.labels | pool.node_labels, taints)
+
+
+def as_karpenter_sees(node: Node, pool: Pool) -> Node:
+    """A new node of our pool, without the labels that an agent may add. Karpenter makes none for those."""
+    absent = {key: values for key, values in node.possible_labels.items() if not any(values)}
+    known = (*pool.cloud.node_model().label_domains, ZONE)
+    return replace(node, possible_labels=absent, unknown_labels=known)
 
 
 def _karpenter_template(cluster: Cluster, pool: Object) -> Node:

@@ -5,6 +5,7 @@ Karpenter keeps to budgets and to its own annotation, and to nothing else that o
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from nodepools.handover.drain import protection
 from nodepools.handover.preflight import budgets
@@ -13,6 +14,7 @@ from nodepools.handover.preflight.node_plan import NodePlan
 from nodepools.handover.preflight.risks import Risk
 from nodepools.handover.preflight.snapshot import Snapshot
 from nodepools.kube import objects
+from nodepools.kube.budgets import required_pods
 from nodepools.kube.client import Object
 from nodepools.kube.workloads import Workload
 from nodepools.spec.karpenter import POOL_LABEL, Karpenter
@@ -29,6 +31,12 @@ def risks(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
         staying = set(map(objects.name, snapshot.nodes_of(change.live))) - plan.leaving
         pods = [pod for node in sorted(staying) for pod in snapshot.pods_to_move(node)]
         pods += [move.pod for move in moves if any(map(move.replacement.allows, own))]
+        for node in chain.from_iterable(map(snapshot.nodes_of, (change.live, *change.replaces))):
+            # A DaemonSet's pod is never evicted, but its annotation holds the node all the same.
+            on_node = snapshot.pods_by_node.get(objects.name(node), ())
+            pods += [
+                pod for pod in on_node if _is_held(pod, snapshot) and not snapshot.workloads.must_move(pod)
+            ]
         for pod in pods:
             workload = snapshot.workloads.of(pod)
             if workload.system or plan.drain.allows_disruption(workload.name):
@@ -39,9 +47,13 @@ def risks(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
                 yield replace(risk, pool=key)
 
 
+def _is_held(pod: Object, snapshot: Snapshot) -> bool:
+    return protection.do_not_disrupt_until(pod, snapshot.now) > snapshot.now
+
+
 def _stalls(pod: Object, workload: Workload, snapshot: Snapshot, settings: Karpenter) -> Risk | None:
     refusal = budgets.refusal(pod, workload, snapshot)
-    if protection.do_not_disrupt_until(pod, snapshot.now) > snapshot.now:
+    if _is_held(pod, snapshot):
         cause, fix = f"is annotated {protection.DO_NOT_DISRUPT}", "remove that, or give it a pool of its own"
     elif refusal and refusal.code != budgets.USED_UP:
         names = " and ".join(sorted(each["metadata"]["name"] for each in snapshot.workloads.budgets(pod)))
@@ -69,8 +81,9 @@ def _goes_down(pod: Object, workload: Workload, snapshot: Snapshot, settings: Ka
         return None
     elif len(pods) == 1:
         reason, fix = f"has a single replica, so it is down {when}", "add a replica and a PodDisruptionBudget"
-    elif not snapshot.workloads.budgets(pod):
-        reason, fix = f"has no PodDisruptionBudget, so all its pods may be down {when}", "give it one"
+    elif not any(required_pods(budget["spec"], len(pods)) for budget in snapshot.workloads.budgets(pod)):
+        reason = f"has no PodDisruptionBudget that keeps a pod, so all of them may be down {when}"
+        fix = "give it one"
     else:
         return None
     return Risk("karpenter-evicts", workload.name, reason, fix)

@@ -208,6 +208,7 @@ class _Evaluation:
         yield from affinity.problems(plan, self._moves)
         yield from affinity.shared_disks(plan, self._moves)
         yield from labels.assumed(plan, self._moves)
+        yield from labels.unknown_to_karpenter(plan, self._moves)
         platforms = labels.Platforms(plan)
         for move in self._moves:
             if move.node in plan.drained:

@@ -13,6 +13,7 @@ from nodepools.kube import objects
 from nodepools.scheduling.nodes import OS, Node
 from nodepools.scheduling.pods import Pod
 from nodepools.scheduling.selectors import describe
+from nodepools.spec.karpenter import POOL_LABEL
 
 _PLATFORM_LABELS = ("kubernetes.io/arch", OS)
 
@@ -67,6 +68,25 @@ def assumed(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
             )
             fix = "if no DaemonSet adds it, add it to the pool's labels"
             yield Risk("assumed-label", each.workload.name, reason, fix, node=each.node)
+
+
+def unknown_to_karpenter(plan: NodePlan, moves: Sequence[PodToPlace]) -> Iterator[Risk]:
+    """The pods that suit a Karpenter pool's nodes, and for which it will never make one by itself."""
+    for key, templates in plan.karpenter.items():
+        name = plan.changes.pools[key].pool.cloud_name
+        claimed = [node for node in plan.arriving if node.labels.get(POOL_LABEL) == name]
+        pods = {each.replacement.node_rules: each.replacement for each in moves}
+        stranded = {
+            rules: " and ".join(map(describe, pod.unmet(templates[0])))
+            for rules, pod in pods.items()
+            if any(map(pod.allows, claimed)) and not any(map(pod.allows, templates))
+        }
+        for each in moves:
+            if labels := stranded.get(each.replacement.node_rules):
+                reason = f"selects {labels}, which pool {key} does not set, so Karpenter adds no node for it"
+                yield Risk(
+                    "unknown-label", each.workload.name, reason, "add it to the pool's labels", pool=key
+                )
 
 
 def _displaced(plan: NodePlan) -> Iterator[PodToPlace]:

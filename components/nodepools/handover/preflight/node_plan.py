@@ -84,6 +84,8 @@ class NodePlan:
         self.renewed: dict[str, Node] = {}
         """By the name of such a node, the one that takes its place."""
         self.growth: list[Growth] = []
+        self.karpenter: dict[str, list[Node]] = {}
+        """By the key of a Karpenter pool that gets nodes or has room for more, those that it can make."""
         self.awaited: list[Pool] = []
         """The pools whose nodes must all take pods before a drain begins."""
 
@@ -223,9 +225,8 @@ class NodePlan:
         templates = sorted(chain(*by_zone), key=lambda node: place[node.labels[INSTANCE_TYPE]])
         zones = [zone for node, *_ in by_zone if (zone := node.labels.get(ZONE))]
         of_pools = (node for old in (*change.replaces, change.live) for node in snapshot.nodes_of(old))
-        due = claims.in_place_of(
-            pool, (node for node in of_pools if objects.name(node) in self.leaving), zones
-        )
+        leaving = snapshot.with_their_pods(node for node in of_pools if objects.name(node) in self.leaving)
+        due = claims.in_place_of(pool, leaving, zones)
         arriving = []
         for number, claim in enumerate(due[:expected]):
             possible = [
@@ -237,8 +238,9 @@ class NodePlan:
         self.arriving += arriving
         self._choices.append([arriving])
         self.opened.update(node.name for node in arriving)
+        self.karpenter[pool.key] = known = [autoscalers.as_karpenter_sees(node, pool) for node in templates]
         if (spare := pool.max - staying - len(arriving)) > 0:
-            self.growth.append(Growth(f"the autoscaler of pool {pool.key}", templates, spare))
+            self.growth.append(Growth(f"the autoscaler of pool {pool.key}", known, spare))
             if is_opened:
                 self.opened.add(pool.cloud_name)
 

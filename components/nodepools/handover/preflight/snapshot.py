@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -122,6 +122,9 @@ class Snapshot:
 
     def pods_to_move(self, node_name: str) -> list[Object]:
         return list(filter(self.workloads.must_move, self.pods_by_node.get(node_name, ())))
+
+    def with_their_pods(self, nodes: Iterable[Object]) -> list[tuple[Object, list[Pod]]]:
+        return [(node, list(map(self.running, self.pods_to_move(objects.name(node))))) for node in nodes]
 
     def with_start_time(self, drain: Drain) -> "Snapshot":
         """The same objects, with pods given as long to start as that drain gives them."""
