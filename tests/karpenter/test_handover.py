@@ -167,3 +167,21 @@ def test_the_system_pool_is_replaced_and_shrunk_under_the_controller(rig):
     rig.kubectl("eks", "delete", "pdb", "web")
     rig.pulumi("destroy", "--yes", "--skip-preview")
     assert rig.cloud.resources() == []
+
+
+@pytest.mark.exhaustive
+def test_consolidation_moves_no_pod_ahead_of_the_canary(rig):
+    hasty = {
+        "consolidation": "whenUnderutilized",
+        "consolidateAfterMinutes": 0,
+        "budgets": [{"nodes": "100%"}],
+    }
+    serve_on_karpenter(rig, karpenter=hasty)
+    before = hosts(rig)
+    app(rig).update(size="r6i.large", rollout={"canaryNodes": 1})
+    rig.clusters["eks"]["drain"]["timeoutMinutes"] = 1  # Karpenter takes under half of that to begin.
+    rig.cloud.add_fault("pods-crash", resource="r6i.large")
+    rig.cloud.set_limit("r6i.large", 1)
+    with rig.watching(["eks"]) as fewest:
+        assert "only 1 of the 2 new nodes" in rig.up(expect=1).words
+    assert fewest == {"eks": 6} and hosts(rig) == before

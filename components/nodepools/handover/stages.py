@@ -25,6 +25,7 @@ from nodepools.handover.rollout import state
 from nodepools.handover.rollout.runner import Runner
 from nodepools.handover.waves.runner import WaveRunner
 from nodepools.karpenter import claims
+from nodepools.karpenter.node_pools import consolidates
 from nodepools.kube import deadline, objects, tasks
 from nodepools.kube.client import Kube, Object
 from nodepools.kube.credential import Credential
@@ -74,6 +75,13 @@ class Stages:
             self._log.say(f"uncordoning {', '.join(self._pools.tagged)}, wanted again")
             await self._connect()
             await self._removal.unmark(keep=in_pools(self._changes.to_delete))
+
+    async def stop_consolidation(self) -> None:
+        """Keeps Karpenter from moving the pods of old pools to new ones, ahead of the check and canary."""
+        if old := [pool for pool in self._removal.to_drain if pool.is_karpenter and consolidates(pool)]:
+            await self._connect()
+            await tasks.gather(map(self._pools.tag_as_started, old))
+            await self._removal.hold(old)
 
     async def hold_new_nodes(self) -> None:
         """Keeps the new nodes from the autoscaler while other resources are still being made."""

@@ -137,6 +137,7 @@ class Handover:
         beside_roll = [asyncio.ensure_future(self._roll.follow(self._log.say))] if self._roll else []
         try:
             await stages.uncordon_wanted_pools()
+            await stages.stop_consolidation()
             # A resource that fails ends the program at once, so no node is cordoned until all of ours exist.
             await self._wait_for(self._peers if stages.may_drain else [self], lambda peer: peer._first)
             await stages.tag_adopted_pools()

@@ -138,6 +138,11 @@ def _node_limit(node_pool: Object) -> int:
     return amounts(node_pool["spec"].get("limits")).get("nodes", _NO_LIMIT * UNIT) // UNIT
 
 
+def consolidates(pool: LivePool) -> bool:
+    """Whether Karpenter takes away nodes of this pool that are not empty."""
+    return bool(at(pool.raw["nodePool"], "spec.disruption.consolidationPolicy") != _POLICIES["whenEmpty"])
+
+
 def drifted(claims: Iterable[Object]) -> list[str]:
     """The names of the nodes that Karpenter would replace, but for our budget."""
     marked = (each for each in claims if objects.condition(each, "Drifted").get("status") == "True")
