@@ -138,7 +138,7 @@ def test_a_lower_max_drains_and_nodes_replace_claims_first(rig):
     rig.apply("eks", deployment())
     eventually(lambda: len(rig.get("eks", "/api/v1/namespaces/default/pods")) == len(rig.ready("eks")) == 6)
     rig.up()
-    eventually(lambda: len(claims(rig)) == 1)
+    assert len(rig.pools("eks")["app"].nodes) == 1
     assert_whole(rig)
 
 

@@ -133,6 +133,9 @@ class Stages:
                 await self.drain()
             for name, chosen in self._chosen.items():
                 await self._removal.remove(self._pools.tagged[name], chosen)
+            for name, chosen in self._chosen.items():
+                if self._pools.tagged[name].is_karpenter:  # Its nodes count against the limit until then.
+                    await self._removal.wait_until_gone(chosen)
             self._chosen = {}
             now = await self._present_changes()
             if all(pool.name in self._left_to_the_cloud for pool in _too_big(now)):
