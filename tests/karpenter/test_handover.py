@@ -86,13 +86,16 @@ def test_a_killed_edit_is_resumed_or_reverted(rig, stage, then):
 
 
 @pytest.mark.exhaustive
-def test_a_plain_up_takes_over_what_a_killed_one_made(rig):
+@pytest.mark.parametrize("revision", ["2", ""], ids=["resume", "revert"])
+def test_a_plain_up_mends_a_killed_one_and_the_command_can_follow(rig, revision):
     serve_on_karpenter(rig)
     app(rig)["revision"] = "2"
     journal = kill_at(rig, "create")
     rig.pulumi("cancel", "--yes")
+    app(rig)["revision"] = revision
     rig.up()
     assert_whole(rig, journal)
+    assert rig.nodepools("plan", "--format", "json").actions() == {}
 
 
 @pytest.mark.exhaustive

@@ -56,7 +56,8 @@ def settle(deployment: Deployment, reports: list[ClusterReport]) -> list[str]:
         # The program reads no cluster whose entry has left the config.
         looked = any(f"-{report.owner}" in resource_name(urn) for report in reports)
         if id_:
-            resources.append(resource | {"id": id_, "outputs": resource.get("inputs", {})})
+            made = {"id": id_, "outputs": resource.get("inputs", {})}
+            resources.append(_among(resource, resources) | made)
             messages.append(f"{what}: recorded as {id_}")
         elif listed and looked:
             messages.append(f"{what}: the cloud never made it")
@@ -65,6 +66,23 @@ def settle(deployment: Deployment, reports: list[ClusterReport]) -> list[str]:
                 f"{what}: may exist in the cloud outside this stack; look for it there, and delete it"
             )
     return messages
+
+
+def _among(resource: dict[str, Any], resources: list[dict[str, Any]]) -> dict[str, Any]:
+    """The resource without its ties to those that have left the state, as after a revert by plain Pulumi."""
+    known = {each["urn"] for each in resources}
+    found = {
+        key: value
+        for key, value in resource.items()
+        if key not in ("parent", "deletedWith") or value in known
+    }
+    by_input = resource.get("propertyDependencies") or {}
+    return found | {
+        "dependencies": [urn for urn in resource.get("dependencies") or () if urn in known],
+        "propertyDependencies": {
+            key: [urn for urn in urns or () if urn in known] for key, urns in by_input.items()
+        },
+    }
 
 
 def restore_inputs(deployment: Deployment, killed: Deployment) -> bool:

@@ -79,7 +79,7 @@ def make(context: EksBuildContext, hosts: Sequence[pulumi.Resource], opts: Resou
     return Controller(role, [rights, association, *events, crds, release])
 
 
-def _queue(context: EksBuildContext) -> tuple[aws.sqs.Queue, list[pulumi.Resource]]:
+def _queue(context: EksBuildContext) -> tuple["aws.sqs.Queue", list[pulumi.Resource]]:
     name, tags, opts = context.name(NAME), context.cluster.tags, context.options()
     queue = aws.sqs.Queue(
         name, message_retention_seconds=300, sqs_managed_sse_enabled=True, tags=tags, opts=opts
