@@ -42,6 +42,8 @@ def recommended_max_pods(vcpus: float) -> int:
 
 def default_max_pods(pool: Pool) -> int | None:
     """The limit that prefix delegation gives all of a pool's nodes. None if it is off, or a size unknown."""
+    if not delegates_prefixes(pool):
+        return None
     limits = [
         min(
             pods_with_addresses(pool, known.size, int(known.max_pods)), recommended_max_pods(known.vcpus or 0)
@@ -49,7 +51,7 @@ def default_max_pods(pool: Pool) -> int | None:
         for known in pool.machines
         if known and known.max_pods
     ]
-    return min(limits) if delegates_prefixes(pool) and limits and len(limits) == len(pool.machines) else None
+    return min(limits) if limits and len(limits) == len(pool.machines) else None
 
 
 def linux_max_pods(pool: Pool, machine: Machine) -> int:
