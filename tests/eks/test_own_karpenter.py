@@ -10,6 +10,7 @@ from nodepools.spec import Cluster, ClusterSpec
 from nodepools.spec.grants import Declared, Grant
 from tests.support import stacks
 from tests.support.aws import refused
+from tests.support.rig import cluster
 
 ROLE = "arn:aws:iam::123456789012:role/karpenter-node"
 BY_KEY = {"arn": ROLE, "type": "linuxNodes"}
@@ -105,3 +106,20 @@ def test_a_deployed_autoscaler_with_nothing_to_scale_goes_with_the_next_edit(aws
     aws.up()
     gone = {kind.rpartition(":")[2] for kind, _ in deployed - set(aws.inputs)}
     assert "Deployment" in gone and "Addon" not in gone
+
+
+@pytest.mark.engine
+@pytest.mark.exhaustive
+def test_a_node_role_stays_while_a_node_from_elsewhere_may_need_it(rig):
+    rig.clusters = {"eks": cluster("eks")}
+    rig.clusters["eks"]["aws"]["access"] = {"roles": [BY_KEY]}
+    rig.up()
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "theirs"}, "status": ready}
+    rig.apply("eks", node)
+    del rig.clusters["eks"]["aws"]["access"]
+    assert "such as theirs, lose the cluster" in rig.up(expect=1).words
+    assert "such as theirs, lose the cluster" in rig.nodepools("plan", expect=1).words
+    rig.kubectl("eks", "delete", "node", "theirs")
+    rig.up()
+    assert [each for each in rig.cloud.resources("AccessEntry") if ROLE in each.id] == []

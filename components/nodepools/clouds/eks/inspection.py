@@ -16,6 +16,7 @@ from nodepools.clouds.eks import (
     logs,
     network,
     offerings,
+    other_nodes,
     pod_identity,
     reachability,
     resource_drift,
@@ -155,7 +156,8 @@ class EksInspection(Inspection):
             self.report.upgrade = ClusterUpgrade(addons=self._addon_moves)
 
     async def _cloud_blockers(self) -> list[WorkloadProblem]:
-        return await eks_addons.blockers(self.changes, self._live_credential)
+        addons = await eks_addons.blockers(self.changes, self._live_credential)
+        return addons + await other_nodes.blockers(self.changes, self._live_credential)
 
     async def _lacking_rights(self, work: Work) -> list[Problem]:
         """A first run calls AWS itself only to take over a log group."""
