@@ -75,7 +75,7 @@ def test_waves_need_the_quota_of_their_first_or_last_step(pulumi, run, size, vcp
     (entry,) = json.loads(run("plan", "--format", "json").out)["stacks"][0]["clusters"]
     assert "in waves of 1 node" in entry["pools"][0]["notes"]
     extra = {"extraNodes": 1, "extraVcpus": vcpus - 6, "extraNodesBySize": {size: by_size}}
-    assert entry["quota"] == {"nodes": 4, "vcpus": vcpus, **extra}
+    assert entry["quota"] == {"nodes": 4, "vcpus": vcpus, "fewestVcpus": None, **extra}
 
 
 @pytest.mark.parametrize(("size", "vcpus", "extra_vcpus"), [("s-4vcpu-8gb", 26, 20), ("s-new", None, None)])
@@ -93,6 +93,7 @@ def test_a_replacement_has_its_images_and_its_quota(pulumi, run, size, vcpus, ex
     (entry,) = json.loads(run("plan", "--format", "json").out)["stacks"][0]["clusters"]
     assert entry["pools"][0]["image"] == image
     assert entry["quota"] == {
+        "fewestVcpus": None,
         "nodes": 8,
         "vcpus": vcpus,
         "extraNodes": 5,
