@@ -31,8 +31,8 @@ def transform(args):
         return pulumi.ResourceTransformResult(props, args.opts)
 
 
-first = aws.sqs.Queue("first")
-aws.sqs.Queue("second", tags={"after": first.arn})
+first = aws.sns.Topic("first")
+aws.sns.Topic("second", tags={"after": first.arn})
 pulumi.CustomResource("acme:index:Widget", "own", {}, pulumi.ResourceOptions(version="1.2.3"))
 hooks = {"transformations": [lambda args: note("transformation", args)], "transforms": [transform]}
 nodepools.deploy(pulumi.ResourceOptions(**hooks))
@@ -76,9 +76,9 @@ def test_shared_files_own_resources_and_transforms(other_sdk, rig, tmp_path, mon
 
     rig.up()
     assert {key: pool.count for key, pool in rig.pools("eks").items()} == {"system": 2, "app": 2}
-    first, second = rig.cloud.resources("Queue")
+    first, second = rig.cloud.resources("Topic")
     assert second.inputs["tags"] == {"after": first.state["arn"]}
-    assert first.state["arn"].startswith("arn:aws:sqs:us-east-1:")
+    assert first.state["arn"].startswith("arn:aws:sns:us-east-1:")
 
     # Transforms reach every resource. Transformations reach all but those that pulumi-eks makes.
     reached = {tuple(json.loads(line)) for line in (tmp_path / "reached").read_text().splitlines()}
@@ -96,4 +96,4 @@ def test_shared_files_own_resources_and_transforms(other_sdk, rig, tmp_path, mon
     plan = rig.nodepools("plan", "--format", "json").stack
     assert (plan["changes"], plan["policyConfig"]) == (False, "policies/team.json")
     unchecked = sorted(text.split()[0] for text in plan["warnings"] if "was not checked" in text)
-    assert unchecked == ["acme:index:Widget", "aws:sqs/queue:Queue"]
+    assert unchecked == ["acme:index:Widget", "aws:sns/topic:Topic"]
