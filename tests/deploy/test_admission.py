@@ -28,6 +28,7 @@ def _versions(rig, kind):
     return {item["metadata"]["name"]: item["metadata"]["resourceVersion"] for item in (*found, *fences)}
 
 
+@pytest.mark.exhaustive
 def test_a_pool_is_replaced_under_deployment_safeguards(rig, monkeypatch, tmp_path):
     serve(rig, ["aks"])
     rig.cloud.add_fault("node-edits-denied")

@@ -8,6 +8,7 @@ from tests.support.mocks import EXAMPLES, ROOT, clusters_of
 pytestmark = pytest.mark.engine
 
 
+@pytest.mark.exhaustive
 def test_examples(rig):
     rig.clusters = {
         key: entry | {"protect": False} for path in EXAMPLES for key, entry in clusters_of(path).items()

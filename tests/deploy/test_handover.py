@@ -20,6 +20,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.engine
 
 
+@pytest.mark.exhaustive
 def test_resize_rename_and_removal_keep_the_workload_up(rig):
     serve(rig, KINDS)
     clusters = {kind: rig.cloud.cluster(kind).uid for kind in KINDS}

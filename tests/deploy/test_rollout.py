@@ -42,6 +42,7 @@ def nodes_of_size(rig, name, wanted):
     return {node for pool in pools if pool.size == wanted for node in pool.nodes}
 
 
+@pytest.mark.exhaustive
 def test_the_example_catches_a_bad_size(rig, tmp_path, monkeypatch):
     folder = shutil.copytree(ROOT / "examples", tmp_path / "examples") / "canary"
     monkeypatch.setenv("NODEPOOLS_SANDBOX_DIR", str(rig.sandbox.root))

@@ -15,6 +15,7 @@ def _edit(rig, **settings):
         entry["pools"]["app"] |= settings
 
 
+@pytest.mark.exhaustive
 def test_lowering_a_count_or_a_maximum_drains_and_removes_the_chosen_nodes(rig):
     serve(rig, KINDS, count=4)
     before = {kind: rig.pools(kind)["app"] for kind in KINDS}

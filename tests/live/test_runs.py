@@ -36,16 +36,15 @@ def has_state(home):
     return any(home.glob("nodepools/*/live-*/private"))
 
 
+@exhaustive
 @pytest.mark.parametrize(
     ("cloud", "option", "more_steps"),
     [
         ("digitalocean", "--stack-file=", {}),
-        pytest.param("aws", "--stack-file=examples/eks-production.yaml", {}, marks=exhaustive),
-        pytest.param("azure", "--stack-file=examples/aks-production.yaml", {}, marks=exhaustive),
-        pytest.param(
-            "aws", "--karpenter", {"karpenter": "passed", "interruption": "skipped"}, marks=exhaustive
-        ),
-        pytest.param("azure", "--karpenter", {"karpenter": "passed"}, marks=exhaustive),
+        ("aws", "--stack-file=examples/eks-production.yaml", {}),
+        ("azure", "--stack-file=examples/aks-production.yaml", {}),
+        ("aws", "--karpenter", {"karpenter": "passed", "interruption": "skipped"}),
+        ("azure", "--karpenter", {"karpenter": "passed"}),
     ],
 )
 def test_a_stack_passes(cloud, option, more_steps, tmp_path):
